@@ -1,0 +1,53 @@
+"""Imitation learning for TF-Agents.
+
+The names in `__all__` are the public interface; every submodule but `tfgail.config` is
+private. They load on first use, so that `tfgail --help` does not wait for TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfgail.agents.bc import BCAgent
+    from tfgail.agents.gail import GAILAgent
+    from tfgail.agents.ppo import PPOAgent
+    from tfgail.core.demonstrations import Demonstrations
+    from tfgail.core.episode import Episode
+    from tfgail.core.errors import UserError
+    from tfgail.data.load import load_demonstrations
+    from tfgail.envs.load import load_environment
+    from tfgail.policies.export import export_policy
+
+__all__ = [
+    "BCAgent",
+    "Demonstrations",
+    "Episode",
+    "GAILAgent",
+    "PPOAgent",
+    "UserError",
+    "export_policy",
+    "load_demonstrations",
+    "load_environment",
+]
+
+_HOMES = {
+    "BCAgent": "agents.bc",
+    "Demonstrations": "core.demonstrations",
+    "Episode": "core.episode",
+    "GAILAgent": "agents.gail",
+    "PPOAgent": "agents.ppo",
+    "UserError": "core.errors",
+    "export_policy": "policies.export",
+    "load_demonstrations": "data.load",
+    "load_environment": "envs.load",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tfgail' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tfgail.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""One `TFAgent` for each algorithm."""

@@ -1,0 +1,145 @@
+"""The discriminator's side of GAIL: its update, and the reward that it gives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfgail.agents import common
+from tfgail.agents.expert import ExpertSteps
+from tfgail.core.transitions import Transitions
+from tfgail.networks.discriminator import Discriminator
+from tfgail.ops import adversarial
+from tfgail.ops.moments import weighted_mean
+
+# The share of the policy's termination rate that is kept from one update to the next.
+_RATE_MEMORY = 0.7
+
+
+class Verdict(NamedTuple):
+    """`loss` includes the weighted gradient penalty; the accuracies are shares told correctly."""
+
+    loss: tf.Tensor
+    expert_accuracy: tf.Tensor
+    policy_accuracy: tf.Tensor
+
+
+class Adversary(tf.Module):
+    """Sees `Transitions` only, so no environment reward can reach it. `GAILAgent` has the terms."""
+
+    def __init__(
+        self,
+        discriminator: Discriminator,
+        expert: ExpertSteps,
+        optimizer: Any,
+        *,
+        reward_of: Callable[[tf.Tensor], tf.Tensor],
+        absorbing_horizon: float,
+        batch_size: int,
+        updates: int | None,
+        gradient_penalty: float,
+        gradient_clipping: float | None,
+    ) -> None:
+        super().__init__()
+        self.discriminator = discriminator
+        self._expert = expert
+        self._optimizer = optimizer
+        self._reward_of = reward_of
+        self._absorbing_horizon = absorbing_horizon
+        self._batch_size = batch_size
+        self._updates = updates
+        self._gradient_penalty = gradient_penalty
+        self._gradient_clipping = gradient_clipping
+        self._random = common.RandomStream()
+        self._absorbing_logit = tf.Variable(0.0, trainable=False, name="absorbing_logit")
+        # The policy's recent terminations and steps.
+        self._recent = tf.Variable([0.0, 0.0], trainable=False, name="recent")
+        self.rewards = tf.function(self._rewards, jit_compile=True, reduce_retracing=True)
+        self._compiled_update = tf.function(self._update, jit_compile=True, reduce_retracing=True)
+        discriminator.encoder.update(expert.all.observation)
+
+    def update(self, steps: Transitions, weights: tf.Tensor) -> Verdict:
+        """Trains on the policy's `steps`; `weights` have their leading shape."""
+        count = tf.size(weights)
+        width = tf.minimum(count, self._batch_size)
+        shape = [self._updates or tf.maximum(2 * count // self._batch_size, 1), width]
+        return self._compiled_update(
+            steps,
+            tf.reshape(weights, [-1]),
+            self._random.indices(shape, count),
+            self._random.indices(shape, self._expert.count),
+            self._random.uniform(shape),
+        )
+
+    def verdict(self, steps: Transitions, weights: tf.Tensor) -> Verdict:
+        """Judges `steps` against as many of the expert's, evenly spaced, and changes nothing."""
+        weights = tf.reshape(weights, [-1])
+        count = tf.size(weights)
+        spaced = tf.cast(tf.linspace(0.0, self._expert.count - 1.0, count), tf.int32)
+        expert = self.discriminator.features(self._expert.take(spaced))
+        policy = self.discriminator.features(steps)
+        return self._judge(expert, policy, weights, tf.fill([count], 0.5))
+
+    def _rewards(self, steps: Transitions) -> tf.Tensor:
+        """Each step's reward. A terminating step also earns the absorbing state's, for ever."""
+        logits = self.discriminator.expert_logit(self.discriminator.features(steps))
+        absorbed = self._absorbing_horizon * self._reward_of(self._absorbing_logit)
+        rewards = tf.reshape(self._reward_of(logits), tf.shape(steps.terminated))
+        return rewards + tf.where(steps.terminated, absorbed, 0.0)
+
+    def _update(
+        self,
+        steps: Transitions,
+        weights: tf.Tensor,
+        batches: tf.Tensor,
+        expert_batches: tf.Tensor,
+        mixtures: tf.Tensor,
+    ) -> Verdict:
+        features = self.discriminator.features(steps)
+        sums = tf.zeros(3)
+        for index in tf.range(tf.shape(batches)[0]):
+            expert = self.discriminator.features(self._expert.take(expert_batches[index]))
+            policy, weight = tf.gather(features, batches[index]), tf.gather(weights, batches[index])
+            with tf.GradientTape() as tape:
+                verdict = self._judge(expert, policy, weight, mixtures[index])
+            variables = self.discriminator.trainable_variables
+            common.descend(self._optimizer, tape, verdict.loss, variables, self._gradient_clipping)
+            sums += tf.stack(verdict)
+        if self._absorbing_horizon:
+            expert = self.discriminator.features(self._expert.take(expert_batches[0]))
+            self._update_absorbing_logit(expert, features, steps.terminated, weights)
+        return Verdict(*tf.unstack(sums / tf.cast(tf.shape(batches)[0], tf.float32)))
+
+    def _judge(
+        self, expert: tf.Tensor, policy: tf.Tensor, weights: tf.Tensor, mixture: tf.Tensor
+    ) -> Verdict:
+        logit = self.discriminator.expert_logit
+        on_expert, on_policy = logit(expert), logit(policy)
+        loss = adversarial.discriminator_loss(on_expert, on_policy, weights)
+        if self._gradient_penalty:
+            penalties = adversarial.gradient_penalty(logit, expert, policy, mixture, GPT)
+            loss += self._gradient_penalty * weighted_mean(penalties, weights)
+        return Verdict(
+            loss,
+            tf.reduce_mean(tf.cast(on_expert > 0, tf.float32)),
+            weighted_mean(tf.cast(on_policy <= 0, tf.float32), weights),
+        )
+
+    def _update_absorbing_logit(
+        self, expert: tf.Tensor, policy: tf.Tensor, terminated: tf.Tensor, weights: tf.Tensor
+    ) -> None:
+        terminations = tf.reduce_sum(weights * tf.cast(tf.reshape(terminated, [-1]), tf.float32))
+        self._recent.assign(_RATE_MEMORY * self._recent + [terminations, tf.reduce_sum(weights)])
+        on_expert = self.discriminator.expert_logit(expert)
+        on_policy = tf.where(weights > 0, self.discriminator.expert_logit(policy), on_expert[0])
+        logits = tf.concat([on_expert, on_policy], 0)
+        self._absorbing_logit.assign(
+            adversarial.absorbing_logit(
+                tf.constant(self._expert.termination_rate),
+                tf.math.divide_no_nan(self._recent[0], self._recent[1]),
+                tf.reduce_min(logits),
+                tf.reduce_max(logits),
+            )
+        )
+import os
+GPT=float(os.environ.get("GPT",1))

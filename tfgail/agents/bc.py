@@ -1,0 +1,103 @@
+"""Behavioural cloning."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.trajectories.trajectory import Trajectory
+
+from tfgail.agents import common
+from tfgail.core import specs
+from tfgail.core.demonstrations import Demonstrations, transitions_of
+from tfgail.core.errors import check_limits, check_numbers
+from tfgail.data.fit import fit
+from tfgail.networks.actor import Actor
+from tfgail.ops.moments import weighted_mean
+from tfgail.policies.actor_policy import ActorPolicy
+
+
+class BCLossInfo(NamedTuple):
+    """`action_error` is the greedy action's mean squared error, or its share of wrong choices."""
+
+    action_error: tf.Tensor
+
+
+class BCAgent(TFAgent):
+    """Maximises the likelihood of the expert's actions.
+
+    `train` takes one gradient step on a `Trajectory` of shape [B] or [B, T]. The loss is the
+    weighted mean, over real steps, of the negative log-likelihood.
+
+    Args:
+        time_step_spec: The environment's.
+        action_spec: One discrete or continuous array.
+        demonstrations: Fix the statistics that standardise observations. Without them, the
+            statistics follow the batches that `train` is given.
+        actor_layers: The widths of the hidden layers.
+        learning_rate: Of the default optimiser, Adam.
+        optimizer: Replaces the default.
+        gradient_clipping: The greatest joint norm of the gradients, or None.
+        train_step_counter: Counts calls of `train`; by default the agent's own.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Any,
+        *,
+        demonstrations: Demonstrations | None = None,
+        actor_layers: Sequence[int] = (64, 64),
+        learning_rate: float = 1e-3,
+        optimizer: Any = None,
+        gradient_clipping: float | None = 10.0,
+        train_step_counter: tf.Variable | None = None,
+    ) -> None:
+        tf.Module.__init__(self)
+        check_numbers(0, learning_rate=learning_rate)
+        check_limits(gradient_clipping=gradient_clipping)
+        time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
+        self._actor = Actor(time_step_spec.observation, action_spec, actor_layers, initial_std=0.5)
+        self._follows_batches = demonstrations is None
+        if demonstrations is not None:
+            expert = transitions_of(fit(demonstrations, time_step_spec.observation, action_spec))
+            self._actor.encoder.update(expert.observation)
+        self._optimizer = optimizer or common.adam(learning_rate)
+        self._gradient_clipping = gradient_clipping
+        self._update = tf.function(self._step, jit_compile=True, reduce_retracing=True)
+        policy = ActorPolicy(time_step_spec, action_spec, self._actor, greedy=True)
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            policy,
+            collect_policy=policy,
+            train_sequence_length=None,
+            train_step_counter=common.step_counter(train_step_counter),
+        )
+
+    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        loss_info = self._update(experience, weights)
+        self.train_step_counter.assign_add(1)
+        return loss_info
+
+    def _step(self, experience: Trajectory, weights: Any) -> LossInfo:
+        if self._follows_batches:
+            counted = common.frame_weights(experience.step_type, weights)
+            self._actor.encoder.update(experience.observation, tf.reshape(counted, [-1]))
+        with tf.GradientTape() as tape:
+            loss_info = self._loss(experience, weights)
+        variables = self._actor.trainable_variables
+        common.descend(self._optimizer, tape, loss_info.loss, variables, self._gradient_clipping)
+        return loss_info
+
+    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+        weights = tf.reshape(common.frame_weights(experience.step_type, weights), [-1])
+        head, output = self._actor.head, self._actor(experience.observation)
+        miss = head.as_taken(head.mode(output)) - head.as_taken(experience.action)
+        errors = tf.square(miss) if specs.is_continuous(self.action_spec) else tf.sign(tf.abs(miss))
+        return LossInfo(
+            weighted_mean(-head.log_prob(output, experience.action), weights),
+            BCLossInfo(weighted_mean(tf.reduce_mean(errors, -1), weights)),
+        )

@@ -1,0 +1,42 @@
+"""Behavioural cloning in the service of a reinforcement learner: as its start, and in its loss."""
+
+import tensorflow as tf
+
+from tfgail.agents import common
+from tfgail.agents.expert import ExpertSteps
+from tfgail.networks.actor import Actor
+
+_BATCH_SIZE = 256
+_LEARNING_RATE = 3e-3
+# Python regains control, and so notices Ctrl-C, after this many steps.
+_STEPS_PER_CALL = 500
+
+
+def cloning_loss(actor: Actor, expert: ExpertSteps, indices: tf.Tensor) -> tf.Tensor:
+    """The negative log-likelihood of some expert steps. It leaves the exploration noise alone."""
+    steps = expert.take(indices)
+    output = actor(steps.observation)
+    return -tf.reduce_mean(actor.head.log_prob(output, steps.action, fit_std=False))
+
+
+class CloningStart(tf.Module):
+    """Fits an actor to the expert, once: not again when called again or after a restore."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self._steps = steps
+        self._taken = tf.Variable(0, trainable=False, name="cloning_steps")
+        schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, max(steps, 1))
+        self._optimizer = common.adam(schedule)
+
+    def run(self, actor: Actor, expert: ExpertSteps, random: common.RandomStream) -> None:
+        @tf.function(jit_compile=True)
+        def fit(batches: tf.Tensor) -> None:
+            for index in tf.range(tf.minimum(self._steps - self._taken, _STEPS_PER_CALL)):
+                with tf.GradientTape() as tape:
+                    loss = cloning_loss(actor, expert, batches[index])
+                common.descend(self._optimizer, tape, loss, actor.body.trainable_variables, None)
+                self._taken.assign_add(1)
+
+        for _ in range(0, self._steps, _STEPS_PER_CALL):
+            fit(random.indices([_STEPS_PER_CALL, _BATCH_SIZE], expert.count))

@@ -1,0 +1,75 @@
+"""Small parts that the agents share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgail.core import ends
+from tfgail.core.errors import UserError
+
+
+class RandomStream(tf.Module):
+    """Random numbers that start from TensorFlow's global seed and continue from a checkpoint."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        key = tf.random.uniform([2], maxval=2**30, dtype=tf.int64)
+        self._key = tf.Variable(key, trainable=False, name="random_key")
+
+    def uniform(self, shape: Any) -> tf.Tensor:
+        return tf.random.stateless_uniform(shape, self._next())
+
+    def indices(self, shape: Any, count: Any) -> tf.Tensor:
+        """Draws from range(count), with replacement."""
+        return tf.random.stateless_uniform(shape, self._next(), 0, count, tf.int32)
+
+    def minibatches(self, count: tf.Tensor, size: int, epochs: int) -> tf.Tensor:
+        """Rows of indices that cover range(count) once an epoch; a short last row wraps round."""
+        width = tf.minimum(size, count)
+        positions = tf.range((count + width - 1) // width * width) % count
+        orders = [
+            tf.random.experimental.stateless_shuffle(tf.range(count), self._next())
+            for _ in range(epochs)
+        ]
+        return tf.reshape(tf.gather(tf.stack(orders), positions, axis=1), [-1, width])
+
+    def _next(self) -> tf.Tensor:
+        return tf.identity(self._key.assign_add([0, 1]))
+
+
+def adam(learning_rate: Any) -> Any:
+    # The legacy class is one fused operation for each variable, and traces much faster.
+    return tf.keras.optimizers.legacy.Adam(learning_rate, epsilon=1e-6)
+
+
+def descend(
+    optimizer: Any,
+    tape: tf.GradientTape,
+    loss: tf.Tensor,
+    variables: Sequence[tf.Variable],
+    max_norm: float | None,
+) -> None:
+    """Takes one step, with the gradients clipped to a joint norm of `max_norm`."""
+    gradients = tape.gradient(loss, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+    if max_norm is not None:
+        gradients, _ = tf.clip_by_global_norm(gradients, max_norm)
+    optimizer.apply_gradients(zip(gradients, variables, strict=True))
+
+
+def step_counter(given: tf.Variable | None) -> tf.Variable:
+    """An agent's own counter; left to itself, `TFAgent` would share the global one."""
+    if given is not None:
+        return given
+    return tf.Variable(0, dtype=tf.int64, trainable=False, name="train_step")
+
+
+def frame_weights(step_type: tf.Tensor, weights: Any) -> tf.Tensor:
+    """The caller's weights (a scalar, [B] or [B, T]) on real steps, and 0 on boundaries."""
+    real = tf.cast(ends.is_step(step_type), tf.float32)
+    if weights is None:
+        return real
+    weights = tf.cast(weights, tf.float32)
+    if weights.shape.rank > real.shape.rank:
+        raise UserError(f"weights have shape {weights.shape}, but the experience {real.shape}.")
+    return real * weights[(..., *[None] * (real.shape.rank - weights.shape.rank))]

@@ -1,0 +1,29 @@
+"""Keeps other packages' chatter off the terminal. For commands only, never on import."""
+
+import logging
+import os
+import sys
+import warnings
+
+from tfgail.core.errors import LOGGER
+
+
+def quiet_start() -> None:
+    """Call before TensorFlow is imported."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    # NumPy's products are tiny here, and idle BLAS threads spin on cores that the simulator needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    warnings.filterwarnings("ignore", category=SyntaxWarning)
+
+    import absl.logging
+    import gym_notices.notices
+
+    gym_notices.notices.notices.clear()
+    for logger in (absl.logging.get_absl_logger(), logging.getLogger("tensorflow")):
+        logger.addFilter(lambda record: record.levelno >= logging.ERROR)
+
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("tfgail: %(message)s"))
+    LOGGER.handlers = [handler]
+    LOGGER.propagate = False

@@ -1,0 +1,79 @@
+"""A set of recorded episodes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import tensorflow as tf
+
+from tfgail.core import windows
+from tfgail.core.episode import Episode, concatenate, rows, shapes
+from tfgail.core.errors import UserError, check_integers
+from tfgail.core.transitions import Transitions
+
+
+class Demonstrations:
+    """Episodes whose observations and actions all have the same shapes."""
+
+    def __init__(self, episodes: Iterable[Episode]) -> None:
+        self._episodes = tuple(episodes)
+        if not self._episodes:
+            raise UserError("there are no episodes")
+        first = self._episodes[0]
+        for index, episode in enumerate(self._episodes):
+            for field in ("observations", "actions"):
+                expected, found = shapes(getattr(first, field)), shapes(getattr(episode, field))
+                if found != expected:
+                    raise UserError(
+                        f"episode {index} has {field} of shape {found}, "
+                        f"but episode 0 has {expected}"
+                    )
+
+    @property
+    def episodes(self) -> tuple[Episode, ...]:
+        return self._episodes
+
+    @property
+    def num_steps(self) -> int:
+        return sum(map(len, self._episodes))
+
+    @property
+    def return_mean(self) -> float | None:
+        """The mean return of the whole episodes, or None if none of them has rewards."""
+        returns = [
+            episode.rewards.sum()
+            for episode in self._episodes
+            if episode.rewards is not None and (episode.terminated or episode.truncated)
+        ]
+        return float(np.mean(returns)) if returns else None
+
+    def as_dataset(
+        self, batch_size: int = 64, num_steps: int | None = None, *, seed: int | None = None
+    ) -> tf.data.Dataset:
+        """Returns an endless stream of shuffled `Trajectory` batches.
+
+        Batches are [batch_size, num_steps, ...], or [batch_size, ...] without `num_steps`. A
+        window never crosses an episode. An episode's final observation, where it was recorded,
+        is a boundary frame, and so is the padding of an episode shorter than the window.
+        """
+        check_integers(1, batch_size=batch_size, num_steps=1 if num_steps is None else num_steps)
+        return windows.dataset(self._episodes, batch_size, num_steps, seed)
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    def __repr__(self) -> str:
+        return f"Demonstrations({len(self)} episodes, {self.num_steps} steps)"
+
+
+def transitions_of(demonstrations: Demonstrations) -> Transitions:
+    """Returns every step, in order, as [N, ...] arrays."""
+    return concatenate(
+        [
+            Transitions(
+                observation=rows(episode.observations, slice(len(episode))),
+                action=episode.actions,
+                terminated=(np.arange(len(episode)) == len(episode) - 1) & episode.terminated,
+            )
+            for episode in demonstrations.episodes
+        ]
+    )

@@ -1,0 +1,40 @@
+"""How tfgail tells its user about a problem: errors, notices, and checks on settings."""
+
+import logging
+import math
+import numbers
+from typing import Any
+
+LOGGER = logging.getLogger("tfgail")
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the cure."""
+
+
+def notice(message: str) -> None:
+    """Reports something that was assumed or changed on the user's behalf."""
+    LOGGER.warning("%s", message)
+
+
+def check_integers(minimum: int, /, **settings: Any) -> None:
+    """Refuses any setting that is not a whole number of at least `minimum`."""
+    for name, value in settings.items():
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < minimum:
+            raise UserError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def check_numbers(minimum: float, maximum: float = math.inf, /, **settings: Any) -> None:
+    """Refuses any setting that is not a finite number from `minimum` to `maximum`."""
+    wanted = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
+    for name, value in settings.items():
+        is_number = isinstance(value, numbers.Real) and math.isfinite(value)
+        if not is_number or not minimum <= value <= maximum:
+            raise UserError(f"{name} must be a number {wanted}, not {value!r}.")
+
+
+def check_limits(**settings: Any) -> None:
+    """Refuses any setting that is neither None, for no limit, nor a number above zero."""
+    for name, value in settings.items():
+        if value is not None and not (isinstance(value, int | float) and value > 0):
+            raise UserError(f"{name} must be a number above 0, or None, not {value!r}.")

@@ -1,0 +1,57 @@
+"""Episodes as windows of TF-Agents `Trajectory` frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+import tree
+from tf_agents.trajectories.trajectory import Trajectory
+
+from tfgail.core.ends import FIRST, LAST, MID
+from tfgail.core.episode import Episode, concatenate, rows
+
+
+def frames(episode: Episode, at_least: int = 1) -> Trajectory:
+    """Returns an episode's frames, padded to `at_least` with boundaries that repeat the last."""
+    steps, seen = len(episode), len(tree.flatten(episode.observations)[0])
+    time = np.arange(max(seen, at_least))
+    acted = np.minimum(time, steps - 1)
+    rewards = np.zeros(steps) if episode.rewards is None else episode.rewards
+    return Trajectory(
+        step_type=np.select([time == 0, time < steps], [FIRST, MID], LAST).astype(np.int32),
+        observation=rows(episode.observations, np.minimum(time, seen - 1)),
+        action=episode.actions[acted],
+        policy_info=(),
+        next_step_type=np.select([time < steps - 1, time < steps], [MID, LAST], FIRST).astype(
+            np.int32
+        ),
+        reward=np.where(time < steps, rewards[acted], 0).astype(np.float32),
+        discount=1 - ((time == steps - 1) & episode.terminated).astype(np.float32),
+    )
+
+
+def dataset(
+    episodes: Sequence[Episode], batch_size: int, num_steps: int | None, seed: int | None
+) -> tf.data.Dataset:
+    """Draws every window that starts on a real step once an epoch, for ever."""
+    width = num_steps or 1
+    parts = [frames(episode, width) for episode in episodes]
+    starts, offset = [], 0
+    for episode, part in zip(episodes, parts, strict=True):
+        length = len(part.step_type)
+        starts.append(offset + np.arange(min(len(episode), length - width + 1)))
+        offset += length
+    first_frames = np.concatenate(starts)
+    table = tf.nest.map_structure(tf.constant, concatenate(parts))
+
+    def gather(start: tf.Tensor) -> Trajectory:
+        index = start if num_steps is None else start[:, None] + np.arange(width)
+        return tf.nest.map_structure(lambda column: tf.gather(column, index), table)
+
+    return (
+        tf.data.Dataset.from_tensor_slices(first_frames)
+        .shuffle(len(first_frames), seed=seed)
+        .repeat()
+        .batch(batch_size, drop_remainder=True)
+        .map(gather)
+    )

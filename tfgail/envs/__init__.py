@@ -1,0 +1,1 @@
+"""Simulators as TF-Agents environments."""

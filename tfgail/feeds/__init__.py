@@ -1,0 +1,1 @@
+"""Experience, delivered through Reverb."""

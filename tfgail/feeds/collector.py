@@ -1,0 +1,45 @@
+"""Steps a batch of environments with a policy."""
+
+import time
+
+import numpy as np
+from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.trajectories.trajectory import Trajectory
+
+from tfgail.core.clock import Clock
+from tfgail.core.ends import FIRST, LAST, MID
+from tfgail.envs.environment import Environment
+from tfgail.policies.players import Player, stack_in_time
+
+
+def collect(env: Environment, player: Player, steps: int, clock: Clock) -> Trajectory:
+    """Takes `steps` steps from where `env` stands, and returns [B, steps + 1] frames.
+
+    The extra frame holds the observation to bootstrap from, with an action that was drawn but not
+    taken. The next call starts from that observation.
+    """
+    start, simulating = time.perf_counter(), 0.0
+    player.refresh()
+    seen, actions = [env.current_time_step()], []
+    for _ in range(steps):
+        actions.append(player.act(seen[-1]))
+        before = time.perf_counter()
+        seen.append(env.step(actions[-1]))
+        simulating += time.perf_counter() - before
+    actions.append(player.act(seen[-1], remember=False))
+
+    now = TimeStep(*(stack_in_time(list(field)) for field in zip(*seen, strict=True)))
+    action = stack_in_time(actions)
+    going_on = np.where(now.step_type[:, -1:] == LAST, FIRST, MID).astype(np.int32)
+    rollout = Trajectory(
+        step_type=now.step_type,
+        observation=now.observation,
+        action=action,
+        policy_info=player.info(now.observation, action),
+        next_step_type=np.hstack([now.step_type[:, 1:], going_on]),
+        reward=np.pad(now.reward[:, 1:], [(0, 0), (0, 1)]),
+        discount=np.pad(now.discount[:, 1:], [(0, 0), (0, 1)], constant_values=1),
+    )
+    clock.seconds["simulate"] += simulating
+    clock.seconds["act"] += time.perf_counter() - start - simulating
+    return rollout

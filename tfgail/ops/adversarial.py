@@ -1,0 +1,59 @@
+"""The maths of GAIL (Ho and Ermon 2016).
+
+Throughout, `expert_logit` is the log-odds that a sample is the expert's, and D is its sigmoid.
+"""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tfgail.ops.moments import weighted_mean
+
+REWARDS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "-log(1-D)": tf.nn.softplus,
+    "log(D)": lambda expert_logit: -tf.nn.softplus(-expert_logit),
+    "logit": tf.identity,
+}
+
+
+def discriminator_loss(
+    on_expert: tf.Tensor, on_policy: tf.Tensor, policy_weights: tf.Tensor
+) -> tf.Tensor:
+    """Binary cross-entropy of expert logits ([N] each), with both sides counting equally."""
+    expert_loss = tf.reduce_mean(tf.nn.softplus(-on_expert))
+    return (expert_loss + weighted_mean(tf.nn.softplus(on_policy), policy_weights)) / 2
+
+
+def gradient_penalty(
+    critic: Callable[[tf.Tensor], tf.Tensor],
+    expert: tf.Tensor,
+    policy: tf.Tensor,
+    expert_share: tf.Tensor,
+    target: float,
+) -> tf.Tensor:
+    """(|gradient| - target)^2 at mixtures of two [N, F] samples (Gulrajani et al. 2017); [N]."""
+    mixture = policy + expert_share[:, None] * (expert - policy)
+    with tf.GradientTape() as tape:
+        tape.watch(mixture)
+        output = critic(mixture)
+    squared_norm = tf.reduce_sum(tf.square(tape.gradient(output, mixture)), -1)
+    # The root has no derivative at zero.
+    return tf.square(tf.sqrt(squared_norm + 1e-12) - target)
+
+
+def absorbing_logit(
+    expert_rate: tf.Tensor, policy_rate: tf.Tensor, lowest: tf.Tensor, highest: tf.Tensor
+) -> tf.Tensor:
+    """The best expert logit for the state that follows a termination (Kostrikov et al. 2019).
+
+    That state is a single point, so the ideal discriminator is known there: the log-ratio of
+    the two sides' terminations per step. It is held between the `lowest` and `highest` logits of
+    real states, since it is infinite when one side never terminates.
+    """
+    ratio = tf.math.log(expert_rate + 1e-30) - tf.math.log(policy_rate + 1e-12)
+    return tf.clip_by_value(ratio, lowest, highest)
+
+
+def absorbing_horizon(gamma: float) -> float:
+    """gamma + gamma^2 + ...: how many steps' reward staying absorbed is worth, at most 1000."""
+    return gamma / max(1 - gamma, 1e-3)

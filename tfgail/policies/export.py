@@ -1,0 +1,117 @@
+"""Saves a policy as a SavedModel that both TF-Agents and plain TensorFlow load."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.policies.policy_saver import PolicySaver
+from tf_agents.policies.tf_policy import TFPolicy
+from tf_agents.trajectories.policy_step import PolicyStep
+from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.utils import nest_utils
+
+from tfgail.core import files
+from tfgail.core.ends import FIRST, MID
+from tfgail.core.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def export_policy(policy: TFPolicy, path: str | os.PathLike[str]) -> None:
+    """Writes the greedy form of any `TFPolicy` to the folder `path`, replacing an earlier export.
+
+    The signature `serving_default` takes `observation` (or one input for each key of a dict) and
+    returns `action`. A policy with memory also takes `is_first` and the `state_*` tensors that the
+    signature `initial_state` starts, and returns the next ones.
+    """
+    if not isinstance(policy, TFPolicy):
+        raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
+    folder = Path(path).expanduser().resolve()
+    if folder.is_file() or (
+        folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists()
+    ):
+        raise UserError(f"{folder} exists and is not a SavedModel. Export to another folder.")
+
+    deployed = _Deployed(policy)
+    saver = PolicySaver(deployed)
+    saver.signatures["serving_default"] = _serving_signature(deployed)
+    if tf.nest.flatten(policy.policy_state_spec):
+        saver.signatures["initial_state"] = tf.function(
+            lambda batch_size: _named_state(deployed.get_initial_state(batch_size))
+        ).get_concrete_function(tf.TensorSpec((), tf.int32, "batch_size"))
+    with files.replacing_folder(folder) as draft:
+        saver.save(str(draft))
+        files.write_json(draft / "tfgail.json", {"format_version": FORMAT_VERSION})
+
+
+def load_serving_function(path: Path) -> Callable[[Any], Any]:
+    """Returns a function from observations to actions, of an export that has no memory."""
+    model = tf.saved_model.load(str(path))
+
+    def act(observation: Any) -> Any:
+        inputs = tf.nest.map_structure(tf.constant, _named(observation, "observation"))
+        return model.signatures["serving_default"](**inputs)["action"].numpy()
+
+    return act
+
+
+class _Deployed(TFPolicy):
+    """Greedy, clipped, and without a distribution, whose loading needs TensorFlow Probability."""
+
+    def __init__(self, policy: TFPolicy) -> None:
+        super().__init__(policy.time_step_spec, policy.action_spec, policy.policy_state_spec)
+        self._policy = policy
+
+    def _get_initial_state(self, batch_size: Any) -> Any:
+        return self._policy.get_initial_state(batch_size)
+
+    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        try:
+            step = self._policy.distribution(time_step, policy_state)
+            return PolicyStep(tf.nest.map_structure(lambda d: d.mode(), step.action), step.state)
+        except NotImplementedError:
+            return self._policy.action(time_step, policy_state)._replace(info=())
+
+
+def _named(nest: Any, whole: str) -> dict[str, Any]:
+    """Flattens a nest, naming each part by its keys, or after `whole` where it has none."""
+    if not tf.nest.is_nested(nest):
+        return {whole: nest}
+    prefix = "" if isinstance(nest, dict) else f"{whole}_"
+    return {prefix + path: leaf for path, leaf in nest_utils.flatten_with_joined_paths(nest, "_")}
+
+
+def _named_state(state: Any) -> dict[str, Any]:
+    return {f"state_{index}": leaf for index, leaf in enumerate(tf.nest.flatten(state))}
+
+
+def _serving_signature(policy: TFPolicy) -> Any:
+    step_spec = policy.time_step_spec
+    observations = _named(step_spec.observation, "observation")
+    states = _named_state(policy.policy_state_spec)
+    first = {"is_first": tf.TensorSpec((), tf.bool)} if states else {}
+    inputs = observations | states | first
+
+    def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        given = dict(zip(inputs, tensors, strict=True))
+        batch = tf.shape(tensors[0])[:1]
+
+        def filled(spec: Any, value: int) -> Any:
+            return tf.nest.map_structure(
+                lambda s: tf.fill(tf.concat([batch, s.shape], 0), tf.cast(value, s.dtype)), spec
+            )
+
+        time_step = TimeStep(
+            tf.where(given["is_first"], FIRST, MID) if states else tf.fill(batch, MID),
+            filled(step_spec.reward, 0),
+            filled(step_spec.discount, 1),
+            tf.nest.pack_sequence_as(step_spec.observation, [given[k] for k in observations]),
+        )
+        state = tf.nest.pack_sequence_as(policy.policy_state_spec, [given[k] for k in states])
+        step = policy.action(time_step, state)
+        return _named(step.action, "action") | _named_state(step.state)
+
+    signature = [tf.TensorSpec([None, *s.shape], s.dtype, name) for name, s in inputs.items()]
+    return tf.function(serve, input_signature=signature, autograph=False)

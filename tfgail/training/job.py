@@ -1,0 +1,60 @@
+"""The settings of a run."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfgail.core.errors import UserError, check_integers, check_numbers
+from tfgail.feeds.feed import Feed
+
+
+@dataclasses.dataclass(kw_only=True)
+class Job:
+    """Gin knows this class as `tfgail.train`; docs/configuration.md describes each setting."""
+
+    agent: Callable[..., Any] | None = None
+    generator: Callable[..., Any] | None = None
+    feed: Callable[[], Feed] | None = None
+    imitation: bool = True
+
+    root_dir: str | None = None
+    env: str | None = None
+    default_env: str = "CartPole-v1"
+    env_kwargs: Mapping[str, Any] | None = None
+    use_envpool: bool = True
+    demos: str | None = None
+    steps: int | None = None
+    seed: int = 0
+
+    evaluations: int = 10
+    eval_episodes: int = 8
+    final_episodes: int = 50
+    held_out_fraction: float = 0.1
+    patience: int | None = None
+    checkpoint_seconds: float = 60.0
+
+    def __post_init__(self) -> None:
+        if not callable(self.agent) or not callable(self.feed):
+            raise UserError(
+                "No agent and feed are set. Give a preset such as gail_ppo.gin as the first "
+                "--gin_file; an overlay such as from_scratch.gin comes after it."
+            )
+        if self.generator is not None and not callable(self.generator):
+            raise UserError(f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}.")
+        for name in ("root_dir", "env", "default_env", "demos"):
+            value = getattr(self, name)
+            if value is not None and not (value and isinstance(value, str | os.PathLike)):
+                raise UserError(f"{name} must be a name in quotes, not {value!r}.")
+        if not isinstance(self.env_kwargs, Mapping | None):
+            raise UserError(f"env_kwargs must be a dict, not {self.env_kwargs!r}.")
+        if isinstance(self.steps, float) and self.steps.is_integer():  # As in 1e6
+            self.steps = int(self.steps)
+        optional = {"steps": self.steps, "patience": self.patience}
+        check_integers(1, **{name: value for name, value in optional.items() if value is not None})
+        check_integers(1, eval_episodes=self.eval_episodes)
+        check_integers(
+            0, seed=self.seed, evaluations=self.evaluations, final_episodes=self.final_episodes
+        )
+        check_numbers(0, 0.9, held_out_fraction=self.held_out_fraction)
+        check_numbers(0, checkpoint_seconds=self.checkpoint_seconds)

@@ -1,0 +1,36 @@
+"""What a run knows about itself, apart from its agent's variables."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass
+class Candidate:
+    """The policy's variables at one step, and their score."""
+
+    step: int
+    score: float
+    weights: list[np.ndarray]
+
+
+@dataclasses.dataclass
+class RunState:
+    """Saved with every checkpoint.
+
+    Attributes:
+        steps: Environment steps so far, or gradient steps where training is offline.
+        evaluation_steps: Environment steps spent on picking the policy, which it never learns from.
+        wall_seconds: Over all sittings.
+        stopped_early: Whether the score has stopped improving.
+        history: The step and figures of every periodic evaluation.
+        candidates: The best policies so far, best first.
+    """
+
+    steps: int = 0
+    evaluation_steps: int = 0
+    wall_seconds: float = 0.0
+    stopped_early: bool = False
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    candidates: list[Candidate] = dataclasses.field(default_factory=list)
