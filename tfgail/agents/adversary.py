@@ -1,11 +1,12 @@
 """The discriminator's side of GAIL: its update, and the reward that it gives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfgail.agents import common
+from tfgail.agents.descent import Descent, compiled
 from tfgail.agents.expert import ExpertSteps
 from tfgail.core.transitions import Transitions
 from tfgail.networks.discriminator import Discriminator
@@ -14,6 +15,8 @@ from tfgail.ops.moments import weighted_mean
 
 # The share of the policy's termination rate that is kept from one update to the next.
 _RATE_MEMORY = 0.7
+# The penalty costs three times the cross-entropy for each sample, and is smooth: a few will do.
+_MOST_MIXTURES = 256
 
 
 class Verdict(NamedTuple):
@@ -31,31 +34,29 @@ class Adversary(tf.Module):
         self,
         discriminator: Discriminator,
         expert: ExpertSteps,
-        optimizer: Any,
+        descent: Descent,
         *,
         reward_of: Callable[[tf.Tensor], tf.Tensor],
         absorbing_horizon: float,
         batch_size: int,
         updates: int | None,
         gradient_penalty: float,
-        gradient_clipping: float | None,
     ) -> None:
         super().__init__()
         self.discriminator = discriminator
         self._expert = expert
-        self._optimizer = optimizer
+        self._descent = descent
         self._reward_of = reward_of
         self._absorbing_horizon = absorbing_horizon
         self._batch_size = batch_size
         self._updates = updates
         self._gradient_penalty = gradient_penalty
-        self._gradient_clipping = gradient_clipping
         self._random = common.RandomStream()
         self._absorbing_logit = tf.Variable(0.0, trainable=False, name="absorbing_logit")
         # The policy's recent terminations and steps.
         self._recent = tf.Variable([0.0, 0.0], trainable=False, name="recent")
-        self.rewards = tf.function(self._rewards, jit_compile=True, reduce_retracing=True)
-        self._compiled_update = tf.function(self._update, jit_compile=True, reduce_retracing=True)
+        self.rewards = compiled(self._rewards)
+        self._compiled_update = compiled(self._update)
         discriminator.encoder.update(expert.all.observation)
 
     def update(self, steps: Transitions, weights: tf.Tensor) -> Verdict:
@@ -68,7 +69,7 @@ class Adversary(tf.Module):
             tf.reshape(weights, [-1]),
             self._random.indices(shape, count),
             self._random.indices(shape, self._expert.count),
-            self._random.uniform(shape),
+            self._random.uniform([shape[0], _MOST_MIXTURES]),
         )
 
     def verdict(self, steps: Transitions, weights: tf.Tensor) -> Verdict:
@@ -78,7 +79,7 @@ class Adversary(tf.Module):
         spaced = tf.cast(tf.linspace(0.0, self._expert.count - 1.0, count), tf.int32)
         expert = self.discriminator.features(self._expert.take(spaced))
         policy = self.discriminator.features(steps)
-        return self._judge(expert, policy, weights, tf.fill([count], 0.5))
+        return self._judge(expert, policy, weights, tf.fill([_MOST_MIXTURES], 0.5))
 
     def _rewards(self, steps: Transitions) -> tf.Tensor:
         """Each step's reward. A terminating step also earns the absorbing state's, for ever."""
@@ -96,19 +97,18 @@ class Adversary(tf.Module):
         mixtures: tf.Tensor,
     ) -> Verdict:
         features = self.discriminator.features(steps)
-        sums = tf.zeros(3)
-        for index in tf.range(tf.shape(batches)[0]):
+
+        def objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             expert = self.discriminator.features(self._expert.take(expert_batches[index]))
             policy, weight = tf.gather(features, batches[index]), tf.gather(weights, batches[index])
-            with tf.GradientTape() as tape:
-                verdict = self._judge(expert, policy, weight, mixtures[index])
-            variables = self.discriminator.trainable_variables
-            common.descend(self._optimizer, tape, verdict.loss, variables, self._gradient_clipping)
-            sums += tf.stack(verdict)
+            verdict = self._judge(expert, policy, weight, mixtures[index])
+            return verdict.loss, tf.stack(verdict)
+
+        means = self._descent.run(objective, tf.shape(batches)[0], figure_count=3)
         if self._absorbing_horizon:
             expert = self.discriminator.features(self._expert.take(expert_batches[0]))
             self._update_absorbing_logit(expert, features, steps.terminated, weights)
-        return Verdict(*tf.unstack(sums / tf.cast(tf.shape(batches)[0], tf.float32)))
+        return Verdict(*tf.unstack(means))
 
     def _judge(
         self, expert: tf.Tensor, policy: tf.Tensor, weights: tf.Tensor, mixture: tf.Tensor
@@ -117,8 +117,9 @@ class Adversary(tf.Module):
         on_expert, on_policy = logit(expert), logit(policy)
         loss = adversarial.discriminator_loss(on_expert, on_policy, weights)
         if self._gradient_penalty:
-            penalties = adversarial.gradient_penalty(logit, expert, policy, mixture, GPT)
-            loss += self._gradient_penalty * weighted_mean(penalties, weights)
+            few = slice(tf.minimum(tf.size(weights), _MOST_MIXTURES))
+            penalties = adversarial.gradient_penalty(logit, expert[few], policy[few], mixture[few], GPT)
+            loss += self._gradient_penalty * weighted_mean(penalties, weights[few])
         return Verdict(
             loss,
             tf.reduce_mean(tf.cast(on_expert > 0, tf.float32)),

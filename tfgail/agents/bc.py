@@ -10,6 +10,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
+from tfgail.agents.descent import Descent, adam, compiled
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.errors import check_limits, check_numbers
@@ -64,9 +65,9 @@ class BCAgent(TFAgent):
         if demonstrations is not None:
             expert = transitions_of(fit(demonstrations, time_step_spec.observation, action_spec))
             self._actor.encoder.update(expert.observation)
-        self._optimizer = optimizer or common.adam(learning_rate)
-        self._gradient_clipping = gradient_clipping
-        self._update = tf.function(self._step, jit_compile=True, reduce_retracing=True)
+        variables = self._actor.trainable_variables
+        self._descent = Descent(optimizer or adam(learning_rate), variables, gradient_clipping)
+        self._update = compiled(self._step)
         policy = ActorPolicy(time_step_spec, action_spec, self._actor, greedy=True)
         super().__init__(
             time_step_spec,
@@ -86,11 +87,12 @@ class BCAgent(TFAgent):
         if self._follows_batches:
             counted = common.frame_weights(experience.step_type, weights)
             self._actor.encoder.update(experience.observation, tf.reshape(counted, [-1]))
-        with tf.GradientTape() as tape:
+
+        def objective() -> tuple[tf.Tensor, LossInfo]:
             loss_info = self._loss(experience, weights)
-        variables = self._actor.trainable_variables
-        common.descend(self._optimizer, tape, loss_info.loss, variables, self._gradient_clipping)
-        return loss_info
+            return loss_info.loss, loss_info
+
+        return self._descent.step(objective)
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
         weights = tf.reshape(common.frame_weights(experience.step_type, weights), [-1])

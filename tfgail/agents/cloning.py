@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfgail.agents import common
+from tfgail.agents.descent import Descent, adam, compiled
 from tfgail.agents.expert import ExpertSteps
 from tfgail.networks.actor import Actor
 
@@ -22,21 +23,24 @@ def cloning_loss(actor: Actor, expert: ExpertSteps, indices: tf.Tensor) -> tf.Te
 class CloningStart(tf.Module):
     """Fits an actor to the expert, once: not again when called again or after a restore."""
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, actor: Actor, steps: int) -> None:
         super().__init__()
+        self._actor = actor
         self._steps = steps
         self._taken = tf.Variable(0, trainable=False, name="cloning_steps")
         schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, max(steps, 1))
-        self._optimizer = common.adam(schedule)
+        self._descent = Descent(adam(schedule), actor.body.trainable_variables, None)
 
-    def run(self, actor: Actor, expert: ExpertSteps, random: common.RandomStream) -> None:
-        @tf.function(jit_compile=True)
+    def run(self, expert: ExpertSteps, random: common.RandomStream) -> None:
+        @compiled
         def fit(batches: tf.Tensor) -> None:
-            for index in tf.range(tf.minimum(self._steps - self._taken, _STEPS_PER_CALL)):
-                with tf.GradientTape() as tape:
-                    loss = cloning_loss(actor, expert, batches[index])
-                common.descend(self._optimizer, tape, loss, actor.body.trainable_variables, None)
-                self._taken.assign_add(1)
+            steps = tf.minimum(self._steps - self._taken, _STEPS_PER_CALL)
+            self._descent.run(
+                lambda index: (cloning_loss(self._actor, expert, batches[index]), tf.zeros(0)),
+                steps,
+                figure_count=0,
+            )
+            self._taken.assign_add(steps)
 
         for _ in range(0, self._steps, _STEPS_PER_CALL):
             fit(random.indices([_STEPS_PER_CALL, _BATCH_SIZE], expert.count))

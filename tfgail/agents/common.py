@@ -1,6 +1,5 @@
 """Small parts that the agents share."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -36,25 +35,6 @@ class RandomStream(tf.Module):
 
     def _next(self) -> tf.Tensor:
         return tf.identity(self._key.assign_add([0, 1]))
-
-
-def adam(learning_rate: Any) -> Any:
-    # The legacy class is one fused operation for each variable, and traces much faster.
-    return tf.keras.optimizers.legacy.Adam(learning_rate, epsilon=1e-6)
-
-
-def descend(
-    optimizer: Any,
-    tape: tf.GradientTape,
-    loss: tf.Tensor,
-    variables: Sequence[tf.Variable],
-    max_norm: float | None,
-) -> None:
-    """Takes one step, with the gradients clipped to a joint norm of `max_norm`."""
-    gradients = tape.gradient(loss, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-    if max_norm is not None:
-        gradients, _ = tf.clip_by_global_norm(gradients, max_norm)
-    optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
 
 def step_counter(given: tf.Variable | None) -> tf.Variable:

@@ -11,6 +11,7 @@ from tf_agents.trajectories.trajectory import Trajectory, Transition
 from tfgail.agents import common
 from tfgail.agents.adversary import Adversary, Verdict
 from tfgail.agents.bc import BCAgent
+from tfgail.agents.descent import Descent, adam
 from tfgail.agents.expert import ExpertSteps
 from tfgail.agents.reward_scale import RewardScale
 from tfgail.core import ends
@@ -104,19 +105,20 @@ class GAILAgent(TFAgent):
 
         task = generator.time_step_spec.observation, generator.action_spec
         self._generator = generator
+        discriminator = Discriminator(*task, discriminator_layers)
+        optimizer = discriminator_optimizer or adam(discriminator_learning_rate)
         self._adversary = Adversary(
-            Discriminator(*task, discriminator_layers),
+            discriminator,
             ExpertSteps(demonstrations, *task),
-            discriminator_optimizer or common.adam(discriminator_learning_rate),
+            Descent(optimizer, discriminator.trainable_variables, gradient_clipping),
             reward_of=reward_of,
             absorbing_horizon=adversarial.absorbing_horizon(gamma) if absorbing_states else 0.0,
             batch_size=discriminator_batch_size,
             updates=discriminator_updates,
             gradient_penalty=gradient_penalty,
-            gradient_clipping=gradient_clipping,
         )
         self._reward_scale = RewardScale(gamma) if normalize_rewards else None
-        self._learn = tf.function(self._score_and_learn, reduce_retracing=True)
+        self._learn = tf.function(self._score_and_learn, autograph=False, reduce_retracing=True)
         super().__init__(
             generator.time_step_spec,
             generator.action_spec,

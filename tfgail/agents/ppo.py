@@ -11,6 +11,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
 from tfgail.agents.cloning import CloningStart, cloning_loss
+from tfgail.agents.descent import Descent, adam, compiled
 from tfgail.agents.expert import ExpertSteps
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import LAST
@@ -26,8 +27,8 @@ from tfgail.policies.actor_policy import ActorPolicy
 class PPOLossInfo(NamedTuple):
     """From `train`, means over the round's minibatches. `kl` is from the collecting policy."""
 
-    policy_gradient_loss: tf.Tensor
     value_estimation_loss: tf.Tensor
+    policy_gradient_loss: tf.Tensor
     bc_loss: tf.Tensor
     entropy: tf.Tensor
     kl: tf.Tensor
@@ -131,9 +132,15 @@ class PPOAgent(TFAgent):
         if demonstrations is not None:
             self._expert = ExpertSteps(demonstrations, time_step_spec.observation, action_spec)
             self._actor.encoder.update(self._expert.all.observation)
-        self._cloning_start = CloningStart(bc_steps)
-        self._optimizer = optimizer or common.adam(learning_rate)
-        self._value_optimizer = value_optimizer or common.adam(value_learning_rate)
+        self._cloning_start = CloningStart(self._actor, bc_steps)
+        self._actor_descent = Descent(
+            optimizer or adam(learning_rate), self._actor.trainable_variables, gradient_clipping
+        )
+        self._critic_descent = Descent(
+            value_optimizer or adam(value_learning_rate),
+            self._critic.trainable_variables,
+            gradient_clipping,
+        )
         self._random = common.RandomStream()
         self._rounds = tf.Variable(0, trainable=False, name="rounds")
 
@@ -144,10 +151,9 @@ class PPOAgent(TFAgent):
         self._lambda = lambda_value
         self._clip = importance_ratio_clipping
         self._entropy_regularization = entropy_regularization
-        self._gradient_clipping = gradient_clipping
         self._target_kl = target_kl or float("inf")
         self._warmup_rounds = warmup_rounds
-        self._compiled_round = tf.function(self._round, jit_compile=True, reduce_retracing=True)
+        self._compiled_round = compiled(self._round)
         super().__init__(
             time_step_spec,
             action_spec,
@@ -159,7 +165,7 @@ class PPOAgent(TFAgent):
 
     def _initialize(self) -> None:
         if self._expert is not None:
-            self._cloning_start.run(self._actor, self._expert, self._random)
+            self._cloning_start.run(self._expert, self._random)
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
         _check_shape(experience)
@@ -177,41 +183,36 @@ class PPOAgent(TFAgent):
         _check_shape(experience)
         samples = self._samples(experience, weights)
         everything = tf.range(self._expert.count if self._expert else 0)
-        gradient_loss, bc_loss, entropy, kl = tf.unstack(self._policy_terms(samples, everything))
-        value_loss = self._value_loss(samples)
-        return self._loss_info(PPOLossInfo(gradient_loss, value_loss, bc_loss, entropy, kl))
+        terms = self._policy_terms(samples, everything)
+        return self._loss_info(PPOLossInfo(self._value_loss(samples), *terms))
 
     def _round(
         self, experience: Trajectory, weights: Any, batches: tf.Tensor, expert_batches: tf.Tensor
     ) -> PPOLossInfo:
         samples = self._samples(experience, weights)
         self._value_scale.update(samples.value_target, samples.weight)
+
+        def critic_objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            loss = self._value_loss(_take(samples, batches[index]))
+            return loss, loss[None]
+
+        def actor_objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            terms = self._policy_terms(_take(samples, batches[index]), expert_batches[index])
+            return self._policy_loss(*terms[:3]), tf.stack(terms)
+
         steps = tf.shape(batches)[0]
-
-        value_loss = tf.constant(0.0)
-        for index in tf.range(steps):
-            with tf.GradientTape() as tape:
-                loss = self._value_loss(_take(samples, batches[index]))
-            variables = self._critic.trainable_variables
-            common.descend(self._value_optimizer, tape, loss, variables, self._gradient_clipping)
-            value_loss += loss / tf.cast(steps, tf.float32)
-
-        sums, taken, moving = tf.zeros(4), tf.constant(0), self._rounds >= self._warmup_rounds
-        while moving & (taken < steps):
-            with tf.GradientTape() as tape:
-                terms = self._policy_terms(_take(samples, batches[taken]), expert_batches[taken])
-                gradient_loss, bc_loss, entropy, kl = tf.unstack(terms)
-                loss = self._policy_loss(gradient_loss, bc_loss, entropy)
-            variables = self._actor.trainable_variables
-            common.descend(self._optimizer, tape, loss, variables, self._gradient_clipping)
-            sums, taken, moving = sums + terms, taken + 1, kl < self._target_kl
-
+        value_loss = self._critic_descent.run(critic_objective, steps, figure_count=1)[0]
+        means = self._actor_descent.run(
+            actor_objective,
+            tf.where(self._rounds >= self._warmup_rounds, steps, 0),
+            figure_count=4,
+            go_on=lambda terms: terms[3] < self._target_kl,
+        )
         if self._expert is None:
             observation = tf.nest.map_structure(lambda x: x[:, :-1], experience.observation)
             self._actor.encoder.update(observation, samples.weight)
         self._rounds.assign_add(1)
-        means = sums / tf.cast(tf.maximum(taken, 1), tf.float32)
-        return PPOLossInfo(means[0], value_loss, means[1], means[2], means[3])
+        return PPOLossInfo(value_loss, *tf.unstack(means))
 
     def _samples(self, experience: Trajectory, weights: Any) -> _Samples:
         shape, width = tf.shape(experience.step_type), self._actor.encoder.size
@@ -239,8 +240,8 @@ class PPOAgent(TFAgent):
         target = self._value_scale.normalize(batch.value_target)
         return weighted_mean(tf.square(self._critic(batch.features)[:, 0] - target), batch.weight)
 
-    def _policy_terms(self, batch: _Samples, expert_indices: tf.Tensor) -> tf.Tensor:
-        """Stacks the surrogate loss, the cloning loss, the entropy and the KL estimate."""
+    def _policy_terms(self, batch: _Samples, expert_indices: tf.Tensor) -> list[tf.Tensor]:
+        """The surrogate loss, the cloning loss, the entropy and the KL estimate."""
         head, output = self._actor.head, self._actor.body(batch.features)
         log_ratio = head.log_prob(output, batch.action) - batch.log_probability
         surrogate = likelihoods.clipped_surrogate_loss(log_ratio, batch.advantage, self._clip)
@@ -249,7 +250,7 @@ class PPOAgent(TFAgent):
             bc_loss = cloning_loss(self._actor, self._expert, expert_indices)
         entropy = weighted_mean(head.entropy(output), batch.weight)
         kl = weighted_mean(likelihoods.kl_estimate(log_ratio), batch.weight)
-        return tf.stack([weighted_mean(surrogate, batch.weight), bc_loss, entropy, kl])
+        return [weighted_mean(surrogate, batch.weight), bc_loss, entropy, kl]
 
     def _policy_loss(self, surrogate: tf.Tensor, bc_loss: tf.Tensor, entropy: tf.Tensor) -> tf.Tensor:
         return surrogate + self._bc_weight * bc_loss - self._entropy_regularization * entropy

@@ -1,15 +1,17 @@
 """Keeps other packages' chatter off the terminal. For commands only, never on import."""
 
+import gc
 import logging
 import os
 import sys
 import warnings
 
 from tfgail.core.errors import LOGGER
+from tfgail.core.muting import muted_stderr
 
 
 def quiet_start() -> None:
-    """Call before TensorFlow is imported."""
+    """Imports TensorFlow and the rest of tfgail. Call it before anything else does."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # NumPy's products are tiny here, and idle BLAS threads spin on cores that the simulator needs.
@@ -22,6 +24,18 @@ def quiet_start() -> None:
     gym_notices.notices.notices.clear()
     for logger in (absl.logging.get_absl_logger(), logging.getLogger("tensorflow")):
         logger.addFilter(lambda record: record.levelno >= logging.ERROR)
+
+    # The libraries' objects live for ever; scanning them again and again costs seconds.
+    gc.disable()
+    with muted_stderr():
+        import tensorflow as tf
+
+        import tfgail.config  # noqa: F401
+
+        # XLA announces its first compilation, whatever the log level.
+        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+    gc.freeze()
+    gc.enable()
 
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("tfgail: %(message)s"))

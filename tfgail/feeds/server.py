@@ -12,6 +12,7 @@ import reverb
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
+from tfgail.core.muting import muted_stderr
 
 # A call that Reverb cannot serve would otherwise wait for ever, deaf to Ctrl-C.
 _TIMEOUT_MS = 60_000
@@ -38,7 +39,7 @@ class Channel:
 
     def take(self, count: int = 1) -> list[Any]:
         """Samples items. Sampling has no timeout, so the table must already be able to serve."""
-        with _muted_stderr():
+        with muted_stderr():
             samples = list(self._client.sample(self._table, count, emit_timesteps=False))
         return [tf.nest.pack_sequence_as(self._structure, sample.data) for sample in samples]
 
@@ -49,7 +50,7 @@ def serve(table: reverb.Table) -> Iterator[Channel]:
     exempt = filter(None, [os.environ.get("no_grpc_proxy", os.environ.get("no_proxy")), "localhost"])
     os.environ["no_grpc_proxy"] = ",".join(dict.fromkeys(",".join(exempt).split(",")))
     with tempfile.TemporaryDirectory(prefix="tfgail-reverb-") as scratch:
-        with _muted_stderr():
+        with muted_stderr():
             server = reverb.Server(
                 [table], checkpointer=reverb.checkpointers.DefaultCheckpointer(scratch)
             )
@@ -57,7 +58,7 @@ def serve(table: reverb.Table) -> Iterator[Channel]:
             tie_to_loopback(server.port)
             yield Channel(server, table.name)
         finally:
-            with _muted_stderr():
+            with muted_stderr():
                 server.stop()
 
 
@@ -93,16 +94,3 @@ def tie_to_loopback(port: int) -> None:
             f"Cannot restrict the Reverb server to this machine ({error}), so the run stops "
             "before any data goes in. This needs Linux 5.7 or later, or the CAP_NET_RAW capability."
         ) from error
-
-
-@contextlib.contextmanager
-def _muted_stderr() -> Iterator[None]:
-    """Reverb announces its start, stop and sampling from C++, whatever the log level."""
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)

@@ -48,7 +48,7 @@ class NumpyPlayer:
         self._head = policy.actor.head
         self._dtype = specs.numpy_dtype(policy.action_spec)
         self._random = np.random.default_rng(seed)
-        self._info = tf.function(policy.info, jit_compile=True)
+        self._info = tf.function(policy.info, autograph=False)
         self.refresh()
 
     def refresh(self) -> None:
@@ -56,8 +56,7 @@ class NumpyPlayer:
         self._mean = actor.encoder.normalizer.mean.numpy()
         self._scale = actor.encoder.normalizer.scale.numpy()
         *self._hidden, self._last = (
-            (kernel.numpy(), bias.numpy())
-            for kernel, bias in zip(actor.body.kernels, actor.body.biases, strict=True)
+            (kernel.numpy(), bias.numpy()) for kernel, bias in actor.body.layers()
         )
         if isinstance(self._head, GaussianHead):
             self._deviation = np.exp(self._head.log_std.numpy())
@@ -88,7 +87,7 @@ class GraphPlayer:
 
     def __init__(self, policy: TFPolicy) -> None:
         self._policy = policy
-        self._action = tf.function(policy.action)
+        self._action = tf.function(policy.action, autograph=False)
         self._state: Any = None
         self._batch_size = 0
         self._infos: list[Any] = []

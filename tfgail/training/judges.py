@@ -71,7 +71,7 @@ class HeldOutJudge:
 
     def __init__(self, agent: TFAgent, held_out: Demonstrations) -> None:
         self._steps = real_steps(held_out)
-        self._loss = tf.function(agent.loss)
+        self._loss = tf.function(agent.loss, autograph=False)
         self._continuous = specs.is_continuous(agent.action_spec)
 
     def __call__(self, *, final: bool = False) -> Judgement:
