@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import gin
 import gin.tf.external_configurables  # Names TensorFlow's optimisers.
@@ -16,6 +17,7 @@ from tfgail.envs.load import load_environment
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.rollout import RolloutFeed
 from tfgail.training.job import Job
+from tfgail.training.loop import Hook
 from tfgail.training.run import Run
 
 __all__: list[str] = []
@@ -57,7 +59,7 @@ def prepare_run(
     flags: dict[str, object],
     started: float | None = None,
 ) -> Run:
-    """Builds a run from gin files, then bindings, then `flags` for `tfgail.train`; later ones win."""
+    """Builds a run from gin files, then bindings, then `flags` for `tfgail.train`, in order."""
     gin.clear_config()
     paths = [_find(name) for name in files]
     try:
@@ -73,7 +75,7 @@ def prepare_run(
     except Exception as error:
         raise UserError(
             f"Cannot read the gin settings: {error}\n"
-            "Names start with 'tfgail.' and text needs quotes, as in tfgail.train.env = 'Hopper-v4'."
+            "Names start with 'tfgail.' and text needs quotes: tfgail.train.env = 'Hopper-v4'."
         ) from error
     try:
         return Run(_configured_job(), "+".join(path.stem for path in paths), started)
@@ -81,7 +83,7 @@ def prepare_run(
         raise UserError(str(error).split("\n  In call to configurable")[0]) from None
 
 
-def execute(run: Run, hooks: Sequence = ()) -> dict:
+def execute(run: Run, hooks: Sequence[Hook] = ()) -> dict[str, Any]:
     return run.execute(_settings(), gin.operative_config_str(), hooks)
 
 
@@ -92,7 +94,9 @@ def _find(name: str) -> Path:
         if path.is_file():
             return path
     presets = ", ".join(sorted(path.name for path in _PRESETS.glob("*.gin")))
-    raise UserError(f"There is no gin file {name!r}. Give a path, or one of the presets: {presets}.")
+    raise UserError(
+        f"There is no gin file {name!r}. Give a path, or one of the presets: {presets}."
+    )
 
 
 def _settings() -> dict[str, str]:
@@ -102,5 +106,8 @@ def _settings() -> dict[str, str]:
     pairs = re.findall(r"^([\w./]+) = (.*)$", text, re.MULTILINE)
     # Gin prints the shortest name that is unique, which depends on what has been imported.
     short = re.compile(r"\b(?:\w+\.)+(?=\w+\.\w+$)|(?<=@)(?:\w+\.)+")
-    settings = {short.sub("", name): short.sub("", value) if "@" in value else value for name, value in pairs}
+    settings = {
+        short.sub("", name): short.sub("", value) if "@" in value else value
+        for name, value in pairs
+    }
     return {name: value for name, value in settings.items() if name not in free}

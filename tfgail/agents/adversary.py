@@ -13,8 +13,8 @@ from tfgail.networks.discriminator import Discriminator
 from tfgail.ops import adversarial
 from tfgail.ops.moments import weighted_mean
 
-# The share of the policy's termination rate that is kept from one update to the next.
-_RATE_MEMORY = 0.7
+# How much of the termination rate and the absorbing logit is kept from one update to the next.
+_MEMORY = 0.7
 # The penalty costs three times the cross-entropy for each sample, and is smooth: a few will do.
 _MOST_MIXTURES = 256
 
@@ -37,7 +37,7 @@ class Adversary(tf.Module):
         descent: Descent,
         *,
         reward_of: Callable[[tf.Tensor], tf.Tensor],
-        absorbing_horizon: float,
+        absorbing_states: bool,
         batch_size: int,
         updates: int | None,
         gradient_penalty: float,
@@ -47,7 +47,7 @@ class Adversary(tf.Module):
         self._expert = expert
         self._descent = descent
         self._reward_of = reward_of
-        self._absorbing_horizon = absorbing_horizon
+        self._absorbing_states = absorbing_states
         self._batch_size = batch_size
         self._updates = updates
         self._gradient_penalty = gradient_penalty
@@ -82,11 +82,17 @@ class Adversary(tf.Module):
         return self._judge(expert, policy, weights, tf.fill([_MOST_MIXTURES], 0.5))
 
     def _rewards(self, steps: Transitions) -> tf.Tensor:
-        """Each step's reward. A terminating step also earns the absorbing state's, for ever."""
+        """Each step's reward, less the absorbing state's.
+
+        A generator values what follows a termination at zero. Measuring every reward from the
+        absorbing state's makes that true, and lowers all values by one constant, so the best policy
+        is the same as if episodes went on in that state for ever.
+        """
         logits = self.discriminator.expert_logit(self.discriminator.features(steps))
-        absorbed = self._absorbing_horizon * self._reward_of(self._absorbing_logit)
         rewards = tf.reshape(self._reward_of(logits), tf.shape(steps.terminated))
-        return rewards + tf.where(steps.terminated, absorbed, 0.0)
+        return (
+            rewards - self._reward_of(self._absorbing_logit) if self._absorbing_states else rewards
+        )
 
     def _update(
         self,
@@ -105,7 +111,7 @@ class Adversary(tf.Module):
             return verdict.loss, tf.stack(verdict)
 
         means = self._descent.run(objective, tf.shape(batches)[0], figure_count=3)
-        if self._absorbing_horizon:
+        if self._absorbing_states:
             expert = self.discriminator.features(self._expert.take(expert_batches[0]))
             self._update_absorbing_logit(expert, features, steps.terminated, weights)
         return Verdict(*tf.unstack(means))
@@ -118,7 +124,9 @@ class Adversary(tf.Module):
         loss = adversarial.discriminator_loss(on_expert, on_policy, weights)
         if self._gradient_penalty:
             few = slice(tf.minimum(tf.size(weights), _MOST_MIXTURES))
-            penalties = adversarial.gradient_penalty(logit, expert[few], policy[few], mixture[few], GPT)
+            penalties = adversarial.gradient_penalty(
+                logit, expert[few], policy[few], mixture[few], GPT
+            )
             loss += self._gradient_penalty * weighted_mean(penalties, weights[few])
         return Verdict(
             loss,
@@ -130,17 +138,19 @@ class Adversary(tf.Module):
         self, expert: tf.Tensor, policy: tf.Tensor, terminated: tf.Tensor, weights: tf.Tensor
     ) -> None:
         terminations = tf.reduce_sum(weights * tf.cast(tf.reshape(terminated, [-1]), tf.float32))
-        self._recent.assign(_RATE_MEMORY * self._recent + [terminations, tf.reduce_sum(weights)])
+        self._recent.assign(_MEMORY * self._recent + [terminations, tf.reduce_sum(weights)])
         on_expert = self.discriminator.expert_logit(expert)
         on_policy = tf.where(weights > 0, self.discriminator.expert_logit(policy), on_expert[0])
         logits = tf.concat([on_expert, on_policy], 0)
-        self._absorbing_logit.assign(
-            adversarial.absorbing_logit(
-                tf.constant(self._expert.termination_rate),
-                tf.math.divide_no_nan(self._recent[0], self._recent[1]),
-                tf.reduce_min(logits),
-                tf.reduce_max(logits),
-            )
+        target = adversarial.absorbing_logit(
+            tf.constant(self._expert.termination_rate),
+            tf.math.divide_no_nan(self._recent[0], self._recent[1]),
+            tf.reduce_min(logits),
+            tf.reduce_max(logits),
         )
+        self._absorbing_logit.assign(_MEMORY * self._absorbing_logit + (1 - _MEMORY) * target)
+
+
 import os
-GPT=float(os.environ.get("GPT",1))
+
+GPT = float(os.environ.get("GPT", 1))

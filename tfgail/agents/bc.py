@@ -38,7 +38,8 @@ class BCAgent(TFAgent):
         demonstrations: Fix the statistics that standardise observations. Without them, the
             statistics follow the batches that `train` is given.
         actor_layers: The widths of the hidden layers.
-        learning_rate: Of the default optimiser, Adam.
+        learning_rate: Where the default optimiser, Adam, starts. It falls to a half after 2,000
+            steps, a third after 4,000, and so on.
         optimizer: Replaces the default.
         gradient_clipping: The greatest joint norm of the gradients, or None.
         train_step_counter: Counts calls of `train`; by default the agent's own.
@@ -51,7 +52,7 @@ class BCAgent(TFAgent):
         *,
         demonstrations: Demonstrations | None = None,
         actor_layers: Sequence[int] = (64, 64),
-        learning_rate: float = 1e-3,
+        learning_rate: float = 3e-3,
         optimizer: Any = None,
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
@@ -66,7 +67,8 @@ class BCAgent(TFAgent):
             expert = transitions_of(fit(demonstrations, time_step_spec.observation, action_spec))
             self._actor.encoder.update(expert.observation)
         variables = self._actor.trainable_variables
-        self._descent = Descent(optimizer or adam(learning_rate), variables, gradient_clipping)
+        schedule = tf.keras.optimizers.schedules.InverseTimeDecay(learning_rate, 2000, 1.0)
+        self._descent = Descent(optimizer or adam(schedule), variables, gradient_clipping)
         self._update = compiled(self._step)
         policy = ActorPolicy(time_step_spec, action_spec, self._actor, greedy=True)
         super().__init__(

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.transitions import Transitions
+from tfgail.data.endings import intended_terminations
 from tfgail.data.fit import fit
 
 
@@ -13,9 +14,10 @@ class ExpertSteps:
     """Fitted to the specs and stripped of rewards. Not a module, so checkpoints leave it out."""
 
     def __init__(self, demonstrations: Demonstrations, observation_spec: Any, action_spec: Any):
-        steps = transitions_of(fit(demonstrations, observation_spec, action_spec))
+        demonstrations = fit(demonstrations, observation_spec, action_spec)
+        steps = transitions_of(demonstrations)
         self.count = len(steps.terminated)
-        self.termination_rate = float(steps.terminated.mean())
+        self.termination_rate = float(intended_terminations(demonstrations).sum() / self.count)
         self.all: Transitions = tf.nest.map_structure(tf.constant, steps)
 
     def take(self, indices: tf.Tensor) -> Transitions:

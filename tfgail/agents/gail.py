@@ -1,7 +1,7 @@
 """Generative adversarial imitation learning (Ho and Ermon 2016) around any `TFAgent`."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 from tf_agents.agents.behavioral_cloning.behavioral_cloning_agent import BehavioralCloningAgent
@@ -22,7 +22,7 @@ from tfgail.networks.discriminator import Discriminator
 from tfgail.ops import adversarial
 from tfgail.ops.moments import weighted_mean
 
-Experience = Trajectory | Transition
+Experience: TypeAlias = Trajectory | Transition
 
 
 class GAILLossInfo(NamedTuple):
@@ -49,10 +49,9 @@ class GAILAgent(TFAgent):
         demonstrations: The expert's episodes.
         reward: "-log(1-D)", "log(D)" or "logit", where D is the probability of "expert".
         normalize_rewards: Divides by the running standard deviation of the discounted return.
-        absorbing_states: Rewards the state after a termination like any other, so that the sign
-            of the reward favours neither ending nor lasting.
-        discount_factor: The generator's gamma, which the last two need. By default it is read
-            from the generator, or else 0.99.
+        absorbing_states: Scores the state after a termination like any other, and measures every
+            reward from that score, so that the reward's sign favours neither ending nor lasting.
+        discount_factor: The gamma of `normalize_rewards`. By default the generator's, or else 0.99.
         discriminator_layers: The widths of the hidden layers.
         discriminator_learning_rate: Of the default optimiser, Adam.
         discriminator_optimizer: Replaces the default.
@@ -86,7 +85,9 @@ class GAILAgent(TFAgent):
         tf.Module.__init__(self)
         generator = _checked(generator)
         if demonstrations is None:
-            raise UserError("GAILAgent needs demonstrations, from tfgail.load_demonstrations(path).")
+            raise UserError(
+                "GAILAgent needs demonstrations, from tfgail.load_demonstrations(path)."
+            )
         forms = {name.lower(): form for name, form in adversarial.REWARDS.items()}
         reward_of = forms.get(str(reward).replace(" ", "").lower())
         if reward_of is None:
@@ -112,7 +113,7 @@ class GAILAgent(TFAgent):
             ExpertSteps(demonstrations, *task),
             Descent(optimizer, discriminator.trainable_variables, gradient_clipping),
             reward_of=reward_of,
-            absorbing_horizon=adversarial.absorbing_horizon(gamma) if absorbing_states else 0.0,
+            absorbing_states=absorbing_states,
             batch_size=discriminator_batch_size,
             updates=discriminator_updates,
             gradient_penalty=gradient_penalty,

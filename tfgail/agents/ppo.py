@@ -94,7 +94,7 @@ class PPOAgent(TFAgent):
         value_learning_rate: float = 1e-3,
         optimizer: Any = None,
         value_optimizer: Any = None,
-        num_epochs: int = 8,
+        num_epochs: int = 5,
         minibatch_size: int = 256,
         discount_factor: float = 0.99,
         lambda_value: float = 0.95,
@@ -121,7 +121,9 @@ class PPOAgent(TFAgent):
             initial_std=initial_std, gradient_clipping=gradient_clipping, target_kl=target_kl
         )
         if (bc_steps or bc_weight) and demonstrations is None:
-            raise UserError("bc_steps and bc_weight need demonstrations; give some, or set both to 0.")
+            raise UserError(
+                "bc_steps and bc_weight need demonstrations; give some, or set both to 0."
+            )
 
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         std = initial_std or (0.1 if bc_steps else 0.6)
@@ -252,7 +254,9 @@ class PPOAgent(TFAgent):
         kl = weighted_mean(likelihoods.kl_estimate(log_ratio), batch.weight)
         return [weighted_mean(surrogate, batch.weight), bc_loss, entropy, kl]
 
-    def _policy_loss(self, surrogate: tf.Tensor, bc_loss: tf.Tensor, entropy: tf.Tensor) -> tf.Tensor:
+    def _policy_loss(
+        self, surrogate: tf.Tensor, bc_loss: tf.Tensor, entropy: tf.Tensor
+    ) -> tf.Tensor:
         return surrogate + self._bc_weight * bc_loss - self._entropy_regularization * entropy
 
     def _loss_info(self, extra: PPOLossInfo) -> LossInfo:

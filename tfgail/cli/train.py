@@ -45,7 +45,7 @@ def add_to(commands: Any) -> None:
         "--steps",
         type=whole_number,
         metavar="N",
-        help="environment steps, or gradient steps where training is offline (default: by the task)",
+        help="environment steps, or gradient steps if offline (default: sized to the task)",
     )
     parser.add_argument("--seed", type=whole_number, metavar="N", help="default: 0")
 

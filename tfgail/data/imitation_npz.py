@@ -16,7 +16,9 @@ def recognises(source: Mapping[str, np.ndarray]) -> bool:
 def read(source: Mapping[str, np.ndarray]) -> list[Episode]:
     cuts, terminal = source["indices"].astype(np.int64), source["terminal"]
     if len(terminal) != len(cuts) + 1:
-        raise UserError(f"'indices' make {len(cuts) + 1} episodes, but 'terminal' has {len(terminal)}")
+        raise UserError(
+            f"'indices' make {len(cuts) + 1} episodes, but 'terminal' has {len(terminal)}"
+        )
     observations = np.split(source["obs"], cuts + np.arange(1, len(cuts) + 1))
     actions = np.split(source["acts"], cuts)
     rewards = np.split(source["rews"], cuts) if "rews" in source else None

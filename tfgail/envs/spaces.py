@@ -24,7 +24,9 @@ def spec_of(space: spaces.Space, name: str) -> Any:
             dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype
             return BoundedArraySpec(space.shape, dtype, space.low, space.high, name)
         largest = np.finfo(np.float32).max
-        low, high = (np.clip(b.astype(np.float64), -largest, largest) for b in (space.low, space.high))
+        low, high = (
+            np.clip(b.astype(np.float64), -largest, largest) for b in (space.low, space.high)
+        )
         return BoundedArraySpec(space.shape, np.float32, low, high, name)
     if isinstance(space, spaces.Dict):
         return {key: spec_of(part, f"{name}/{key}") for key, part in space.spaces.items()}

@@ -14,10 +14,15 @@ from tfgail.envs.environment import Environment
 
 
 class Batch(NamedTuple):
-    """Experience for one call of `train`, and how many of the run's steps it stands for."""
+    """Experience, and how many of the run's steps it stands for.
+
+    If `stacked`, its first axis holds the experience for `steps` updates, one after another. A call
+    into TensorFlow costs several times more than a small gradient step, so they share one call.
+    """
 
     experience: Trajectory
     steps: int
+    stacked: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,8 @@ from tfgail.feeds.server import Channel, serve
 
 _BLOCK_STEPS = 1024
 # Blocks are fetched this many at a time, and their steps shuffled together.
-_BLOCKS_PER_FETCH = 16
+_BLOCKS_PER_FETCH = 12
+_UPDATES_PER_BATCH = 50
 
 
 def real_steps(demonstrations: Demonstrations) -> Trajectory:
@@ -61,9 +62,8 @@ class DemonstrationFeed:
                 for block in blocks:
                     channel.put(block)
             pool = concatenate(blocks)
-            size = len(pool.step_type)
+            size, wanted = len(pool.step_type), _UPDATES_PER_BATCH * self._batch_size
             # A small data set is gone through several times for each fetch.
-            count = -(-max(size, _BLOCK_STEPS * _BLOCKS_PER_FETCH) // self._batch_size)
-            order = random.permutation(np.resize(random.permutation(size), count * self._batch_size))
-            for indices in order.reshape(count, -1):
-                yield Batch(rows(pool, indices), 1)
+            order = np.resize(random.permutation(size), -(-size // wanted) * wanted)
+            for indices in random.permutation(order).reshape(-1, _UPDATES_PER_BATCH, self._batch_size):
+                yield Batch(rows(pool, indices), _UPDATES_PER_BATCH, stacked=True)

@@ -47,8 +47,7 @@ class Channel:
 @contextlib.contextmanager
 def serve(table: reverb.Table) -> Iterator[Channel]:
     """Runs a server for the length of the block, and leaves nothing behind."""
-    exempt = filter(None, [os.environ.get("no_grpc_proxy", os.environ.get("no_proxy")), "localhost"])
-    os.environ["no_grpc_proxy"] = ",".join(dict.fromkeys(",".join(exempt).split(",")))
+    _bypass_proxy_for_localhost()
     with tempfile.TemporaryDirectory(prefix="tfgail-reverb-") as scratch:
         with muted_stderr():
             server = reverb.Server(
@@ -60,6 +59,13 @@ def serve(table: reverb.Table) -> Iterator[Channel]:
         finally:
             with muted_stderr():
                 server.stop()
+
+
+def _bypass_proxy_for_localhost() -> None:
+    """gRPC sends even localhost through `http_proxy`. It reads lower-case names only."""
+    name, fallback = "no_grpc_proxy", "no_proxy"
+    hosts = os.environ.get(name, os.environ.get(fallback, "")).split(",")
+    os.environ[name] = ",".join(dict.fromkeys(filter(None, [*hosts, "localhost"])))
 
 
 def listening_sockets(port: int) -> Iterator[socket.socket]:

@@ -39,7 +39,9 @@ class Encoder(tf.Module):
     def update(self, observation: Any, weights: tf.Tensor | None = None) -> None:
         """Adds observations, with flat `weights`, to the statistics."""
         numbers, _ = self._split(observation)
-        self.normalizer.update(numbers, tf.ones(tf.shape(numbers)[:1]) if weights is None else weights)
+        self.normalizer.update(
+            numbers, tf.ones(tf.shape(numbers)[:1]) if weights is None else weights
+        )
 
     def _split(self, observation: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
         numbers, one_hots = [], []

@@ -109,7 +109,9 @@ class GaussianHead(_Head):
         return self._shaped(self.centre + self.radius * output)
 
     def sample(self, output: tf.Tensor, seed: Any = None) -> tf.Tensor:
-        return self.mode(output + tf.exp(self.log_std) * tf.random.normal(tf.shape(output), seed=seed))
+        return self.mode(
+            output + tf.exp(self.log_std) * tf.random.normal(tf.shape(output), seed=seed)
+        )
 
 
 def head_for(spec: Any, initial_std: float = 1.0) -> CategoricalHead | GaussianHead:

@@ -36,7 +36,9 @@ class MLP(tf.Module):
         """Each layer's kernel and bias."""
         shapes = list(itertools.pairwise(self._widths))
         parts = tf.split(self.parameters, [n for rows, out in shapes for n in (rows * out, out)])
-        return [(tf.reshape(parts[2 * i], shape), parts[2 * i + 1]) for i, shape in enumerate(shapes)]
+        return [
+            (tf.reshape(parts[2 * i], shape), parts[2 * i + 1]) for i, shape in enumerate(shapes)
+        ]
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         *hidden, (last_kernel, last_bias) = self.layers()

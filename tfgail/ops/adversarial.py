@@ -52,8 +52,3 @@ def absorbing_logit(
     """
     ratio = tf.math.log(expert_rate + 1e-30) - tf.math.log(policy_rate + 1e-12)
     return tf.clip_by_value(ratio, lowest, highest)
-
-
-def absorbing_horizon(gamma: float) -> float:
-    """gamma + gamma^2 + ...: how many steps' reward staying absorbed is worth, at most 1000."""
-    return gamma / max(1 - gamma, 1e-3)

@@ -30,7 +30,11 @@ class Player(Protocol):
 
 def player_for(policy: TFPolicy, seed: int) -> Player:
     spec = policy.time_step_spec.observation
-    if isinstance(policy, ActorPolicy) and not tf.nest.is_nested(spec) and specs.is_continuous(spec):
+    if (
+        isinstance(policy, ActorPolicy)
+        and not tf.nest.is_nested(spec)
+        and specs.is_continuous(spec)
+    ):
         return NumpyPlayer(policy, seed)
     return GraphPlayer(policy)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.episode import rows
+from tfgail.data.endings import intended_terminations
 from tfgail.networks.encoder import Encoder
 
 _DIRECTIONS = 64
@@ -28,11 +29,12 @@ class StateDistance:
         directions = np.random.default_rng(0).normal(size=(self._encoder.size, _DIRECTIONS))
         self._directions = (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
         self._expert_quantiles = self._quantiles(expert)
-        self._expert_absorbed = self._absorbed(expert)
+        self._expert_absorbed = self._absorbed(expert, intended_terminations(expert))
 
     def __call__(self, episodes: Demonstrations) -> float:
         states = np.abs(self._quantiles(episodes) - self._expert_quantiles).mean()
-        endings = abs(self._absorbed(episodes) - self._expert_absorbed)
+        terminated = np.array([episode.terminated for episode in episodes.episodes])
+        endings = abs(self._absorbed(episodes, terminated) - self._expert_absorbed)
         return float(states + _ABSORBED_DISTANCE * endings)
 
     def _quantiles(self, episodes: Demonstrations) -> np.ndarray:
@@ -41,6 +43,7 @@ class StateDistance:
         ordered = np.sort(self._directions.T @ states.T)
         return ordered[:, (_QUANTILES * len(states)).astype(int)]
 
-    def _absorbed(self, episodes: Demonstrations) -> float:
+    def _absorbed(self, episodes: Demonstrations, terminated: np.ndarray) -> float:
         """The mean share of the horizon that is left after a termination."""
-        return float(np.mean([e.terminated * (1 - len(e) / self._horizon) for e in episodes.episodes]))
+        lengths = np.array([len(episode) for episode in episodes.episodes])
+        return float(np.mean(terminated * (1 - lengths / self._horizon)))

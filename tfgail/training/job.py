@@ -41,7 +41,9 @@ class Job:
                 "--gin_file; an overlay such as from_scratch.gin comes after it."
             )
         if self.generator is not None and not callable(self.generator):
-            raise UserError(f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}.")
+            raise UserError(
+                f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}."
+            )
         for name in ("root_dir", "env", "default_env", "demos"):
             value = getattr(self, name)
             if value is not None and not (value and isinstance(value, str | os.PathLike)):

@@ -53,7 +53,10 @@ class EpisodeJudge:
         self._player.refresh()
         with self._task.make_environment(count, self._seed + final * self._episodes) as env:
             episodes = play(env, self._player.act, self._task.horizon)
-        figures = {"return": float(returns_of(episodes).mean()), "length": episodes.num_steps / count}
+        figures = {
+            "return": float(returns_of(episodes).mean()),
+            "length": episodes.num_steps / count,
+        }
         if self._distance is None:
             return Judgement(-figures["return"], figures, episodes.num_steps)
         distance = self._distance(episodes)

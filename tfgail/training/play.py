@@ -16,7 +16,8 @@ from tfgail.policies.players import stack_in_time
 
 def play(env: Environment, act: Callable[[TimeStep], Any], most_steps: int) -> Demonstrations:
     """Returns the first episode of each row of `env`, cut off after `most_steps`."""
-    seen, actions = [env.reset()], []
+    seen = [env.reset()]
+    actions: list[Any] = []
     lengths = np.zeros(len(seen[0].step_type), int)
     running = lengths == 0
     while running.any() and len(actions) < most_steps:
@@ -40,7 +41,9 @@ def play(env: Environment, act: Callable[[TimeStep], Any], most_steps: int) -> D
             for row, length in enumerate(lengths)
         )
     except UserError as error:
-        raise UserError(f"An evaluation episode is unusable: {error}. Check the environment.") from None
+        raise UserError(
+            f"An evaluation episode is unusable: {error}. Check the environment."
+        ) from None
 
 
 def returns_of(episodes: Demonstrations) -> np.ndarray:

@@ -40,6 +40,10 @@ class Run:
         self.folder = RunFolder(Path(job.root_dir or default).expanduser())
         self.clock = Clock()
 
+    @property
+    def steps_taken(self) -> int:
+        return self._state.steps
+
     def execute(
         self, settings: Mapping[str, str], config: str, hooks: Sequence[Hook] = ()
     ) -> dict[str, Any]:
@@ -112,7 +116,9 @@ class Run:
         except KeyboardInterrupt:
             self._checkpoints.save()
             self._export(selection.adopt_leader() if selection else state.steps, {}, finished=False)
-            notice(f"Saved at step {state.steps:,}; {self.folder.policy} is the best policy so far.")
+            notice(
+                f"Saved at step {state.steps:,}; {self.folder.policy} is the best policy so far."
+            )
             raise
         self._checkpoints.save()
         return selection.adopt_winner() if selection else (state.steps, {})
@@ -171,7 +177,9 @@ class Run:
             return {}
         serve = load_serving_function(self.folder.policy)
         task = dataclasses.replace(task, use_envpool=False)
-        with contextlib.closing(task.make_environment(count, seed_for(self._job, Use.REPORT))) as env:
+        with contextlib.closing(
+            task.make_environment(count, seed_for(self._job, Use.REPORT))
+        ) as env:
             episodes = play(env, lambda step: serve(step.observation), task.horizon)
         returns = returns_of(episodes)
         return {

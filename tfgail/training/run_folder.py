@@ -40,7 +40,9 @@ class RunFolder:
                     f"Another run is using {self.root}. Wait for it, or choose another --root_dir."
                 ) from None
             self._check(settings)
-            files.write_json(self._settings, {"format_version": FORMAT_VERSION, "settings": settings})
+            files.write_json(
+                self._settings, {"format_version": FORMAT_VERSION, "settings": settings}
+            )
             yield
 
     def read_summary(self) -> dict[str, Any] | None:

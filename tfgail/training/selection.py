@@ -64,7 +64,9 @@ class Selection:
 
     def adopt_leader(self) -> int:
         """Gives the policy the best weights so far, at once, and returns their step."""
-        return self._adopt(self._state.candidates[0]) if self._state.candidates else self._state.steps
+        return (
+            self._adopt(self._state.candidates[0]) if self._state.candidates else self._state.steps
+        )
 
     def adopt_winner(self) -> tuple[int, dict[str, float]]:
         """Judges the finalists afresh, and gives the policy the winner's weights."""

@@ -1,0 +1,145 @@
+"""Small tasks and shortcuts for the tests."""
+
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.trajectories import time_step as ts
+from tf_agents.trajectories.trajectory import Trajectory
+
+import tfgail
+from tfgail import config
+from tfgail.core.clock import Clock
+from tfgail.feeds.collector import collect
+from tfgail.policies.players import player_for
+from tfgail.training.play import play
+
+ROOT = Path(__file__).parents[1]
+FIRST, MID, LAST = 0, 1, 2
+STEP_SPEC = ts.time_step_spec(tf.TensorSpec([2], tf.float32))
+DISCRETE = BoundedTensorSpec((), tf.int64, 0, 2)
+CONTINUOUS = BoundedTensorSpec([2], tf.float32, [-1, 0], [1, 4])
+
+
+class Door(gymnasium.Env):
+    """Action 1 ends the episode, and action 0 waits. The reward is noise."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], float(np.random.default_rng().normal()), action == 1, False, {}
+
+
+class Mixed(gymnasium.Env):
+    """Every kind of observation, and a two-part action that should copy one. Never ends."""
+
+    observation_space = spaces.Dict(
+        cue=spaces.MultiDiscrete([2, 3]),
+        level=spaces.Discrete(3, start=5),
+        noise=spaces.Box(-1, 1, (2, 2), np.float64),
+    )
+    action_space = spaces.MultiDiscrete([2, 3])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        random = self.np_random
+        self.cue = random.integers([2, 3])
+        noise = random.uniform(-1, 1, (2, 2))
+        return {"cue": self.cue, "level": random.integers(5, 8), "noise": noise}, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = float((action == self.cue).all())
+        return self.reset()[0], reward, False, False, {}
+
+
+gymnasium.register("Door-v0", Door, max_episode_steps=20)
+gymnasium.register("Mixed-v0", Mixed, max_episode_steps=10)
+
+
+def trajectory(observation, action, *, step_type=None, discount=None, reward=None, info=()):
+    """Builds [B, T] frames; each frame's next step type follows from the frame after it."""
+    shape = np.shape(observation)[:2]
+    step_type = np.full(shape, MID) if step_type is None else np.array(step_type)
+    after = np.where(step_type[:, -1:] == LAST, FIRST, MID)
+    return Trajectory(
+        tf.constant(step_type, tf.int32),
+        tf.constant(observation, tf.float32),
+        tf.convert_to_tensor(action),
+        info,
+        tf.constant(np.hstack([step_type[:, 1:], after]), tf.int32),
+        tf.constant(np.zeros(shape) if reward is None else reward, tf.float32),
+        tf.constant(np.ones(shape) if discount is None else discount, tf.float32),
+    )
+
+
+def random_demonstrations(episodes=3, steps=20, *, continuous=False, **flags):
+    random = np.random.default_rng(0)
+    return tfgail.Demonstrations(
+        tfgail.Episode(
+            random.normal(size=(steps + 1, 2)),
+            random.uniform([-1, 0], [1, 4], (steps, 2))
+            if continuous
+            else random.integers(3, size=steps),
+            **flags,
+        )
+        for _ in range(episodes)
+    )
+
+
+def random_rollout(agent, rows=4, steps=9, **fields):
+    """Frames on random observations, with the actions and info of the agent's collect policy."""
+    observation = np.random.default_rng(1).normal(size=(rows, steps, 2)).astype(np.float32)
+    zeros = tf.zeros([rows, steps])
+    step = agent.collect_policy.action(
+        ts.TimeStep(tf.cast(zeros + MID, tf.int32), zeros, zeros, observation)
+    )
+    return trajectory(observation, step.action, info=step.info, **fields)
+
+
+def train_rounds(agent, env, rounds, steps):
+    player, train = player_for(agent.collect_policy, 0), tf.function(agent.train, autograph=False)
+    agent.initialize()
+    env.reset()
+    for _ in range(rounds):
+        train(collect(env, player, steps, Clock()))
+
+
+def greedy_episodes(agent, env_id, count=10):
+    with tfgail.load_environment(env_id, num_envs=count, seed=99, use_envpool=False) as env:
+        return play(env, player_for(agent.policy, 0).act, 1000)
+
+
+def values_of(module):
+    return [variable.numpy() for variable in module.variables]
+
+
+def same(first, second):
+    return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
+
+
+def save_npz(path, demonstrations):
+    episodes = demonstrations.episodes
+    last = [np.arange(len(e)) == len(e) - 1 for e in episodes]
+    np.savez(
+        path,
+        observations=np.concatenate([e.observations[: len(e)] for e in episodes]),
+        actions=np.concatenate([e.actions for e in episodes]),
+        terminals=np.concatenate([m & e.terminated for m, e in zip(last, episodes, strict=True)]),
+        timeouts=np.concatenate([m & e.truncated for m, e in zip(last, episodes, strict=True)]),
+    )
+    return str(path)
+
+
+def run_job(files, root_dir, *bindings, hooks=(), **flags):
+    """Runs presets in this process, as the command line would."""
+    run = config.prepare_run(files.split(), bindings, {"root_dir": str(root_dir), **flags})
+    return config.execute(run, hooks)

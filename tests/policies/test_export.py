@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.networks.actor_distribution_rnn_network import ActorDistributionRnnNetwork
+from tf_agents.policies.actor_policy import ActorPolicy
+from tf_agents.policies.policy_saver import PolicySaver
+from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
+from tf_agents.trajectories import time_step as ts
+
+import tfgail
+from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations
+from tfgail.policies.export import load_serving_function
+
+PLAIN_TENSORFLOW = """
+import json, sys
+for absent in ("tfgail", "tf_agents", "tensorflow_probability", "gin", "reverb"):
+    sys.modules[absent] = None
+import tensorflow as tf
+model = tf.saved_model.load(sys.argv[1])
+result = model.signatures["serving_default"](observation=tf.constant(json.loads(sys.argv[2])))
+print(json.dumps({name: value.numpy().tolist() for name, value in result.items()}))
+"""
+OBSERVATIONS = np.random.default_rng(0).normal(0, 4, (7, 2)).astype(np.float32)
+
+
+def scrambled_agent(spec):
+    demonstrations = random_demonstrations(continuous=spec is CONTINUOUS)
+    agent = tfgail.PPOAgent(STEP_SPEC, spec, demonstrations=demonstrations)
+    for variable in agent.policy.trainable_variables:
+        variable.assign(tf.random.normal(variable.shape, stddev=0.3))
+    return agent
+
+
+def test_a_sampling_policy_loads_greedy_in_plain_tensorflow(tmp_path):
+    agent = scrambled_agent(CONTINUOUS)
+    tfgail.export_policy(agent.collect_policy, tmp_path / "p")
+    command = [
+        sys.executable,
+        "-c",
+        PLAIN_TENSORFLOW,
+        tmp_path / "p",
+        json.dumps(OBSERVATIONS.tolist()),
+    ]
+    result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    assert list(result) == ["action"]
+    expected = agent.policy.action(ts.restart(OBSERVATIONS, 7)).action
+    np.testing.assert_allclose(result["action"], expected, atol=1e-5)
+    assert (expected >= CONTINUOUS.minimum).numpy().all() and (
+        expected <= CONTINUOUS.maximum
+    ).numpy().all()
+    assert json.loads((tmp_path / "p" / "tfgail.json").read_text())["format_version"] == 1
+
+
+@pytest.mark.parametrize("spec", [DISCRETE, CONTINUOUS])
+def test_tf_agents_loads_it_and_a_second_export_replaces_it(tmp_path, spec):
+    tfgail.export_policy(scrambled_agent(spec).policy, tmp_path / "p")
+    agent = scrambled_agent(spec)
+    tfgail.export_policy(agent.policy, tmp_path / "p")
+    loaded = SavedModelPyTFEagerPolicy(str(tmp_path / "p"), load_specs_from_pbtxt=True)
+    expected = agent.policy.action(ts.restart(OBSERVATIONS, 7)).action.numpy()
+    found = [loaded.action(ts.restart(observation)).action for observation in OBSERVATIONS]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert [path.name for path in tmp_path.iterdir()] == ["p"]
+
+
+def test_the_stock_saver_takes_our_policies(tmp_path):
+    agent = scrambled_agent(DISCRETE)
+    PolicySaver(agent.policy).save(str(tmp_path))
+    step = tf.nest.map_structure(tf.constant, ts.restart(OBSERVATIONS, 7))
+    loaded = tf.saved_model.load(str(tmp_path))
+    np.testing.assert_array_equal(loaded.action(step).action, agent.policy.action(step).action)
+
+
+def test_a_dict_observation_has_one_input_for_each_key(tmp_path):
+    env = tfgail.load_environment("Mixed-v0", num_envs=5, seed=0)
+    agent, step = tfgail.PPOAgent(env.time_step_spec(), env.action_spec()), env.reset()
+    tfgail.export_policy(agent.policy, tmp_path)
+    signature = tf.saved_model.load(str(tmp_path)).signatures["serving_default"]
+    assert set(signature.structured_input_signature[1]) == {"cue", "level", "noise"}
+    found = load_serving_function(tmp_path)(step.observation)
+    np.testing.assert_array_equal(found, agent.policy.action(step).action)
+
+
+def test_a_policy_with_memory_carries_and_resets_its_state(tmp_path):
+    network = ActorDistributionRnnNetwork(
+        STEP_SPEC.observation,
+        CONTINUOUS,
+        input_fc_layer_params=(4,),
+        lstm_size=(4,),
+        output_fc_layer_params=(4,),
+    )
+    policy = ActorPolicy(STEP_SPEC, CONTINUOUS, network)
+    tfgail.export_policy(policy, tmp_path)
+    model = tf.saved_model.load(str(tmp_path))
+    state, memory = (
+        model.signatures["initial_state"](batch_size=tf.constant(7)),
+        policy.get_initial_state(7),
+    )
+    assert sorted(state) == ["state_0", "state_1"]
+    for first in (True, False, False, True):
+        step = ts.restart(OBSERVATIONS, 7) if first else ts.transition(OBSERVATIONS, np.zeros(7))
+        expected = policy.distribution(tf.nest.map_structure(tf.constant, step), memory)
+        memory = expected.state
+        state = model.signatures["serving_default"](
+            observation=tf.constant(OBSERVATIONS), is_first=tf.fill([7], first), **state
+        )
+        np.testing.assert_allclose(state.pop("action"), expected.action.mode(), atol=1e-5)
+        np.testing.assert_allclose(state["state_1"], memory[1], atol=1e-5)
+
+
+def test_other_files_are_never_replaced(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    for target in (tmp_path, tmp_path / "thesis.txt"):
+        with pytest.raises(tfgail.UserError, match="not a SavedModel"):
+            tfgail.export_policy(scrambled_agent(DISCRETE).policy, target)
+    assert (tmp_path / "thesis.txt").read_text() == "mine"

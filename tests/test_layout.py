@@ -1,0 +1,47 @@
+import ast
+
+import tfgail
+from tests.helpers import ROOT
+
+ROWS = [
+    {"core"},
+    {"ops"},
+    {"networks", "data", "envs"},
+    {"policies"},
+    {"agents", "feeds"},
+    {"training"},
+    {"__init__"},
+    {"config"},
+    {"cli"},
+]
+ROW_OF = {part: index for index, row in enumerate(ROWS) for part in row}
+
+
+def imports():
+    """Yields (part of the package, dotted name that it imports), for every import statement."""
+    for path in (ROOT / "tfgail").rglob("*.py"):
+        part = path.relative_to(ROOT / "tfgail").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((part, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"relative import in {path}"
+                yield from ((part, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_a_part_imports_only_from_rows_above_its_own():
+    edges = {(part, name.split(".")[1]) for part, name in imports() if name.startswith("tfgail.")}
+    assert ("agents", "ops") in edges
+    upward = {(a, b) for a, b in edges if a != b and ROW_OF.get(b, ROW_OF["__init__"]) >= ROW_OF[a]}
+    assert not upward
+
+
+def test_only_config_imports_gin():
+    assert {part for part, name in imports() if name.split(".")[0] == "gin"} == {"config"}
+
+
+def test_every_public_name_loads_and_is_documented():
+    manual = (ROOT / "docs" / "python.md").read_text()
+    for name in tfgail.__all__:
+        assert getattr(tfgail, name).__name__ == name
+        assert f"`{name}" in manual
