@@ -75,10 +75,8 @@ def main() -> None:
             sys.exit(result.stderr)
         return json.loads((folder / "summary.json").read_text())
 
-    print(
-        "| Task | Seed | Return | Share of expert | Steps | + selection | Exported step | Seconds |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+    print("| Task | Seed | Return | Share of expert | Steps | + selection | Exported step |")
+    print("|---|---|---|---|---|---|---|")
     grid = [
         (row, seed) for row in ROWS if row.name in (options.only or [row.name]) for seed in SEEDS
     ]
@@ -87,8 +85,7 @@ def main() -> None:
             print(
                 f"| {row.name} | {seed} | {run['return_mean']:.1f} ± {run['return_std']:.1f} "
                 f"| {run['return_mean'] / run['expert_return']:.3f} | {run['env_steps']:,} "
-                f"| {run['evaluation_steps']:,} | {run['selected_step']:,} "
-                f"| {run['wall_seconds']:.0f} |",
+                f"| {run['evaluation_steps']:,} | {run['selected_step']:,} |",
                 flush=True,
             )
 

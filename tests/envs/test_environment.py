@@ -100,3 +100,13 @@ def test_a_missing_simulator_names_its_extra(monkeypatch):
     monkeypatch.setattr(gymnasium, "make", make)
     with pytest.raises(UserError, match=r"\[mujoco\]"):
         load_environment("Hopper-v4")
+
+
+@needs_envpool
+@pytest.mark.parametrize("env_id", ["Humanoid-v4", "Humanoid-v5", "Ant-v5"])
+def test_contact_forces_are_observed_whichever_engine_runs(env_id):
+    pytest.importorskip("mujoco")
+    with load_environment(env_id, num_envs=2, seed=0) as env:
+        env.reset()
+        still = np.zeros((2, *env.action_spec().shape), np.float32)
+        assert any(env.step(still).observation[:, -78:].any() for _ in range(30))

@@ -47,6 +47,8 @@ def test_demonstrations_are_all_served_without_rewards(steps):
     sources = Sources(None, None, tfgail.Demonstrations([episode]), True, 0, Clock())
     with DemonstrationFeed(batch_size=500).open(sources) as batches:
         served = [batch.experience for batch in itertools.islice(batches, 4)]
-    assert all(np.array_equal(b.action, b.observation) and b.action.shape == (50, 500) for b in served)
+    assert all(
+        np.array_equal(b.action, b.observation) and b.action.shape == (50, 500) for b in served
+    )
     assert not any(batch.reward.any() for batch in served)
     assert set(np.ravel([batch.action for batch in served])) == set(count)

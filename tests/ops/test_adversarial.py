@@ -34,17 +34,15 @@ def test_the_penalty_is_taken_at_the_mixture():
         return tf.reduce_sum(x * x, -1) / 2
 
     expert, policy = tf.constant([[12.0, 0.0]] * 2), tf.constant([[0.0, 16 / 3]] * 2)
-    found = adversarial.gradient_penalty(
-        half_squared_norm, expert, policy, tf.constant([0.25, 1]), 1
-    )
-    np.testing.assert_allclose(found, [(5 - 1) ** 2, (12 - 1) ** 2], rtol=1e-5)
+    found = adversarial.gradient_penalty(half_squared_norm, expert, policy, tf.constant([0.25, 1]))
+    np.testing.assert_allclose(found, [3**2 + 4**2, 12**2], rtol=1e-5)
 
 
 def test_the_penalty_has_a_gradient_where_the_critic_is_flat():
     slope, x = tf.Variable([0.0, 0.0]), tf.ones([1, 2])
     with tf.GradientTape() as tape:
         penalty = adversarial.gradient_penalty(
-            lambda m: tf.reduce_sum(m * slope, -1), x, x, x[:, 0], 1
+            lambda m: tf.reduce_sum(m * slope, -1), x, x, x[:, 0]
         )
     assert np.isfinite(tape.gradient(penalty, slope)).all()
 

@@ -124,9 +124,7 @@ class Adversary(tf.Module):
         loss = adversarial.discriminator_loss(on_expert, on_policy, weights)
         if self._gradient_penalty:
             few = slice(tf.minimum(tf.size(weights), _MOST_MIXTURES))
-            penalties = adversarial.gradient_penalty(
-                logit, expert[few], policy[few], mixture[few], GPT
-            )
+            penalties = adversarial.gradient_penalty(logit, expert[few], policy[few], mixture[few])
             loss += self._gradient_penalty * weighted_mean(penalties, weights[few])
         return Verdict(
             loss,
@@ -149,8 +147,3 @@ class Adversary(tf.Module):
             tf.reduce_max(logits),
         )
         self._absorbing_logit.assign(_MEMORY * self._absorbing_logit + (1 - _MEMORY) * target)
-
-
-import os
-
-GPT = float(os.environ.get("GPT", 1))

@@ -17,6 +17,7 @@ def quiet_start() -> None:
     # NumPy's products are tiny here, and idle BLAS threads spin on cores that the simulator needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.filterwarnings("ignore", category=SyntaxWarning)
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
 
     import absl.logging
     import gym_notices.notices

@@ -9,17 +9,21 @@ import gymnasium
 import numpy as np
 
 # Gymnasium's families that EnvPool reimplements, and whether a step is worth a second thread.
-_THREADED = {"classic_control": False, "mujoco": True}
+_THREADED = {"classic_control": False, "toy_text": False, "box2d": True, "mujoco": True}
+# EnvPool leaves these tasks' contact forces at zero, and Gymnasium does not.
+_DIFFERENT = ("Humanoid-v4", "HumanoidStandup-v4")
 
 
 def has_task(reference: gymnasium.Env) -> bool:
     """Whether EnvPool is installed and has the task of an unmodified Gymnasium environment."""
     if _family(reference) not in _THREADED or importlib.util.find_spec("envpool") is None:
         return False
+    if len(reference.observation_space.shape or ()) > 1:  # EnvPool draws its own, other pictures.
+        return False
     import envpool
 
     assert reference.spec is not None
-    if reference.spec.id not in envpool.list_all_envs():
+    if reference.spec.id in _DIFFERENT or reference.spec.id not in envpool.list_all_envs():
         return False
     with warnings.catch_warnings(action="ignore"):
         spec = envpool.make_spec(reference.spec.id)

@@ -65,5 +65,7 @@ class DemonstrationFeed:
             size, wanted = len(pool.step_type), _UPDATES_PER_BATCH * self._batch_size
             # A small data set is gone through several times for each fetch.
             order = np.resize(random.permutation(size), -(-size // wanted) * wanted)
-            for indices in random.permutation(order).reshape(-1, _UPDATES_PER_BATCH, self._batch_size):
+            for indices in random.permutation(order).reshape(
+                -1, _UPDATES_PER_BATCH, self._batch_size
+            ):
                 yield Batch(rows(pool, indices), _UPDATES_PER_BATCH, stacked=True)

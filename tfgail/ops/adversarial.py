@@ -29,16 +29,17 @@ def gradient_penalty(
     expert: tf.Tensor,
     policy: tf.Tensor,
     expert_share: tf.Tensor,
-    target: float,
 ) -> tf.Tensor:
-    """(|gradient| - target)^2 at mixtures of two [N, F] samples (Gulrajani et al. 2017); [N]."""
+    """|gradient|^2, [N], at mixtures of two [N, F] samples.
+
+    Centred on zero, it lets the discriminator go flat once the two sides agree. Centred on one, it
+    would go on rewarding the policy for some arbitrary direction.
+    """
     mixture = policy + expert_share[:, None] * (expert - policy)
     with tf.GradientTape() as tape:
         tape.watch(mixture)
         output = critic(mixture)
-    squared_norm = tf.reduce_sum(tf.square(tape.gradient(output, mixture)), -1)
-    # The root has no derivative at zero.
-    return tf.square(tf.sqrt(squared_norm + 1e-12) - target)
+    return tf.reduce_sum(tf.square(tape.gradient(output, mixture)), -1)
 
 
 def absorbing_logit(

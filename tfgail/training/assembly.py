@@ -87,7 +87,7 @@ def assemble(job: Job) -> Parts:
 
 
 def _online_steps(task: Task) -> int:
-    return min(max(30_000 * task.size, 200_000), 750_000)
+    return min(max(20_000 * task.size, 150_000), 500_000)
 
 
 def _build(factory: Callable[..., Any], offered: dict[str, Any]) -> TFAgent:
