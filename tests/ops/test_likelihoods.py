@@ -39,4 +39,4 @@ def test_the_surrogate_is_pessimistic(ratio, advantage, expected):
 def test_the_kl_estimate_is_unbiased():
     old, new = np.array([0.2, 0.3, 0.5]), np.array([0.5, 0.4, 0.1])
     estimates = likelihoods.kl_estimate(tf.constant(np.log(new / old), tf.float32))
-    assert old @ estimates == pytest.approx(old @ np.log(old / new), rel=1e-5)
+    assert old @ estimates.numpy() == pytest.approx(old @ np.log(old / new), rel=1e-5)
