@@ -38,7 +38,7 @@ setup(
     extras_require={
         **EXTRAS,
         "all": [package for extra in EXTRAS.values() for package in extra],
-        "dev": ["hypothesis", "pytest", "ruff", "wheel"],
+        "dev": ["hypothesis", "pytest", "pytest-xdist", "ruff", "wheel"],
     },
     entry_points={"console_scripts": ["tfgail = tfgail.cli.main:main"]},
 )

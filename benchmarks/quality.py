@@ -1,6 +1,6 @@
 """Trains with the untouched presets, and prints every seed's result as a Markdown table.
 
-    python benchmarks/quality.py --data FOLDER [--only Hopper ...] [--jobs 2]
+    python -m benchmarks.quality --data FOLDER [--only PATTERN ...] [--jobs 2]
 
 FOLDER holds the public demonstrations that docs/results.md lists. Finished runs are reused, so
 the command resumes.
@@ -8,37 +8,68 @@ the command resumes.
 
 import argparse
 import concurrent.futures
-import json
+import fnmatch
+import multiprocessing
 import os
-import queue
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-ROOT = Path(__file__).parents[1]
 SEEDS = (0, 1, 2)
-SCRATCH = ("gail_ppo.gin", "from_scratch.gin")
+CARTPOLE = ("CartPole-v1", "imitation/cartpole.npz")
+PENDULUM = ("Pendulum-v1", "imitation/pendulum.npz")
+RECALL = "benchmarks.memory_task:Recall-v0"
+ALWAYS_LEFT = "always_left.npz"
 
 
 class Row(NamedTuple):
     name: str
+    presets: str
     env: str
-    demos: str | None  # None for the always-left script
-    presets: tuple[str, ...] = ("gail_ppo.gin",)
+    demos: str | None = None
     steps: int | None = None
+    bindings: tuple[str, ...] = ()
+
+
+def _walker(name: str) -> tuple[str, str]:
+    return f"{name}-v4", f"cs285/expert_data_{name}-v4.pkl"
+
+
+def _scratch(preset: str, task: tuple[str, str], steps: int | None = None) -> Row:
+    return Row(f"scratch-{preset}-{task[0]}", f"{preset} from_scratch", *task, steps)
+
+
+def _stock(name: str) -> Row:
+    lines = ("import benchmarks.stock_agents", f"tfgail.train.generator = @stock_{name}")
+    return Row(f"scratch-stock_{name}-CartPole-v1", f"gail_{name}", *CARTPOLE, None, lines)
+
+
+def _recall(preset: str, agent: str, steps: int, size: int) -> Row:
+    binding = f"tfgail.{agent}.memory_size = {size}"
+    return Row(f"recall-{preset}-memory{size}", preset, RECALL, None, steps, (binding,))
 
 
 ROWS = (
-    *(
-        Row(name, f"{name}-v4", f"cs285/expert_data_{name}-v4.pkl")
-        for name in ("Hopper", "HalfCheetah", "Walker2d")
+    *(Row(f"gail_ppo-{n}", "gail_ppo", *_walker(n)) for n in ("Hopper", "HalfCheetah", "Walker2d")),
+    _scratch("gail_ppo", CARTPOLE, 300_000),
+    _scratch("gail_ppo", ("CartPole-v1", ALWAYS_LEFT))._replace(name="scratch-always-left"),
+    Row("scratch-gail_sac-Hopper", "gail_sac from_scratch", *_walker("Hopper")),
+    *(_scratch(p, CARTPOLE) for p in ("gail_dqn", "gail_a2c", "gail_reinforce", "airl")),
+    *(_scratch(p, PENDULUM) for p in ("gail_ppo", "gail_ddpg", "gail_sac")),
+    _stock("ppo"),
+    _stock("dqn"),
+    *(Row(f"alone-{p}-CartPole-v1", p, "CartPole-v1") for p in ("ppo", "dqn", "a2c", "reinforce")),
+    *(Row(f"alone-{p}-Pendulum-v1", p, "Pendulum-v1") for p in ("ppo", "ddpg", "sac")),
+    Row(
+        "dagger-Hopper",
+        "dagger",
+        "Hopper-v4",
+        bindings=("tfgail.train.expert = 'benchmarks.hopper_teacher:act'",),
     ),
-    Row("CartPole-from-scratch", "CartPole-v1", "imitation/cartpole.npz", SCRATCH, 300_000),
-    Row("always-left-from-scratch", "CartPole-v1", None, SCRATCH),
+    *(_recall("ppo", "PPOAgent", 30_000, size) for size in (16, 0)),
+    *(_recall("reinforce", "ReinforceAgent", 10_000, size) for size in (16, 0)),
 )
 
 
@@ -46,51 +77,63 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--runs", type=Path, default=Path("runs/quality"))
-    parser.add_argument("--only", nargs="+", choices=[row.name for row in ROWS])
+    parser.add_argument("--only", nargs="+", default=["*"], help="row names; * is a wildcard")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once; they split the cores")
     options = parser.parse_args()
     options.runs.mkdir(parents=True, exist_ok=True)
-    always_left = write_always_left(options.runs / "always_left.npz")
-    cores = sorted(os.sched_getaffinity(0))
-    free_cores: queue.Queue[list[int]] = queue.Queue()
+    write_always_left(options.runs / ALWAYS_LEFT)
+    os.environ["HOPPER_TEACHER"] = str(options.data / "cs285/experts/Hopper.pkl")
+
+    context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
+    shares = context.Queue()
     for job in range(options.jobs):
-        free_cores.put(cores[job :: options.jobs] or cores)
-
-    def train(row: Row, seed: int) -> dict[str, Any]:
-        folder, share = options.runs / f"{row.name}-{seed}", free_cores.get()
-        command = [
-            "taskset",
-            "-c",
-            ",".join(map(str, share)),
-            sys.executable,
-            ROOT / "train_eval.py",
+        shares.put(cores[job :: options.jobs] or cores)
+    rows = [row for row in ROWS if any(fnmatch.fnmatch(row.name, p) for p in options.only)]
+    print("| Run | Steps | + selection | Expert | " + " | ".join(f"Seed {s}" for s in SEEDS) + " |")
+    print("|---" * (4 + len(SEEDS)) + "|")
+    with concurrent.futures.ProcessPoolExecutor(
+        options.jobs, context, start_worker, (shares,)
+    ) as pool:
+        futures = [
+            [pool.submit(train, row, s, options.data, options.runs) for s in SEEDS] for row in rows
         ]
-        command += [f"--gin_file={name}" for name in row.presets]
-        command += [f"--env={row.env}", f"--seed={seed}", f"--root_dir={folder}"]
-        command += [f"--demos={options.data / row.demos if row.demos else always_left}"]
-        command += [f"--steps={row.steps}"] if row.steps else []
-        result = subprocess.run([str(part) for part in command], capture_output=True, text=True)
-        free_cores.put(share)
-        if result.returncode:
-            sys.exit(result.stderr)
-        return json.loads((folder / "summary.json").read_text())
+        for row, seeds in zip(rows, futures, strict=True):
+            print(line(row, [future.result() for future in seeds]), flush=True)
 
-    print("| Task | Seed | Return | Share of expert | Steps | + selection | Exported step |")
-    print("|---|---|---|---|---|---|---|")
-    grid = [
-        (row, seed) for row in ROWS if row.name in (options.only or [row.name]) for seed in SEEDS
+
+def start_worker(shares: Any) -> None:
+    os.sched_setaffinity(0, shares.get())
+    from tfgail.cli.quiet import quiet_start
+
+    quiet_start()
+
+
+def train(row: Row, seed: int, data: Path, runs: Path) -> dict[str, Any]:
+    from tfgail import config
+
+    flags: dict[str, object] = {"env": row.env, "seed": seed, "steps": row.steps}
+    flags["root_dir"] = str(runs / f"{row.name}-{seed}")
+    if row.demos:
+        flags["demos"] = str((runs if row.demos == ALWAYS_LEFT else data) / row.demos)
+    return config.execute(config.prepare_run(row.presets.split(), row.bindings, flags))
+
+
+def line(row: Row, runs: list[dict[str, Any]]) -> str:
+    """The steps are the most that any seed took."""
+    experts = [run["expert_return"] for run in runs if run["expert_return"] is not None]
+    cells = [
+        row.name,
+        *(f"{max(run[k] for run in runs):,}" for k in ("env_steps", "evaluation_steps")),
     ]
-    with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
-        for (row, seed), run in zip(grid, pool.map(lambda cell: train(*cell), grid), strict=True):
-            print(
-                f"| {row.name} | {seed} | {run['return_mean']:.1f} ± {run['return_std']:.1f} "
-                f"| {run['return_mean'] / run['expert_return']:.3f} | {run['env_steps']:,} "
-                f"| {run['evaluation_steps']:,} | {run['selected_step']:,} |",
-                flush=True,
-            )
+    cells.append(f"{np.mean(experts):.1f}" if experts else "")
+    for run in runs:
+        mean, expert = run["return_mean"], run["expert_return"]
+        share = f" ({mean / expert:.3f})" if expert and expert > 0 else ""
+        cells.append(f"{mean:.{2 if abs(mean) < 10 else 1}f}{share}")
+    return "| " + " | ".join(cells) + " |"
 
 
-def write_always_left(path: Path) -> Path:
+def write_always_left(path: Path) -> None:
     """Twenty script-generated episodes of CartPole that only push left."""
     env, observations, ends = gymnasium.make("CartPole-v1"), [], []
     for seed in range(20):
@@ -107,7 +150,6 @@ def write_always_left(path: Path) -> Path:
         rewards=np.ones(count),
         terminals=ends,
     )
-    return path
 
 
 if __name__ == "__main__":

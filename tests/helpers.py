@@ -15,6 +15,7 @@ from tfgail import config
 from tfgail.core.clock import Clock
 from tfgail.feeds.collector import collect
 from tfgail.policies.players import player_for
+from tfgail.policies.served import ServedPolicy
 from tfgail.training.play import play
 
 ROOT = Path(__file__).parents[1]
@@ -98,11 +99,13 @@ def random_demonstrations(episodes=3, steps=20, *, continuous=False, **flags):
 def random_rollout(agent, rows=4, steps=9, **fields):
     """Frames on random observations, with the actions and info of the agent's collect policy."""
     observation = np.random.default_rng(1).normal(size=(rows, steps, 2)).astype(np.float32)
-    zeros = tf.zeros([rows, steps])
-    step = agent.collect_policy.action(
-        ts.TimeStep(tf.cast(zeros + MID, tf.int32), zeros, zeros, observation)
+    policy, count = agent.collect_policy, rows * steps
+    start = tf.nest.map_structure(tf.constant, ts.restart(observation.reshape(count, 2), count))
+    step = policy.action(start, policy.get_initial_state(count))
+    action, info = tf.nest.map_structure(
+        lambda x: tf.reshape(x, [rows, steps, *x.shape[1:]]), (step.action, step.info)
     )
-    return trajectory(observation, step.action, info=step.info, **fields)
+    return trajectory(observation, action, info=info, **fields)
 
 
 def train_rounds(agent, env, rounds, steps):
@@ -119,7 +122,8 @@ def greedy_episodes(agent, env_id, count=10):
 
 
 def values_of(module):
-    return [variable.numpy() for variable in module.variables]
+    variables = module.variables() if callable(module.variables) else module.variables
+    return [variable.numpy() for variable in variables]
 
 
 def same(first, second):
@@ -137,6 +141,12 @@ def save_npz(path, demonstrations):
         timeouts=np.concatenate([m & e.truncated for m, e in zip(last, episodes, strict=True)]),
     )
     return str(path)
+
+
+def served(path, observation):
+    """The actions of the export at `path`, at the start of episodes."""
+    rows = len(tf.nest.flatten(observation)[0])
+    return ServedPolicy(path)(ts.TimeStep(np.full(rows, FIRST), None, None, observation))
 
 
 def run_job(files, root_dir, *bindings, hooks=(), **flags):

@@ -4,9 +4,8 @@ import re
 import numpy as np
 
 from tests import helpers
-from tests.helpers import ROOT
+from tests.helpers import ROOT, served
 from tfgail.data.builtin import builtin_demonstrations
-from tfgail.policies.export import load_serving_function
 from tfgail.training.job import Job
 
 
@@ -16,7 +15,7 @@ def test_the_pipeline_example_runs_and_imitates(tmp_path, monkeypatch):
     helpers.save_npz("demos.npz", demonstrations)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1], {})
     episode = demonstrations.episodes[0]
-    actions = load_serving_function(tmp_path / "policy")(episode.observations[:-1])
+    actions = served(tmp_path / "policy", episode.observations[:-1])
     assert np.mean(actions == episode.actions) > 0.85
 
 

@@ -8,9 +8,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfgail.agents.a2c import A2CAgent
+    from tfgail.agents.airl import AIRLAgent
     from tfgail.agents.bc import BCAgent
+    from tfgail.agents.ddpg import DDPGAgent
+    from tfgail.agents.dqn import DQNAgent
     from tfgail.agents.gail import GAILAgent
     from tfgail.agents.ppo import PPOAgent
+    from tfgail.agents.reinforce import ReinforceAgent
+    from tfgail.agents.reward_wrapper import LearnedRewardWrapper
+    from tfgail.agents.sac import SACAgent
     from tfgail.core.demonstrations import Demonstrations
     from tfgail.core.episode import Episode
     from tfgail.core.errors import UserError
@@ -19,11 +26,18 @@ if TYPE_CHECKING:
     from tfgail.policies.export import export_policy
 
 __all__ = [
+    "A2CAgent",
+    "AIRLAgent",
     "BCAgent",
+    "DDPGAgent",
+    "DQNAgent",
     "Demonstrations",
     "Episode",
     "GAILAgent",
+    "LearnedRewardWrapper",
     "PPOAgent",
+    "ReinforceAgent",
+    "SACAgent",
     "UserError",
     "export_policy",
     "load_demonstrations",
@@ -31,6 +45,13 @@ __all__ = [
 ]
 
 _HOMES = {
+    "A2CAgent": "agents.a2c",
+    "AIRLAgent": "agents.airl",
+    "DDPGAgent": "agents.ddpg",
+    "DQNAgent": "agents.dqn",
+    "LearnedRewardWrapper": "agents.reward_wrapper",
+    "ReinforceAgent": "agents.reinforce",
+    "SACAgent": "agents.sac",
     "BCAgent": "agents.bc",
     "Demonstrations": "core.demonstrations",
     "Episode": "core.episode",

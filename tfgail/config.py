@@ -8,14 +8,12 @@ from typing import Any
 import gin
 import gin.tf.external_configurables  # Names TensorFlow's optimisers.
 
-from tfgail.agents.bc import BCAgent
-from tfgail.agents.gail import GAILAgent
-from tfgail.agents.ppo import PPOAgent
+import tfgail
 from tfgail.core.errors import UserError
-from tfgail.data.load import load_demonstrations
-from tfgail.envs.load import load_environment
+from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
-from tfgail.feeds.rollout import RolloutFeed
+from tfgail.feeds.replay import ReplayFeed
+from tfgail.feeds.rollout import EpisodeFeed, RolloutFeed
 from tfgail.training.job import Job
 from tfgail.training.loop import Hook
 from tfgail.training.run import Run
@@ -23,13 +21,14 @@ from tfgail.training.run import Run
 __all__: list[str] = []
 
 for _configurable in (
-    BCAgent,
-    GAILAgent,
-    PPOAgent,
+    *(getattr(tfgail, name) for name in tfgail.__all__ if name.endswith("Agent")),
+    tfgail.load_demonstrations,
+    tfgail.load_environment,
+    DAggerFeed,
     DemonstrationFeed,
+    EpisodeFeed,
+    ReplayFeed,
     RolloutFeed,
-    load_demonstrations,
-    load_environment,
 ):
     gin.external_configurable(_configurable, module="tfgail")
 _configured_job = gin.external_configurable(Job, "train", module="tfgail")

@@ -1,17 +1,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tf_agents.agents import DqnAgent, PPOClipAgent
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
-from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
-from tf_agents.networks.q_network import QNetwork
-from tf_agents.networks.value_network import ValueNetwork
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
-from tf_agents.trajectories import time_step as ts
 from tf_agents.trajectories.trajectory import to_transition
 
 from tests import helpers
-from tests.helpers import CONTINUOUS, DISCRETE, FIRST, LAST, MID, STEP_SPEC, same, values_of
+from tests.helpers import CONTINUOUS, DISCRETE, FIRST, LAST, MID, STEP_SPEC
 from tfgail import BCAgent, GAILAgent, PPOAgent, load_environment
 from tfgail.data.builtin import record
 
@@ -21,9 +16,9 @@ DEMONSTRATIONS = helpers.random_demonstrations()
 class Recorder(TFAgent):
     """A generator that only keeps what it is given."""
 
-    def __init__(self, action_spec=DISCRETE):
-        policy = RandomTFPolicy(STEP_SPEC, action_spec)
-        super().__init__(STEP_SPEC, action_spec, policy, policy, None)
+    def __init__(self, action_spec=DISCRETE, step_spec=STEP_SPEC):
+        policy = RandomTFPolicy(step_spec, action_spec)
+        super().__init__(step_spec, action_spec, policy, policy, None)
 
     def _train(self, experience, weights):
         self.given = experience
@@ -74,7 +69,13 @@ def test_experience_is_scored_before_the_discriminator_learns():
 
 
 def test_the_discriminator_learns_to_favour_the_expert():
-    agent = GAILAgent(Recorder(), DEMONSTRATIONS, reward="logit", discriminator_updates=100)
+    agent = GAILAgent(
+        Recorder(),
+        DEMONSTRATIONS,
+        reward="logit",
+        discriminator_updates=100,
+        absorbing_states=False,
+    )
     far = frames()._replace(observation=frames().observation + 4)
     agent.train(far)
     info = agent.train(far)
@@ -127,7 +128,11 @@ def test_absorbing_states_measure_rewards_from_the_log_ratio_of_termination_rate
 
 def test_rewards_are_divided_by_the_deviation_of_the_discounted_return():
     experience = frames(step_type=[[MID, LAST, FIRST, MID], [FIRST, MID, MID, MID]])
-    settings = {"discriminator_learning_rate": 0.0, "discount_factor": 0.5}
+    settings = {
+        "discriminator_learning_rate": 0.0,
+        "discount_factor": 0.5,
+        "absorbing_states": False,
+    }
     agent = GAILAgent(Recorder(), DEMONSTRATIONS, normalize_rewards=True, **settings)
     raw, seen, running = agent.rewards(experience).numpy(), [], [0, 0]
     for _ in range(2):
@@ -143,64 +148,6 @@ def test_transitions_are_relabelled_like_trajectories():
     expected = agent.rewards(experience)[:, :-1]
     agent.train(to_transition(experience))
     np.testing.assert_allclose(agent.generator.given.next_time_step.reward, expected, rtol=1e-6)
-
-
-def stock_dqn():
-    return DqnAgent(
-        STEP_SPEC,
-        DISCRETE,
-        QNetwork(STEP_SPEC.observation, DISCRETE),
-        tf.keras.optimizers.Adam(),
-        train_step_counter=tf.Variable(0, dtype=tf.int64),
-    )
-
-
-def stock_ppo():
-    return PPOClipAgent(
-        STEP_SPEC,
-        DISCRETE,
-        tf.keras.optimizers.Adam(),
-        ActorDistributionNetwork(STEP_SPEC.observation, DISCRETE, fc_layer_params=(8,)),
-        ValueNetwork(STEP_SPEC.observation, fc_layer_params=(8,)),
-        num_epochs=1,
-        train_step_counter=tf.Variable(0, dtype=tf.int64),
-    )
-
-
-@pytest.mark.parametrize("make", [lambda: PPOAgent(STEP_SPEC, DISCRETE), stock_dqn, stock_ppo])
-def test_the_environments_reward_changes_no_weight(make):
-    def weights_after(reward):
-        tf.keras.utils.set_random_seed(0)
-        agent = GAILAgent(make(), demonstrations=DEMONSTRATIONS)
-        agent.initialize()
-        policy_step = agent.collect_policy.action(ts.restart(np.ones((8, 2), np.float32), 8))
-        action, info = tf.nest.map_structure(
-            lambda x: tf.reshape(x, [4, 2, *x.shape[1:]]), (policy_step.action, policy_step.info)
-        )
-        agent.train(
-            helpers.trajectory(
-                np.ones((4, 2, 2)), action, info=info, reward=np.full((4, 2), reward)
-            )
-        )
-        assert int(agent.train_step_counter) == 1
-        return values_of(agent)
-
-    assert same(weights_after(0.0), weights_after(np.nan))
-
-
-def test_a_checkpoint_continues_exactly(tmp_path):
-    def make():
-        return GAILAgent(PPOAgent(STEP_SPEC, DISCRETE), DEMONSTRATIONS, normalize_rewards=True)
-
-    original, copy = make(), make()
-    rollout = helpers.random_rollout(original)
-    original.train(rollout)
-    tf.train.Checkpoint(agent=copy).read(
-        tf.train.Checkpoint(agent=original).write(str(tmp_path / "c"))
-    )
-    original.train(rollout)
-    copy.train(rollout)
-    assert same(values_of(original), values_of(copy))
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
 from tests import helpers
-from tests.helpers import ROOT
-from tfgail.policies.export import load_serving_function
+from tests.helpers import ROOT, served
 
 COMMAND = [sys.executable, str(ROOT / "train_eval.py")]
 
@@ -69,7 +69,7 @@ def test_ctrl_c_saves_exports_and_leaves_nothing_behind(tmp_path):
     assert process.returncode == 130 and "Traceback" not in errors
     summary = json.loads((root / "summary.json").read_text())
     assert not summary["finished"] and summary["env_steps"] > 0
-    assert load_serving_function(root / "policy")([[0.0] * 4]).shape == (1,)
+    assert served(root / "policy", np.zeros((1, 4))).shape == (1,)
     assert not [path for path in scratch.iterdir() if path.name != "__pycache__"]
 
 

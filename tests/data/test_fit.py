@@ -4,7 +4,7 @@ import pytest
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations
 from tfgail import Demonstrations, Episode, UserError
 from tfgail.data.builtin import builtin_demonstrations
-from tfgail.data.endings import intended_terminations
+from tfgail.data.endings import without_slips
 from tfgail.data.fit import fit
 from tfgail.data.infer import infer_specs
 from tfgail.data.split import split
@@ -65,14 +65,14 @@ def test_a_time_limit_marked_terminal_is_recognised(lengths, limit, terminated):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "intended"),
-    [([100, 95, 80], [False] * 3), ([100, 60, 50], [False, True, True]), ([99, 95], [True, True])],
+    ("lengths", "kept"),
+    [([100, 95, 80], [100]), ([100, 60, 50], [100, 60, 50]), ([99, 95], [99, 95])],
 )
-def test_the_slips_of_an_expert_that_lasts_are_not_imitated(lengths, intended):
+def test_the_slips_of_an_expert_that_lasts_are_not_imitated(lengths, kept):
     episodes = [
         Episode(np.zeros(n), np.zeros(n), terminated=n < 100, truncated=True) for n in lengths
     ]
-    assert intended_terminations(Demonstrations(episodes)).tolist() == intended
+    assert list(map(len, without_slips(Demonstrations(episodes)).episodes)) == kept
 
 
 def test_specs_follow_from_the_data():

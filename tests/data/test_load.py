@@ -3,7 +3,8 @@ import pickle
 import numpy as np
 import pytest
 
-from tfgail import UserError, load_demonstrations
+from tests.helpers import DISCRETE, STEP_SPEC
+from tfgail import BCAgent, UserError, load_demonstrations
 
 OBSERVATIONS = np.arange(10, dtype=np.float32).reshape(5, 2)
 CLEAN = {
@@ -82,6 +83,13 @@ def test_missing_marks_lose_no_step(load, caplog):
     assert "mark no episode ends" in caplog.text
 
 
+def test_a_file_without_actions_opens_and_points_to_state_only(load):
+    demonstrations = load(CLEAN | {"actions": None})
+    assert [len(episode) for episode in demonstrations.episodes] == [2, 3]
+    with pytest.raises(UserError, match=r"state_only\.gin"):
+        BCAgent(STEP_SPEC, DISCRETE, demonstrations=demonstrations)
+
+
 def test_imitations_layout(load):
     arrays = {"obs": OBSERVATIONS, "acts": [0, 1, 2], "indices": [1], "terminal": [True, False]}
     first, second = load(arrays).episodes
@@ -108,7 +116,7 @@ def test_pickled_episodes_in_every_protocol(tmp_path, protocol):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"actions": None}, "no 'actions'; it holds 'observations', 'rewards'"),
+        ({"observations": None}, "no 'observations'; it holds 'actions', 'rewards'"),
         ({"rewards": np.zeros(4)}, "4 rewards for 5 actions"),
         ({"observations": np.zeros((6, 2))}, "6 observations for 5 actions in 2 episodes"),
         ({"terminals": np.arange(5)}, "terminals must be one true or false"),

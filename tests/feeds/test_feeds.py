@@ -29,7 +29,7 @@ def test_rollouts_join_up_and_count_real_steps():
     assert frames.observation.shape == (3, 41, 4)
     np.testing.assert_array_equal(frames.observation[:, -1], second.experience.observation[:, 0])
     np.testing.assert_array_equal(frames.next_step_type[:, :-1], frames.step_type[:, 1:])
-    assert first.steps == frames.reward.sum() < 120  # CartPole pays 1 for each real step.
+    assert first.env_steps == frames.reward.sum() < 120  # CartPole pays 1 for each real step.
     real = frames.step_type[:, :-1] != LAST
     accelerated_right = np.diff(frames.observation[..., 1]) > 0
     np.testing.assert_array_equal(frames.action[:, :-1][real], accelerated_right[real])

@@ -40,3 +40,14 @@ def test_the_kl_estimate_is_unbiased():
     old, new = np.array([0.2, 0.3, 0.5]), np.array([0.5, 0.4, 0.1])
     estimates = likelihoods.kl_estimate(tf.constant(np.log(new / old), tf.float32))
     assert old @ estimates.numpy() == pytest.approx(old @ np.log(old / new), rel=1e-5)
+
+
+def test_a_squashed_normals_density_is_the_slope_of_its_distribution():
+    mean, log_std = tf.constant([[0.3]]), tf.math.log([[0.5]])
+    action, log_density = likelihoods.squashed_normal(mean, log_std, tf.constant([[1.2]]))
+    assert action.numpy().item() == pytest.approx(math.tanh(0.9))
+    below, above = (
+        statistics.NormalDist(0.3, 0.5).cdf(math.atanh(math.tanh(0.9) + d)) for d in (-1e-5, 1e-5)
+    )
+    assert np.exp(log_density).item() == pytest.approx((above - below) / 2e-5, rel=1e-4)
+    assert np.isfinite(likelihoods.squashed_normal(mean + 100, log_std, mean)[1]).all()

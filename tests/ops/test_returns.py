@@ -46,3 +46,12 @@ def test_returns_so_far_carry_on_and_restart():
         tf.constant([8.0]),
     )
     np.testing.assert_allclose(found, [[5, 4.5, 3, 5.5]])
+
+
+def test_n_step_returns_stop_at_an_episodes_end():
+    total, weight, steps = returns.n_step(
+        tf.constant([[1.0, 2, 4], [1, 2, 99], [1, 2, 99]]),
+        tf.constant([[0.5, 0.5, 0.5], [0.5, 0.5, 0.5], [0.5, 0, 0.5]]),
+        tf.constant([[False] * 3, [False, True, False], [False, True, False]]),
+    )
+    np.testing.assert_allclose([total, weight, steps], [[3, 2, 2], [0.125, 0.25, 0], [3, 2, 2]])

@@ -12,8 +12,7 @@ from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 from tf_agents.trajectories import time_step as ts
 
 import tfgail
-from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations
-from tfgail.policies.export import load_serving_function
+from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations, served
 
 PLAIN_TENSORFLOW = """
 import json, sys
@@ -81,7 +80,8 @@ def test_a_dict_observation_has_one_input_for_each_key(tmp_path):
     tfgail.export_policy(agent.policy, tmp_path)
     signature = tf.saved_model.load(str(tmp_path)).signatures["serving_default"]
     assert set(signature.structured_input_signature[1]) == {"cue", "level", "noise"}
-    found = load_serving_function(tmp_path)(step.observation)
+    assert signature.structured_outputs["action"].shape.as_list() == [None, 2]
+    found = served(tmp_path, step.observation)
     np.testing.assert_array_equal(found, agent.policy.action(step).action)
 
 
@@ -102,7 +102,11 @@ def test_a_policy_with_memory_carries_and_resets_its_state(tmp_path):
     )
     assert sorted(state) == ["state_0", "state_1"]
     for first in (True, False, False, True):
-        step = ts.restart(OBSERVATIONS, 7) if first else ts.transition(OBSERVATIONS, np.zeros(7))
+        step = (
+            ts.restart(OBSERVATIONS, 7)
+            if first
+            else ts.restart(OBSERVATIONS, 7)._replace(step_type=np.ones(7, np.int32))
+        )
         expected = policy.distribution(tf.nest.map_structure(tf.constant, step), memory)
         memory = expected.state
         state = model.signatures["serving_default"](

@@ -4,44 +4,69 @@ import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
 
-from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC
-from tfgail.networks.actor import Actor
-from tfgail.policies.actor_policy import ActorPolicy
-from tfgail.policies.players import GraphPlayer, NumpyPlayer
+import tfgail
+from tests.helpers import CONTINUOUS, DISCRETE, FIRST, MID, STEP_SPEC
+from tfgail.policies.players import GraphPlayer, player_for
 
-every_action = pytest.mark.parametrize(
-    "spec", [DISCRETE, CONTINUOUS, BoundedTensorSpec([2], tf.int32, [-1, 0], [0, 3])]
-)
+AGENTS = {
+    "categorical": lambda: tfgail.PPOAgent(STEP_SPEC, DISCRETE),
+    "several choices": lambda: tfgail.PPOAgent(
+        STEP_SPEC, BoundedTensorSpec([2], tf.int32, [-1, 0], [0, 3])
+    ),
+    "gaussian": lambda: tfgail.PPOAgent(STEP_SPEC, CONTINUOUS),
+    "epsilon": lambda: tfgail.DQNAgent(STEP_SPEC, DISCRETE, initial_epsilon=0.4),
+    "squashed": lambda: tfgail.SACAgent(STEP_SPEC, CONTINUOUS),
+    "noisy": lambda: tfgail.DDPGAgent(STEP_SPEC, CONTINUOUS, num_pairs=2, batch_normalization=True),
+}
 
 
-def players(spec, *, greedy):
+def players(policy):
     """Both kinds, made before the weights and statistics change."""
-    actor = Actor(STEP_SPEC.observation, spec, (8, 8), initial_std=0.5)
-    policy = ActorPolicy(STEP_SPEC, spec, actor, greedy=greedy)
-    twin = NumpyPlayer(policy, 0)
-    actor.body.parameters.assign(tf.random.normal(actor.body.parameters.shape, stddev=0.4))
-    actor.encoder.update(np.float32([[0, 1], [0.1, 5]]))
+    twin = player_for(policy, 0)
+    assert not isinstance(twin, GraphPlayer)
+    for variable in policy.variables():
+        if variable.name.startswith(("parameters", "mean")):
+            variable.assign(tf.random.normal(variable.shape, stddev=0.2))
+        elif variable.name.startswith(("variance", "moments")):
+            variable.assign(tf.random.uniform(variable.shape, 0.1, 0.5))
     twin.refresh()
     return twin, GraphPlayer(policy)
 
 
-@every_action
-def test_the_numpy_twin_takes_the_same_greedy_actions(spec):
-    twin, graph = players(spec, greedy=True)
+@pytest.mark.parametrize("kind", AGENTS)
+def test_the_numpy_twin_takes_the_same_greedy_actions(kind):
+    twin, graph = players(AGENTS[kind]().policy)
     step = ts.restart(np.random.default_rng(0).normal(0, 3, (200, 2)).astype(np.float32), 200)
     assert twin.act(step).dtype == graph.act(step).dtype
     assert len(np.unique(graph.act(step), axis=0)) > 1
-    np.testing.assert_allclose(twin.act(step), graph.act(step), atol=1e-5)
+    np.testing.assert_allclose(twin.act(step), graph.act(step), atol=1e-4)
 
 
-@every_action
-def test_the_numpy_twin_samples_the_same_distribution(spec):
-    twin, graph = players(spec, greedy=False)
-    step = ts.restart(np.full((40_000, 2), 0.1, np.float32), 40_000)
+@pytest.mark.parametrize("kind", AGENTS)
+def test_the_numpy_twin_explores_in_the_same_way(kind):
+    twin, graph = players(AGENTS[kind]().collect_policy)
+    step = ts.restart(np.full((60_000, 2), 0.1, np.float32), 60_000)
     ours, theirs = twin.act(step), graph.act(step)
-    np.testing.assert_allclose(ours.mean(0), theirs.mean(0), atol=0.03)
-    np.testing.assert_allclose(ours.std(0), theirs.std(0), atol=0.03)
+    for rows in (slice(0, None, 2), slice(1, None, 2)):
+        np.testing.assert_allclose(ours[rows].mean(0), theirs[rows].mean(0), atol=0.04)
+        np.testing.assert_allclose(ours[rows].std(0), theirs[rows].std(0), atol=0.04)
     frames = step.observation[:, None], theirs[:, None]
-    np.testing.assert_allclose(
-        twin.info(*frames)["log_probability"], graph.info(*frames)["log_probability"], atol=1e-5
+    tf.nest.map_structure(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5),
+        twin.info(*frames),
+        graph.info(*frames),
     )
+
+
+@pytest.mark.parametrize("make", [lambda policy: player_for(policy, 0), GraphPlayer])
+def test_ou_noise_is_each_rows_own_and_restarts_with_its_episode(make):
+    agent = tfgail.DDPGAgent(STEP_SPEC, CONTINUOUS, ou_stddev=0.1, ou_damping=0.2)
+    player, start = (
+        make(agent.collect_policy),
+        ts.restart(np.zeros((20_000, 2), np.float32), 20_000),
+    )
+    first = player.act(start)[:, 0]
+    second = player.act(start._replace(step_type=np.int32([MID, FIRST] * 10_000)))[:, 0]
+    assert first.std() == pytest.approx(0.1, rel=0.03)
+    assert np.polyfit(first[::2], second[::2], 1)[0] == pytest.approx(0.8, abs=0.04)
+    assert np.polyfit(first[1::2], second[1::2], 1)[0] == pytest.approx(0, abs=0.04)

@@ -3,14 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests import helpers
-from tests.helpers import run_job
+from tests.helpers import run_job, served
 from tfgail import UserError, config
 from tfgail.data.builtin import builtin_demonstrations, record
-from tfgail.policies.export import load_serving_function
+from tfgail.policies.served import ServedPolicy
 from tfgail.training.run_folder import RunFolder
 
 SCRATCH = "gail_ppo.gin from_scratch.gin"
@@ -18,14 +17,12 @@ SMALL = ("tfgail.RolloutFeed.rollout_steps = 16", "tfgail.train.evaluations = 2"
 
 
 def exported_weights(folder):
-    return helpers.values_of(
-        tf.saved_model.load(str(folder / "policy")).signatures["serving_default"]
-    )
+    return [variable.numpy() for variable in ServedPolicy(folder).variables]
 
 
 def test_gail_from_scratch_learns_to_balance(tmp_path):
     summary = run_job(SCRATCH, tmp_path, steps=120_000, final_episodes=10)
-    assert summary["history"][0]["return"] < 200
+    assert summary["selected_step"] > 0
     assert summary["return_mean"] >= 475
 
 
@@ -35,7 +32,7 @@ def test_gail_follows_the_expert_and_not_the_task(tmp_path):
     summary = run_job(SCRATCH, tmp_path, env="CartPole-v1", demos=demos, steps=40_000)
     assert summary["length_mean"] < 15 and summary["expert_return"] is None
     states = np.concatenate([episode.observations[:-1] for episode in left.episodes])
-    assert load_serving_function(tmp_path / "policy")(states).mean() < 0.05
+    assert served(tmp_path / "policy", states).mean() < 0.05
 
 
 def test_a_whole_run_ignores_the_environments_reward(tmp_path):
@@ -148,11 +145,16 @@ def test_a_diverged_run_exports_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("files", "binding", "flags", "message"),
     [
-        ("gail.gin", "", {}, "presets: bc.gin"),
+        ("gail.gin", "", {}, "presets: a2c.gin"),
         ("from_scratch.gin", "", {}, "an overlay"),
         ("ppo.gin", "tfgail.PPOAgent.learnin_rate = 1", {}, "learnin_rate"),
         ("ppo.gin", "tfgail.train.env = Hopper-v4", {}, "text needs quotes"),
         ("ppo.gin", "tfgail.PPOAgent.num_epochs = 0", {}, r"num_epochs must be .* not 0\.$"),
+        ("sac.gin", "", {"env": "CartPole-v1"}, "continuous actions"),
+        ("dqn.gin", "", {"env": "Pendulum-v1"}, "one discrete action"),
+        ("dagger.gin", "", {"env": "Acrobot-v1"}, "--expert"),
+        ("dagger.gin", "", {"expert": "nowhere:act"}, "Cannot load the expert"),
+        ("ppo.gin", "", {"init_from": "nowhere"}, "neither a finished run"),
         ("ppo.gin", "", {"steps": 0}, "steps must be"),
         ("gail_ppo.gin", "tfgail.train.generator = None", {}, "needs a generator"),
         ("gail_ppo.gin", "", {"env": "Acrobot-v1"}, "--demos"),

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
+from tfgail.agents.base import ActorAgent
 from tfgail.agents.descent import Descent, adam, compiled
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, transitions_of
+from tfgail.core.demonstrations import Demonstrations, require_actions
 from tfgail.core.errors import check_limits, check_numbers
-from tfgail.data.fit import fit
 from tfgail.networks.actor import Actor
+from tfgail.networks.encoder import Encoder
+from tfgail.networks.heads import head_for
 from tfgail.ops.moments import weighted_mean
-from tfgail.policies.actor_policy import ActorPolicy
 
 
 class BCLossInfo(NamedTuple):
@@ -26,7 +27,7 @@ class BCLossInfo(NamedTuple):
     action_error: tf.Tensor
 
 
-class BCAgent(TFAgent):
+class BCAgent(ActorAgent):
     """Maximises the likelihood of the expert's actions.
 
     `train` takes one gradient step on a `Trajectory` of shape [B] or [B, T]. The loss is the
@@ -61,23 +62,20 @@ class BCAgent(TFAgent):
         check_numbers(0, learning_rate=learning_rate)
         check_limits(gradient_clipping=gradient_clipping)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-        self._actor = Actor(time_step_spec.observation, action_spec, actor_layers, initial_std=0.5)
-        self._follows_batches = demonstrations is None
         if demonstrations is not None:
-            expert = transitions_of(fit(demonstrations, time_step_spec.observation, action_spec))
-            self._actor.encoder.update(expert.observation)
-        variables = self._actor.trainable_variables
+            require_actions(demonstrations)
+        actor = Actor(Encoder(time_step_spec.observation), head_for(action_spec, 0.5), actor_layers)
+        variables = actor.trainable_variables
         schedule = tf.keras.optimizers.schedules.InverseTimeDecay(learning_rate, 2000, 1.0)
         self._descent = Descent(optimizer or adam(schedule), variables, gradient_clipping)
         self._update = compiled(self._step)
-        policy = ActorPolicy(time_step_spec, action_spec, self._actor, greedy=True)
         super().__init__(
             time_step_spec,
             action_spec,
-            policy,
-            collect_policy=policy,
-            train_sequence_length=None,
-            train_step_counter=common.step_counter(train_step_counter),
+            [actor],
+            collect_policy=None,
+            demonstrations=demonstrations,
+            train_step_counter=train_step_counter,
         )
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
@@ -86,7 +84,7 @@ class BCAgent(TFAgent):
         return loss_info
 
     def _step(self, experience: Trajectory, weights: Any) -> LossInfo:
-        if self._follows_batches:
+        if self._expert is None:
             counted = common.frame_weights(experience.step_type, weights)
             self._actor.encoder.update(experience.observation, tf.reshape(counted, [-1]))
 

@@ -5,19 +5,18 @@ import tensorflow as tf
 from tfgail.agents import common
 from tfgail.agents.descent import Descent, adam, compiled
 from tfgail.agents.expert import ExpertSteps
+from tfgail.core.transitions import Transitions
 from tfgail.networks.actor import Actor
 
-_BATCH_SIZE = 256
+BATCH_SIZE = 256
 _LEARNING_RATE = 3e-3
 # Python regains control, and so notices Ctrl-C, after this many steps.
 _STEPS_PER_CALL = 500
 
 
-def cloning_loss(actor: Actor, expert: ExpertSteps, indices: tf.Tensor) -> tf.Tensor:
-    """The negative log-likelihood of some expert steps. It leaves the exploration noise alone."""
-    steps = expert.take(indices)
-    output = actor(steps.observation)
-    return -tf.reduce_mean(actor.head.log_prob(output, steps.action, fit_std=False))
+def cloning_loss(actor: Actor, steps: Transitions, *, training: bool = False) -> tf.Tensor:
+    output = actor(steps.observation, training=training)
+    return tf.reduce_mean(actor.head.cloning_loss(output, steps.action))
 
 
 class CloningStart(tf.Module):
@@ -31,16 +30,21 @@ class CloningStart(tf.Module):
         schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, max(steps, 1))
         self._descent = Descent(adam(schedule), actor.body.trainable_variables, None)
 
+    @property
+    def is_due(self) -> tf.Tensor:
+        return self._taken < self._steps
+
     def run(self, expert: ExpertSteps, random: common.RandomStream) -> None:
         @compiled
         def fit(batches: tf.Tensor) -> None:
+            def objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                return cloning_loss(
+                    self._actor, expert.take(batches[index]), training=True
+                ), tf.zeros(0)
+
             steps = tf.minimum(self._steps - self._taken, _STEPS_PER_CALL)
-            self._descent.run(
-                lambda index: (cloning_loss(self._actor, expert, batches[index]), tf.zeros(0)),
-                steps,
-                figure_count=0,
-            )
+            self._descent.run(objective, steps, figure_count=0)
             self._taken.assign_add(steps)
 
         for _ in range(0, self._steps, _STEPS_PER_CALL):
-            fit(random.indices([_STEPS_PER_CALL, _BATCH_SIZE], expert.count))
+            fit(random.indices([_STEPS_PER_CALL, BATCH_SIZE], expert.count))

@@ -1,8 +1,10 @@
 """Small parts that the agents share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core import ends
 from tfgail.core.errors import UserError
@@ -18,6 +20,9 @@ class RandomStream(tf.Module):
 
     def uniform(self, shape: Any) -> tf.Tensor:
         return tf.random.stateless_uniform(shape, self._next())
+
+    def normal(self, shape: Any) -> tf.Tensor:
+        return tf.random.stateless_normal(shape, self._next())
 
     def indices(self, shape: Any, count: Any) -> tf.Tensor:
         """Draws from range(count), with replacement."""
@@ -53,3 +58,30 @@ def frame_weights(step_type: tf.Tensor, weights: Any) -> tf.Tensor:
     if weights.shape.rank > real.shape.rank:
         raise UserError(f"weights have shape {weights.shape}, but the experience {real.shape}.")
     return real * weights[(..., *[None] * (real.shape.rank - weights.shape.rank))]
+
+
+def take(nest: Any, indices: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda column: tf.gather(column, indices), nest)
+
+
+def assign(variables: Sequence[tf.Variable], values: Sequence[Any], share: float = 1.0) -> None:
+    """Moves each variable `share` of the way to its value."""
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value if share == 1 else variable + share * (value - variable))
+
+
+def linear_schedule(start: float, end: float, steps: int, step: tf.Tensor) -> tf.Tensor:
+    """Goes from `start` to `end` in `steps`, and stays there."""
+    return start + (end - start) * tf.minimum(tf.cast(step, tf.float32) / steps, 1.0)
+
+
+def check_time_axis(agent: Any, experience: Any, length: int | None = None) -> None:
+    """Refuses experience that is not a `Trajectory` of [B, length] frames, or of at least 2."""
+    shape = tf.TensorShape(
+        experience.step_type.shape if isinstance(experience, Trajectory) else None
+    )
+    if shape.rank != 2 or shape[1] in (0, 1) or (length and shape[1] not in (length, None)):
+        raise UserError(
+            f"{type(agent).__name__} takes a Trajectory of shape [B, {length or 'T >= 2'}], "
+            f"not a {type(experience).__name__} of shape {shape}."
+        )

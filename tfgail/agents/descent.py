@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-# Returns the loss to descend, and a vector of figures to report.
-Objective = Callable[..., tuple[tf.Tensor, tf.Tensor]]
+# Returns the loss to descend, and figures to report.
+Objective = Callable[..., tuple[tf.Tensor, Any]]
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """One XLA function. AutoGraph stays off, since rewriting the source takes seconds."""
-    return tf.function(function, jit_compile=True, autograph=False, reduce_retracing=True)
+    return tf.function(function, jit_compile=True, autograph=False)
 
 
 def adam(learning_rate: Any) -> Any:
@@ -27,7 +27,7 @@ class Descent(tf.Module):
     ) -> None:
         super().__init__()
         self._optimizer = optimizer
-        self._variables = tuple(variables)
+        self.moved = tuple(variables)
         self._max_norm = max_norm
         # Slots made during the first call would have every enclosing function traced twice.
         if isinstance(optimizer, tf.keras.optimizers.legacy.Optimizer):
@@ -35,16 +35,25 @@ class Descent(tf.Module):
         elif isinstance(optimizer, tf.keras.optimizers.Optimizer):
             optimizer.build(variables)
 
-    def step(self, objective: Objective) -> tf.Tensor:
-        """Descends `objective()` once, and returns its figures."""
-        with tf.GradientTape() as tape:
+    def step(self, objective: Objective, *, apply: bool = True) -> Any:
+        """Returns the figures of `objective()`, and with `apply` descends it once."""
+        if not apply:
+            return objective()[1]
+        gradients, figures = self.gradients(objective)
+        self.apply(gradients)
+        return figures
+
+    def gradients(self, objective: Objective) -> tuple[list[tf.Tensor], Any]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(list(self.moved))
             loss, figures = objective()
         zero = tf.UnconnectedGradients.ZERO
-        gradients = tape.gradient(loss, list(self._variables), unconnected_gradients=zero)
+        return tape.gradient(loss, list(self.moved), unconnected_gradients=zero), figures
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
         if self._max_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self._max_norm)
-        self._optimizer.apply_gradients(zip(gradients, self._variables, strict=True))
-        return figures
+        self._optimizer.apply_gradients(zip(gradients, self.moved, strict=True))
 
     def run(
         self,
@@ -53,7 +62,7 @@ class Descent(tf.Module):
         figure_count: int,
         go_on: Callable[[tf.Tensor], Any] = lambda figures: True,
     ) -> tf.Tensor:
-        """Descends `objective(0)`, `objective(1)`, ... and returns the figures' means.
+        """Descends `objective(0)`, `objective(1)`, ... and returns their mean figures.
 
         It stops after `steps`, or once the latest figures fail `go_on`.
         """

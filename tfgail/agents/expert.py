@@ -4,21 +4,39 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgail.agents import common
 from tfgail.core.demonstrations import Demonstrations, transitions_of
+from tfgail.core.errors import UserError
 from tfgail.core.transitions import Transitions
-from tfgail.data.endings import intended_terminations
+from tfgail.data.endings import without_slips
 from tfgail.data.fit import fit
 
 
 class ExpertSteps:
-    """Fitted to the specs and stripped of rewards. Not a module, so checkpoints leave it out."""
+    """Fitted to the specs and stripped of rewards. Not a module, so checkpoints leave it out.
 
-    def __init__(self, demonstrations: Demonstrations, observation_spec: Any, action_spec: Any):
+    Without an `action_spec` the actions are not read. With `paired`, each step has its next
+    observation, and a step whose next one was not recorded is left out.
+    """
+
+    def __init__(
+        self,
+        demonstrations: Demonstrations,
+        observation_spec: Any,
+        action_spec: Any,
+        *,
+        paired: bool = False,
+    ) -> None:
         demonstrations = fit(demonstrations, observation_spec, action_spec)
-        steps = transitions_of(demonstrations)
+        steps = transitions_of(demonstrations, paired=paired)
         self.count = len(steps.terminated)
-        self.termination_rate = float(intended_terminations(demonstrations).sum() / self.count)
+        if not self.count:
+            raise UserError(
+                "No step of the demonstrations has a next observation; record those too."
+            )
+        terminations = sum(e.terminated for e in without_slips(demonstrations).episodes)
+        self.termination_rate = terminations / demonstrations.num_steps
         self.all: Transitions = tf.nest.map_structure(tf.constant, steps)
 
     def take(self, indices: tf.Tensor) -> Transitions:
-        return tf.nest.map_structure(lambda column: tf.gather(column, indices), self.all)
+        return common.take(self.all, indices)

@@ -10,7 +10,7 @@ from typing import Any
 from tfgail.cli.quiet import quiet_start
 
 # Each is shorthand for the gin binding tfgail.train.NAME.
-_SHORTHAND = ("root_dir", "env", "demos", "steps", "seed")
+_SHORTHAND = ("root_dir", "env", "demos", "expert", "init_from", "steps", "seed")
 
 
 def add_to(commands: Any) -> None:
@@ -27,7 +27,7 @@ def add_to(commands: Any) -> None:
         action="append",
         required=True,
         metavar="FILE",
-        help="a path or a preset's name (gail_ppo.gin, bc.gin, ppo.gin); repeat it to add an "
+        help="a path or a preset's name (gail_ppo.gin, bc.gin, sac.gin, ...); repeat it to add an "
         "overlay such as from_scratch.gin",
     )
     parser.add_argument(
@@ -41,6 +41,10 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--root_dir", help="the run folder (default: runs/PRESET_ENV_seedN)")
     parser.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
     parser.add_argument("--demos", metavar="PATH", help="the demonstrations")
+    parser.add_argument(
+        "--expert", help="for dagger.gin: a run folder, a SavedModel or module:function"
+    )
+    parser.add_argument("--init_from", metavar="RUN", help="start from this run's policy")
     parser.add_argument(
         "--steps",
         type=whole_number,

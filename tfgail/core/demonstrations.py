@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import tensorflow as tf
+import tree
 
 from tfgail.core import windows
 from tfgail.core.episode import Episode, concatenate, rows, shapes
@@ -65,15 +66,31 @@ class Demonstrations:
         return f"Demonstrations({len(self)} episodes, {self.num_steps} steps)"
 
 
-def transitions_of(demonstrations: Demonstrations) -> Transitions:
-    """Returns every step, in order, as [N, ...] arrays."""
-    return concatenate(
-        [
-            Transitions(
-                observation=rows(episode.observations, slice(len(episode))),
-                action=episode.actions,
-                terminated=(np.arange(len(episode)) == len(episode) - 1) & episode.terminated,
-            )
-            for episode in demonstrations.episodes
-        ]
+def has_actions(demonstrations: Demonstrations) -> bool:
+    return isinstance(demonstrations, Demonstrations) and bool(
+        demonstrations.episodes[0].actions.size
     )
+
+
+def require_actions(demonstrations: Demonstrations) -> None:
+    if isinstance(demonstrations, Demonstrations) and not has_actions(demonstrations):
+        raise UserError(
+            "The demonstrations have no actions. Save them under the name 'actions', or imitate "
+            "states alone with --gin_file gail_ppo.gin --gin_file state_only.gin."
+        )
+
+
+def transitions_of(demonstrations: Demonstrations, *, paired: bool = False) -> Transitions:
+    """Returns the steps as [N, ...] arrays; if `paired`, only those with a next observation."""
+    parts = []
+    for episode in demonstrations.episodes:
+        count = len(tree.flatten(episode.observations)[0]) - 1 if paired else len(episode)
+        parts.append(
+            Transitions(
+                rows(episode.observations, slice(count)),
+                episode.actions[:count],
+                (np.arange(count) == len(episode) - 1) & episode.terminated,
+                rows(episode.observations, slice(1, None)) if paired else (),
+            )
+        )
+    return concatenate(parts)

@@ -18,7 +18,8 @@ class Episode:
 
     Attributes:
         observations: T or T + 1 rows; the extra one is what the last action led to.
-        actions: T rows.
+        actions: T rows. If they were not recorded, give None; they then have no columns, and T
+            is the number of rewards, or else of observations.
         rewards: T numbers, or None. They are reported and never learned from.
         terminated: The task itself ended, so nothing can follow.
         truncated: A time limit or the recorder ended an episode that could have gone on.
@@ -26,14 +27,21 @@ class Episode:
     """
 
     observations: Nest
-    actions: np.ndarray
+    actions: Any
     _: dataclasses.KW_ONLY
     rewards: np.ndarray | None = None
     terminated: bool = False
     truncated: bool = False
 
     def __post_init__(self) -> None:
-        actions = _numbers(self.actions, "actions")
+        observations = _observations(self.observations)
+        if self.actions is None:
+            counted = tree.flatten(observations)[0] if self.rewards is None else self.rewards
+            actions = no_actions(len(counted))
+        elif getattr(self.actions, "shape", ())[1:] == (0,):
+            actions = no_actions(len(self.actions))
+        else:
+            actions = _numbers(self.actions, "actions")
         steps = len(actions)
         if not steps:
             raise UserError("it has no steps")
@@ -42,7 +50,6 @@ class Episode:
             if actions.shape[1:] == (1,):
                 actions = actions[:, 0]
 
-        observations = _observations(self.observations)
         counts = {len(leaf) for leaf in tree.flatten(observations)}
         if counts not in ({steps}, {steps + 1}):
             found = " and ".join(map(str, sorted(counts))) or "no"
@@ -66,6 +73,10 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.actions)
+
+
+def no_actions(steps: int) -> np.ndarray:
+    return np.zeros((steps, 0), np.float32)
 
 
 def rows(nest: Nest, index: Any) -> Nest:

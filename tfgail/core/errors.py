@@ -3,6 +3,7 @@
 import logging
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 LOGGER = logging.getLogger("tfgail")
@@ -38,3 +39,11 @@ def check_limits(**settings: Any) -> None:
     for name, value in settings.items():
         if value is not None and not (isinstance(value, int | float) and value > 0):
             raise UserError(f"{name} must be a number above 0, or None, not {value!r}.")
+
+
+def chosen(name: str, value: Any, choices: Iterable[str]) -> str:
+    """Returns the choice that `value` spells, whatever its letter case and spaces."""
+    for choice in choices:
+        if choice.lower() == str(value).replace(" ", "").lower():
+            return choice
+    raise UserError(f"{name} must be one of {list(choices)}, not {value!r}.")

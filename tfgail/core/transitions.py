@@ -9,3 +9,4 @@ class Transitions(NamedTuple):
     observation: Any
     action: Any
     terminated: Any
+    next_observation: Any = ()

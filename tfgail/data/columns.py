@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgail.core.episode import Episode
+from tfgail.core.episode import Episode, no_actions
 from tfgail.core.errors import UserError
 
 _SPELLINGS = {
@@ -29,10 +29,15 @@ def named(source: Mapping[Any, Any]) -> dict[str, Any]:
             if keys:
                 columns[name] = source[keys[0]]
                 break
-    for name in ("observations", "actions"):
-        if name not in columns:
-            found = ", ".join(repr(key) for key in list(source)[:20]) or "nothing"
-            raise UserError(f"it has no {name!r}; it holds {found}")
+    found = ", ".join(repr(key) for key in list(source)[:20]) or "nothing"
+    if "observations" not in columns:
+        raise UserError(f"it has no 'observations'; it holds {found}")
+    if "actions" not in columns:
+        per_step = [
+            columns[name] for name in ("rewards", "terminals", "timeouts") if name in columns
+        ]
+        steps = len(next((x for x in per_step if np.ndim(x)), columns["observations"]))
+        columns["actions"] = no_actions(steps)
     return columns
 
 

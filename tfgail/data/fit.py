@@ -7,8 +7,8 @@ import numpy as np
 import tree
 
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import Episode, shapes
+from tfgail.core.demonstrations import Demonstrations, require_actions
+from tfgail.core.episode import Episode, no_actions, shapes
 from tfgail.core.errors import UserError, notice
 
 
@@ -22,12 +22,17 @@ def fit(
     action_spec: Any,
     time_limit: int | None = None,
 ) -> Demonstrations:
-    """Returns demonstrations that match the specs. Fitting them again changes and says nothing."""
+    """Returns demonstrations that match the specs. Fitting them again changes and says nothing.
+
+    Without an `action_spec`, the actions are dropped unread.
+    """
     if not isinstance(demonstrations, Demonstrations):
         raise UserError(
             "demonstrations must be what tfgail.load_demonstrations returns, "
             f"not {type(demonstrations).__name__}."
         )
+    if action_spec is not None:
+        require_actions(demonstrations)
     episodes = [
         dataclasses.replace(
             episode,
@@ -36,7 +41,7 @@ def fit(
         )
         for index, episode in enumerate(demonstrations.episodes)
     ]
-    if specs.is_continuous(action_spec):
+    if action_spec is not None and specs.is_continuous(action_spec):
         episodes = _clip_actions(episodes, action_spec)
     return Demonstrations(_mark_time_limits(episodes, time_limit))
 
@@ -76,6 +81,8 @@ def _observations(values: Any, spec: Any) -> Any:
 
 
 def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
+    if spec is None:
+        return no_actions(len(actions))
     if tree.is_nested(spec):
         raise _misfit("actions", actions, spec)
     low, high = specs.bounds(spec)

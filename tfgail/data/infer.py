@@ -6,7 +6,7 @@ import numpy as np
 import tree
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 
-from tfgail.core.demonstrations import Demonstrations, transitions_of
+from tfgail.core.demonstrations import Demonstrations, require_actions, transitions_of
 from tfgail.core.errors import notice
 
 _MOST_CHOICES_IN_FLOATS = 32
@@ -14,6 +14,7 @@ _MOST_CHOICES_IN_FLOATS = 32
 
 def infer_specs(demonstrations: Demonstrations) -> tuple[Any, BoundedArraySpec]:
     """Returns the observation and action specs. Actions are bounded by those recorded."""
+    require_actions(demonstrations)
     steps = transitions_of(demonstrations)
     return tree.map_structure(_observation_spec, steps.observation), _action_spec(steps.action)
 

@@ -3,31 +3,45 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from tf_agents.agents.tf_agent import TFAgent
+from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.clock import Clock
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.envs.environment import Environment
+from tfgail.policies.expert import Expert
 
 
 class Batch(NamedTuple):
-    """Experience, and how many of the run's steps it stands for.
+    """Experience for the agent.
 
-    If `stacked`, its first axis holds the experience for `steps` updates, one after another. A call
-    into TensorFlow costs several times more than a small gradient step, so they share one call.
+    Attributes:
+        experience: For one update, or with `updates`, for several along its first axis. A call
+            into TensorFlow costs more than a small gradient step, so they share one.
+        env_steps: How many were taken to get it.
+        updates: The length of that first axis, or None if there is none.
+        weights: For `train`, stacked like the experience.
+        feedback: Is given the updates' `LossInfo`s, stacked.
     """
 
     experience: Trajectory
-    steps: int
-    stacked: bool = False
+    env_steps: int
+    updates: int | None = None
+    weights: Any = None
+    feedback: Callable[[LossInfo], None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Sources:
-    """What a feed may draw on. `make_environment` takes a batch size and a seed."""
+    """What a feed may draw on.
+
+    Attributes:
+        make_environment: Takes a batch size and a seed.
+        horizon: The most steps that an episode is expected to have.
+        steps: How far the run has come already.
+    """
 
     agent: TFAgent
     make_environment: Callable[[int, int], Environment]
@@ -35,12 +49,18 @@ class Sources:
     hide_rewards: bool
     seed: int
     clock: Clock
+    expert: Expert | None = None
+    horizon: int = 1000
+    steps: int = 0
 
 
 class Feed(Protocol):
     """`online` feeds count environment steps; the others count gradient steps."""
 
     online: bool
+
+    def usual_steps(self, task_size: int) -> int:
+        """The run's default length, from the count of numbers in an observation and an action."""
 
     def open(self, sources: Sources) -> AbstractContextManager[Iterator[Batch]]:
         """Returns a block within which batches never run out."""

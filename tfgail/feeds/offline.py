@@ -40,6 +40,9 @@ class DemonstrationFeed:
         check_integers(1, batch_size=batch_size)
         self._batch_size = batch_size
 
+    def usual_steps(self, task_size: int) -> int:
+        return 20_000
+
     @contextlib.contextmanager
     def open(self, sources: Sources) -> Iterator[Iterator[Batch]]:
         assert sources.demonstrations is not None
@@ -68,4 +71,4 @@ class DemonstrationFeed:
             for indices in random.permutation(order).reshape(
                 -1, _UPDATES_PER_BATCH, self._batch_size
             ):
-                yield Batch(rows(pool, indices), _UPDATES_PER_BATCH, stacked=True)
+                yield Batch(rows(pool, indices), 0, _UPDATES_PER_BATCH)

@@ -27,21 +27,27 @@ class Channel:
         self._table = table
         self._structure: Any = None
 
-    def put(self, item: Any) -> None:
+    def put(self, item: Any, priority: float = 1.0) -> None:
         self._structure = item
         writer = self._client.trajectory_writer(1)
         try:
             writer.append(tf.nest.flatten(item))
-            writer.create_item(self._table, 1.0, [column[-1] for column in writer.history])
+            writer.create_item(self._table, priority, [column[-1] for column in writer.history])
             writer.flush(timeout_ms=_TIMEOUT_MS)
         finally:
             writer.close()
 
-    def take(self, count: int = 1) -> list[Any]:
-        """Samples items. Sampling has no timeout, so the table must already be able to serve."""
+    def sample(self, count: int) -> list[reverb.ReplaySample]:
+        """Sampling has no timeout, so the table must already be able to serve."""
         with muted_stderr():
-            samples = list(self._client.sample(self._table, count, emit_timesteps=False))
-        return [tf.nest.pack_sequence_as(self._structure, sample.data) for sample in samples]
+            return list(self._client.sample(self._table, count, emit_timesteps=False))
+
+    def take(self, count: int = 1) -> list[Any]:
+        """Samples items, in the structure that they were put in."""
+        return [tf.nest.pack_sequence_as(self._structure, s.data) for s in self.sample(count)]
+
+    def reprioritize(self, priorities: dict[int, float]) -> None:
+        self._client.mutate_priorities(self._table, priorities)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Observations of any structure as one standardised vector."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,29 +13,65 @@ from tfgail.networks.normalizer import Normalizer
 # Standardised inputs are clipped to this many deviations.
 CLIP = 10.0
 _MOST_ONE_HOT_COLUMNS = 4096
+_SMALLEST_IMAGE_SIDE = 8
+
+
+class Preprocessing:
+    """Merges an observation's leading axes into one, and applies the user's function, if any.
+
+    Attributes:
+        spec: Of one result.
+    """
+
+    def __init__(self, spec: Any, function: Callable[[Any], Any] | None) -> None:
+        if function is not None and not callable(function):
+            raise UserError(f"observation_fn must be a function, not {function!r}.")
+        self.function = function
+        self._given_spec = self.spec = spec
+        if function is not None:
+            zeros = tf.nest.map_structure(lambda s: tf.zeros([2, *s.shape], s.dtype), spec)
+            self.spec = tf.nest.map_structure(
+                lambda result: tf.TensorSpec(result.shape[1:], result.dtype), function(zeros)
+            )
+
+    def __call__(self, observation: Any) -> Any:
+        pairs = zip(tf.nest.flatten(observation), tf.nest.flatten(self._given_spec), strict=True)
+        leaves = [tf.cast(tf.reshape(x, [-1, *spec.shape]), spec.dtype) for x, spec in pairs]
+        merged = tf.nest.pack_sequence_as(self._given_spec, leaves)
+        return merged if self.function is None else self.function(merged)
+
+
+class _Kind(NamedTuple):
+    """How one array is encoded: one-hot if it has `classes`, as pixels, or else as numbers."""
+
+    width: int
+    classes: int
+    lowest: int
+    image_shape: tuple[int, ...]
 
 
 class Encoder(tf.Module):
-    """Flattens a nest: numbers are standardised and clipped, small integer ranges are one-hot."""
+    """Flattens a nest: standardised and clipped numbers, then one-hot categories, then pixels.
 
-    def __init__(self, spec: Any) -> None:
+    Attributes:
+        size: The width of the result.
+        image_shapes: The shapes of the images that the result ends with.
+    """
+
+    def __init__(self, spec: Any, function: Callable[[Any], Any] | None = None) -> None:
         super().__init__()
-        leaves = tf.nest.flatten(spec)
-        if any(leaf.dtype == tf.string for leaf in leaves):
-            raise UserError("Observations must be numbers; these include text.")
-        # Tuples of plain numbers, so that checkpoints hold variables only.
-        self._widths = tuple(specs.size(leaf) for leaf in leaves)
-        self._classes = tuple(_classes(leaf) for leaf in leaves)
-        self._lowest = tuple(float(specs.bounds(leaf)[0].min()) for leaf in leaves)
-        sizes = list(zip(self._widths, self._classes, strict=True))
-        self.size = sum(width * max(classes, 1) for width, classes in sizes)
-        self.normalizer = Normalizer([sum(width for width, classes in sizes if not classes)])
+        self.preprocessing = Preprocessing(spec, function)
+        kinds = [_kind(leaf) for leaf in tf.nest.flatten(self.preprocessing.spec)]
+        self.size = sum(kind.width * max(kind.classes, 1) for kind in kinds)
+        self.image_shapes = tuple(kind.image_shape for kind in kinds if kind.image_shape)
+        numbers = sum(kind.width for kind in kinds if not kind.classes and not kind.image_shape)
+        self.normalizer = Normalizer([numbers])
 
     def __call__(self, observation: Any) -> tf.Tensor:
         """Maps a nest with any leading axes to [N, size], where N is their product."""
-        numbers, one_hots = self._split(observation)
+        numbers, others = self._split(observation)
         standardised = tf.clip_by_value(self.normalizer.normalize(numbers), -CLIP, CLIP)
-        return tf.concat([standardised, *one_hots], -1)
+        return tf.concat([standardised, *others], -1)
 
     def update(self, observation: Any, weights: tf.Tensor | None = None) -> None:
         """Adds observations, with flat `weights`, to the statistics."""
@@ -43,23 +80,38 @@ class Encoder(tf.Module):
             numbers, tf.ones(tf.shape(numbers)[:1]) if weights is None else weights
         )
 
+    def numbers(self, observation: Any) -> tf.Tensor:
+        """The columns that the statistics are about, before standardising."""
+        return self._split(observation)[0]
+
     def _split(self, observation: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        numbers, one_hots = [], []
-        for leaf, width, classes, lowest in zip(
-            tf.nest.flatten(observation), self._widths, self._classes, self._lowest, strict=True
+        numbers, one_hots, pixels = [], [], []
+        leaves = tf.nest.flatten(self.preprocessing(observation))
+        for leaf, kind in zip(
+            leaves, map(_kind, tf.nest.flatten(self.preprocessing.spec)), strict=True
         ):
-            flat = tf.reshape(leaf, [-1, width])
-            if classes:
-                one_hot = tf.one_hot(tf.cast(flat, tf.int32) - int(lowest), classes)
-                one_hots.append(tf.reshape(one_hot, [-1, width * classes]))
+            flat = tf.reshape(leaf, [-1, kind.width])
+            if kind.classes:
+                one_hot = tf.one_hot(tf.cast(flat, tf.int32) - kind.lowest, kind.classes)
+                one_hots.append(tf.reshape(one_hot, [-1, kind.width * kind.classes]))
+            elif kind.image_shape:
+                full = 255.0 if leaf.dtype == tf.uint8 else 1.0
+                pixels.append(tf.cast(flat, tf.float32) * (2 / full) - 1)
             else:
                 numbers.append(tf.cast(flat, tf.float32))
-        return tf.concat(numbers, -1) if numbers else one_hots[0][:, :0], one_hots
+        others = one_hots + pixels
+        return tf.concat(numbers, -1) if numbers else others[0][:, :0], others
 
 
-def _classes(spec: Any) -> int:
-    """How many categories each element of an observation has; 0 if it is a quantity."""
-    low, high = specs.bounds(spec)
-    count = high.max() - low.min() + 1
-    categorical = specs.numpy_dtype(spec) in (np.int32, np.int64)
-    return int(count) if categorical and count * specs.size(spec) <= _MOST_ONE_HOT_COLUMNS else 0
+def _kind(spec: Any) -> _Kind:
+    """An image is [height, width, channels], of bytes or of floats bounded by 0 and 1."""
+    if spec.dtype == tf.string:
+        raise UserError("Observations must be numbers; these include text.")
+    width, shape, dtype = specs.size(spec), tuple(spec.shape), specs.numpy_dtype(spec)
+    low, high = (reduce(b) for reduce, b in zip((np.min, np.max), specs.bounds(spec), strict=True))
+    pictorial = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE
+    if pictorial and (dtype == np.uint8 or (low, high) == (0, 1)):
+        return _Kind(width, 0, 0, shape)
+    if dtype in (np.int32, np.int64) and (high - low + 1) * width <= _MOST_ONE_HOT_COLUMNS:
+        return _Kind(width, int(high - low + 1), int(low), ())
+    return _Kind(width, 0, 0, ())

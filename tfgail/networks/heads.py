@@ -1,6 +1,7 @@
 """Action distributions. A head reads a network's [N, size] output; actions are [N, *shape]."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,21 @@ _MOST_CLASSES = 10_000
 # A deterministic expert would otherwise drive the deviation to zero and the loss to minus infinity.
 _LOWEST_LOG_STD = math.log(0.01)
 
+# From a network's output to flat actions, in NumPy.
+Twin = Callable[[np.ndarray], np.ndarray]
 
-class _Head(tf.Module):
+
+class Head(tf.Module):
+    """Attributes: `size` is the width of the output it reads, and `width` of a flat action."""
+
+    size: int
+
     def __init__(self, spec: Any) -> None:
         super().__init__()
+        if tf.nest.is_nested(spec):
+            raise UserError(
+                f"The action must be one array, not a dict or tuple; its spec is {spec}."
+            )
         self.shape = tuple(spec.shape)
         self.dtype = spec.dtype
         self.width = specs.size(spec)
@@ -28,11 +40,29 @@ class _Head(tf.Module):
         flat = tf.cast(tf.reshape(action, [-1, self.width]), tf.float32)
         return tf.minimum(tf.maximum(flat, self.low), self.high)
 
-    def _shaped(self, flat: tf.Tensor) -> tf.Tensor:
+    def encode(self, action: tf.Tensor) -> tf.Tensor:
+        """Actions as a network's input."""
+        raise NotImplementedError
+
+    def mode(self, output: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
+
+    def sample(self, output: tf.Tensor, seed: Any = None) -> tf.Tensor:
+        raise NotImplementedError
+
+    def cloning_loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """How badly the output fits an expert's actions, [N]. It leaves exploration alone."""
+        raise NotImplementedError
+
+    def twin(self, random: np.random.Generator | None) -> Twin:
+        """`sample` in NumPy with today's variables, or `mode` if there is no `random`."""
+        raise NotImplementedError
+
+    def shaped(self, flat: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.reshape(self.as_taken(flat), [-1, *self.shape]), self.dtype)
 
 
-class CategoricalHead(_Head):
+class CategoricalHead(Head):
     """An independent choice for each element of a discrete action."""
 
     def __init__(self, spec: Any) -> None:
@@ -46,59 +76,78 @@ class CategoricalHead(_Head):
         self.mask = np.where(np.arange(self.classes) < counts[:, None], 0, -1e9).astype(np.float32)
 
     def encode(self, action: tf.Tensor) -> tf.Tensor:
-        """Actions as one-hot features, [N, size]."""
         index = tf.cast(self.as_taken(action) - self.low, tf.int32)
-        return tf.reshape(tf.one_hot(index, self.classes), [-1, self.size])
+        return tf.reshape(tf.one_hot(index, self.classes), [-1, self.mask.size])
 
-    def log_prob(self, output: tf.Tensor, action: tf.Tensor, *, fit_std: bool = True) -> tf.Tensor:
+    def logits(self, output: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(output[:, : self.mask.size], [-1, self.width, self.classes]) + self.mask
+
+    def log_prob(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(self._log_probs(output) * self.encode(action), -1)
+
+    def cloning_loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return -self.log_prob(output, action)
 
     def entropy(self, output: tf.Tensor) -> tf.Tensor:
         log_probs = self._log_probs(output)
         return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
 
     def mode(self, output: tf.Tensor) -> tf.Tensor:
-        return self._shaped(tf.cast(tf.argmax(self.logits(output), -1), tf.float32) + self.low)
+        return self.shaped(tf.cast(tf.argmax(self.logits(output), -1), tf.float32) + self.low)
 
     def sample(self, output: tf.Tensor, seed: Any = None) -> tf.Tensor:
         uniform = tf.random.uniform(tf.shape(output), 1e-20, 1.0, seed=seed)
         return self.mode(output - tf.math.log(-tf.math.log(uniform)))
 
-    def logits(self, output: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(output, [-1, self.width, self.classes]) + self.mask
+    def twin(self, random: np.random.Generator | None) -> Twin:
+        def act(x: np.ndarray) -> np.ndarray:
+            x = x[:, : self.mask.size] if random is None else x + random.gumbel(size=x.shape)
+            return (x.reshape(len(x), self.width, -1) + self.mask).argmax(-1) + self.low
+
+        return act
 
     def _log_probs(self, output: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(tf.nn.log_softmax(self.logits(output)), [-1, self.size])
+        return tf.reshape(tf.nn.log_softmax(self.logits(output)), [-1, self.mask.size])
 
 
-class GaussianHead(_Head):
-    """A normal distribution clipped to the bounds, with one learned deviation for each element.
+class ContinuousHead(Head):
+    """Works in units in which the bounds, where there are two, lie at -1 and 1."""
 
-    Outputs and deviations are in units of half the action's range.
-    """
-
-    def __init__(self, spec: Any, initial_std: float) -> None:
+    def __init__(self, spec: Any) -> None:
         super().__init__(spec)
         self.size = self.width
         self.centre, self.radius = specs.centre_and_radius(spec)
-        self._log_std = tf.Variable(tf.fill([self.width], math.log(initial_std)), name="log_std")
+
+    def encode(self, action: tf.Tensor) -> tf.Tensor:
+        return (self.as_taken(action) - self.centre) / self.radius
+
+    def decode(self, units: tf.Tensor) -> tf.Tensor:
+        return self.shaped(self.centre + self.radius * units)
+
+    def decode_numpy(self, units: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(self.centre + self.radius * units, self.low), self.high)
+
+
+class GaussianHead(ContinuousHead):
+    """A normal distribution clipped to the bounds, with one deviation for each element."""
+
+    def __init__(self, spec: Any, initial_std: float, *, learn_std: bool = True) -> None:
+        super().__init__(spec)
+        log_std = tf.fill([self.width], math.log(initial_std))
+        self._log_std = tf.Variable(log_std, trainable=learn_std, name="log_std")
 
     @property
     def log_std(self) -> tf.Tensor:
         return tf.maximum(self._log_std, _LOWEST_LOG_STD)
 
-    def encode(self, action: tf.Tensor) -> tf.Tensor:
-        """Actions as features, [N, size]."""
-        return (self.as_taken(action) - self.centre) / self.radius
+    def set_std(self, std: Any) -> None:
+        self._log_std.assign(tf.fill([self.width], tf.math.log(std)))
 
-    def log_prob(self, output: tf.Tensor, action: tf.Tensor, *, fit_std: bool = True) -> tf.Tensor:
-        """Without `fit_std`, no gradient reaches the deviation."""
-        flat = self.as_taken(action)
-        log_std = self.log_std if fit_std else tf.stop_gradient(self.log_std)
-        each = likelihoods.clipped_normal_log_prob(
-            self.encode(action), output, log_std, flat <= self.low, flat >= self.high
-        )
-        return tf.reduce_sum(each, -1)
+    def log_prob(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return self._log_prob(output, action, self.log_std)
+
+    def cloning_loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return -self._log_prob(output, action, tf.stop_gradient(self.log_std))
 
     def entropy(self, output: tf.Tensor) -> tf.Tensor:
         """The entropy before clipping."""
@@ -106,15 +155,30 @@ class GaussianHead(_Head):
         return tf.fill(tf.shape(output)[:1], total)
 
     def mode(self, output: tf.Tensor) -> tf.Tensor:
-        return self._shaped(self.centre + self.radius * output)
+        return self.decode(output)
 
     def sample(self, output: tf.Tensor, seed: Any = None) -> tf.Tensor:
         return self.mode(
             output + tf.exp(self.log_std) * tf.random.normal(tf.shape(output), seed=seed)
         )
 
+    def twin(self, random: np.random.Generator | None) -> Twin:
+        if random is None:
+            return self.decode_numpy
+        std = np.exp(self.log_std.numpy())
+        return lambda x: self.decode_numpy(x + std * random.standard_normal(x.shape, np.float32))
 
-def head_for(spec: Any, initial_std: float = 1.0) -> CategoricalHead | GaussianHead:
-    if tf.nest.is_nested(spec):
-        raise UserError(f"The action must be one array, not a dict or tuple; its spec is {spec}.")
-    return GaussianHead(spec, initial_std) if specs.is_continuous(spec) else CategoricalHead(spec)
+    def _log_prob(self, output: tf.Tensor, action: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
+        flat = self.as_taken(action)
+        each = likelihoods.clipped_normal_log_prob(
+            self.encode(action), output, log_std, flat <= self.low, flat >= self.high
+        )
+        return tf.reduce_sum(each, -1)
+
+
+def head_for(
+    spec: Any, initial_std: float = 1.0, *, learn_std: bool = True
+) -> CategoricalHead | GaussianHead:
+    if not tf.nest.is_nested(spec) and specs.is_continuous(spec):
+        return GaussianHead(spec, initial_std, learn_std=learn_std)
+    return CategoricalHead(spec)

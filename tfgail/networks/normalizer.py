@@ -28,15 +28,27 @@ class Normalizer(tf.Module):
 
     def update(self, values: tf.Tensor, weights: tf.Tensor) -> None:
         """Takes in `values` ([N, ...]) with `weights` ([N])."""
-        values, weights, old_mean, old_variance = (
-            tf.cast(x, tf.float64) for x in (values, weights, self.mean, self.variance)
+        values, weights = tf.cast(values, tf.float64), tf.cast(weights, tf.float64)
+        self._merge(tf.reduce_sum(weights), *moments.weighted_moments(values, weights))
+
+    def absorb(self, other: "Normalizer") -> None:
+        """Takes over all that `other` has seen, which leaves it empty."""
+        self._merge(
+            other.count, tf.cast(other.mean, tf.float64), tf.cast(other.variance, tf.float64)
         )
-        added = tf.reduce_sum(weights)
+        other.count.assign(0)
+
+    def freeze(self) -> None:
+        """Makes the present statistics outweigh anything that follows."""
+        self.count.assign(1e30)
+
+    def _merge(self, added: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
         count = self.count * self._memory + added
         mean, variance = moments.merge_moments(
-            old_mean,
-            old_variance,
-            *moments.weighted_moments(values, weights),
+            tf.cast(self.mean, tf.float64),
+            tf.cast(self.variance, tf.float64),
+            mean,
+            variance,
             tf.math.divide_no_nan(added, count),
         )
         self.count.assign(count)

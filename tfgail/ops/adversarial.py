@@ -4,6 +4,7 @@ Throughout, `expert_logit` is the log-odds that a sample is the expert's, and D 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -25,21 +26,32 @@ def discriminator_loss(
 
 
 def gradient_penalty(
-    critic: Callable[[tf.Tensor], tf.Tensor],
-    expert: tf.Tensor,
-    policy: tf.Tensor,
-    expert_share: tf.Tensor,
+    critic: Callable[[Any], tf.Tensor], expert: Any, policy: Any, expert_share: tf.Tensor
 ) -> tf.Tensor:
-    """|gradient|^2, [N], at mixtures of two [N, F] samples.
+    """|gradient|^2, [N], at mixtures of two nests of [N, ...] samples.
 
     Centred on zero, it lets the discriminator go flat once the two sides agree. Centred on one, it
-    would go on rewarding the policy for some arbitrary direction.
+    would go on rewarding the policy for some arbitrary direction. Integers cannot be mixed, and
+    come from the side with the greater share.
     """
-    mixture = policy + expert_share[:, None] * (expert - policy)
+
+    def mix(ours: tf.Tensor, theirs: tf.Tensor) -> tf.Tensor:
+        share = tf.reshape(expert_share, [-1] + [1] * (ours.shape.rank - 1))
+        if not ours.dtype.is_floating:
+            return tf.where(share > 0.5, theirs, ours)
+        return ours + tf.cast(share, ours.dtype) * (theirs - ours)
+
+    mixture = tf.nest.map_structure(mix, policy, expert)
+    floats = [part for part in tf.nest.flatten(mixture) if part.dtype.is_floating]
     with tf.GradientTape() as tape:
-        tape.watch(mixture)
+        tape.watch(floats)
         output = critic(mixture)
-    return tf.reduce_sum(tf.square(tape.gradient(output, mixture)), -1)
+    total = tf.zeros_like(expert_share)
+    for slope in tape.gradient(output, floats, unconnected_gradients=tf.UnconnectedGradients.ZERO):
+        total += tf.cast(
+            tf.reduce_sum(tf.square(slope), list(range(1, slope.shape.rank))), tf.float32
+        )
+    return total
 
 
 def absorbing_logit(

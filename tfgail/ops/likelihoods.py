@@ -40,3 +40,13 @@ def clipped_surrogate_loss(log_ratio: tf.Tensor, advantage: tf.Tensor, clip: flo
 def kl_estimate(log_ratio: tf.Tensor) -> tf.Tensor:
     """An unbiased, non-negative estimate of KL(old, new) from log(new / old) under old."""
     return tf.math.expm1(tf.minimum(log_ratio, 10.0)) - log_ratio
+
+
+def squashed_normal(
+    mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """tanh(mean + std * noise), [N, D], and its log-density, [N] (Haarnoja et al. 2018)."""
+    raw = mean + tf.exp(log_std) * noise
+    log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))  # log(1 - tanh^2), stably
+    each = -tf.square(noise) / 2 - log_std - _LOG_SQRT_2PI - log_slope
+    return tf.tanh(raw), tf.reduce_sum(each, -1)

@@ -43,3 +43,19 @@ def returns_so_far(
             initializer=initial,
         )
     )
+
+
+def n_step(
+    rewards: tf.Tensor, discounts: tf.Tensor, ends: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Sums each row's rewards up to its first episode end; the arguments are as in `advantages`.
+
+    Returns:
+        The discounted sum, the weight of the value to bootstrap from, and the number of steps
+        summed, which is the index of that value's frame. Each is [B].
+    """
+    counted = tf.cumsum(tf.cast(ends, tf.int32), 1, exclusive=True) == 0
+    discounts = tf.where(counted, discounts, 1.0)
+    shares = tf.math.cumprod(discounts, 1, exclusive=True)
+    total = tf.reduce_sum(tf.where(counted, shares * rewards, 0.0), 1)
+    return total, tf.reduce_prod(discounts, 1), tf.reduce_sum(tf.cast(counted, tf.int32), 1)

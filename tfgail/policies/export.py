@@ -28,12 +28,7 @@ def export_policy(policy: TFPolicy, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
-    folder = Path(path).expanduser().resolve()
-    if folder.is_file() or (
-        folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists()
-    ):
-        raise UserError(f"{folder} exists and is not a SavedModel. Export to another folder.")
-
+    folder = _target(path)
     deployed = _Deployed(policy)
     saver = PolicySaver(deployed)
     saver.signatures["serving_default"] = _serving_signature(deployed)
@@ -41,20 +36,51 @@ def export_policy(policy: TFPolicy, path: str | os.PathLike[str]) -> None:
         saver.signatures["initial_state"] = tf.function(
             lambda batch_size: _named_state(deployed.get_initial_state(batch_size))
         ).get_concrete_function(tf.TensorSpec((), tf.int32, "batch_size"))
+    _write(folder, saver.save)
+
+
+def export_function(
+    function: Callable[..., tf.Tensor],
+    owner: tf.Module,
+    inputs: dict[str, Any],
+    output: str,
+    path: Any,
+) -> None:
+    """Saves a function of the nests that `inputs` specify, which are named as a policy's are."""
+    names = {whole: named(spec, whole) for whole, spec in inputs.items()}
+    flat = {name: spec for parts in names.values() for name, spec in parts.items()}
+
+    def serve(given: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        nests = [tf.nest.pack_sequence_as(inputs[w], [given[n] for n in names[w]]) for w in inputs]
+        return {output: function(*nests)}
+
+    holder = tf.train.Checkpoint(kept=list(owner.variables))
+    _write(_target(path), lambda draft: tf.saved_model.save(holder, draft, _signature(serve, flat)))
+
+
+def _target(path: str | os.PathLike[str]) -> Path:
+    folder = Path(path).expanduser().resolve()
+    if folder.is_file() or (
+        folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists()
+    ):
+        raise UserError(f"{folder} exists and is not a SavedModel. Export to another folder.")
+    return folder
+
+
+def _write(folder: Path, save: Callable[[str], None]) -> None:
     with files.replacing_folder(folder) as draft:
-        saver.save(str(draft))
+        save(str(draft))
         files.write_json(draft / "tfgail.json", {"format_version": FORMAT_VERSION})
 
 
-def load_serving_function(path: Path) -> Callable[[Any], Any]:
-    """Returns a function from observations to actions, of an export that has no memory."""
-    model = tf.saved_model.load(str(path))
-
-    def act(observation: Any) -> Any:
-        inputs = tf.nest.map_structure(tf.constant, _named(observation, "observation"))
-        return model.signatures["serving_default"](**inputs)["action"].numpy()
-
-    return act
+def _signature(serve: Callable[[dict[str, tf.Tensor]], Any], inputs: dict[str, Any]) -> Any:
+    return tf.function(
+        lambda *tensors: serve(dict(zip(inputs, tensors, strict=True))),
+        input_signature=[
+            tf.TensorSpec([None, *s.shape], s.dtype, name) for name, s in inputs.items()
+        ],
+        autograph=False,
+    )
 
 
 class _Deployed(TFPolicy):
@@ -75,7 +101,7 @@ class _Deployed(TFPolicy):
             return self._policy.action(time_step, policy_state)._replace(info=())
 
 
-def _named(nest: Any, whole: str) -> dict[str, Any]:
+def named(nest: Any, whole: str) -> dict[str, Any]:
     """Flattens a nest, naming each part by its keys, or after `whole` where it has none."""
     if not tf.nest.is_nested(nest):
         return {whole: nest}
@@ -89,18 +115,16 @@ def _named_state(state: Any) -> dict[str, Any]:
 
 def _serving_signature(policy: TFPolicy) -> Any:
     step_spec = policy.time_step_spec
-    observations = _named(step_spec.observation, "observation")
+    observations = named(step_spec.observation, "observation")
     states = _named_state(policy.policy_state_spec)
     first = {"is_first": tf.TensorSpec((), tf.bool)} if states else {}
-    inputs = observations | states | first
 
-    def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        given = dict(zip(inputs, tensors, strict=True))
-        batch = tf.shape(tensors[0])[:1]
+    def serve(given: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        batch = tf.shape(next(iter(given.values())))[:1]
 
         def filled(spec: Any, value: int) -> Any:
             return tf.nest.map_structure(
-                lambda s: tf.fill(tf.concat([batch, s.shape], 0), tf.cast(value, s.dtype)), spec
+                lambda s: tf.fill([batch[0], *s.shape], tf.cast(value, s.dtype)), spec
             )
 
         time_step = TimeStep(
@@ -111,7 +135,12 @@ def _serving_signature(policy: TFPolicy) -> Any:
         )
         state = tf.nest.pack_sequence_as(policy.policy_state_spec, [given[k] for k in states])
         step = policy.action(time_step, state)
-        return _named(step.action, "action") | _named_state(step.state)
+        # Reshapes lose static sizes, which the signature should state.
+        action, state = tf.nest.map_structure(
+            lambda x, spec: tf.ensure_shape(x, [None, *spec.shape]),
+            (step.action, step.state),
+            (policy.action_spec, policy.policy_state_spec),
+        )
+        return named(action, "action") | _named_state(state)
 
-    signature = [tf.TensorSpec([None, *s.shape], s.dtype, name) for name, s in inputs.items()]
-    return tf.function(serve, input_signature=signature, autograph=False)
+    return _signature(serve, observations | states | first)

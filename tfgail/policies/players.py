@@ -1,20 +1,26 @@
 """Runs a policy step by step on NumPy arrays.
 
-Calling TensorFlow costs several times more than a small network's arithmetic, so an `ActorPolicy`
-on a vector of numbers is mirrored in NumPy. Every other policy runs as a `tf.function`.
+Calling TensorFlow costs several times more than a small network's arithmetic, so our own policies
+on a vector of numbers are mirrored in NumPy. Every other policy runs as a `tf.function`.
 """
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.policies.tf_policy import TFPolicy
+from tf_agents.specs import array_spec, tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import specs
+from tfgail.core.ends import FIRST
+from tfgail.networks.actor import Actor
 from tfgail.networks.encoder import CLIP
-from tfgail.networks.heads import GaussianHead
 from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.noisy_policy import NoisyPolicy
+
+_ACTIVATIONS: dict[str, Callable] = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0)}
 
 
 class Player(Protocol):
@@ -29,13 +35,10 @@ class Player(Protocol):
 
 
 def player_for(policy: TFPolicy, seed: int) -> Player:
-    spec = policy.time_step_spec.observation
-    if (
-        isinstance(policy, ActorPolicy)
-        and not tf.nest.is_nested(spec)
-        and specs.is_continuous(spec)
-    ):
+    if isinstance(policy, ActorPolicy) and _can_mirror(policy.actor):
         return NumpyPlayer(policy, seed)
+    if isinstance(policy, NoisyPolicy) and _can_mirror(policy.actors[0]):
+        return NoisyPlayer(policy, seed)
     return GraphPlayer(policy)
 
 
@@ -44,46 +47,100 @@ def stack_in_time(nests: list[Any]) -> Any:
     return tf.nest.map_structure(lambda *leaves: np.stack(leaves, 1), *nests)
 
 
+def _can_mirror(actor: Actor) -> bool:
+    encoder, spec = actor.encoder, actor.encoder.preprocessing.spec
+    plain = not (encoder.preprocessing.function or encoder.image_shapes or actor.memory_size)
+    numeric = not tf.nest.is_nested(spec) and specs.is_continuous(spec)
+    return plain and numeric and actor.body.activation in _ACTIVATIONS
+
+
+def _mirror(actor: Actor) -> Callable[[np.ndarray], np.ndarray]:
+    """The actor's output as a NumPy function, with today's weights."""
+    mean, scale, layers = tf.nest.map_structure(np.asarray, actor.snapshot())
+    *hidden, (last_kernel, last_bias) = layers
+    activation = _ACTIVATIONS[actor.body.activation]
+
+    def output(observation: np.ndarray) -> np.ndarray:
+        x = (observation.reshape(len(observation), len(mean)) - mean) / scale
+        x = np.minimum(np.maximum(x, -CLIP), CLIP)
+        for kernel, bias in hidden:
+            x = activation(x.dot(kernel) + bias)
+        return x.dot(last_kernel) + last_bias
+
+    return output
+
+
 class NumpyPlayer:
     """The twin of an `ActorPolicy`; the tests hold the two equal."""
 
     def __init__(self, policy: ActorPolicy, seed: int) -> None:
-        self._policy = policy
-        self._head = policy.actor.head
+        self._actor = policy.actor
+        self._shape = (-1, *policy.action_spec.shape)
         self._dtype = specs.numpy_dtype(policy.action_spec)
-        self._random = np.random.default_rng(seed)
-        self._info = tf.function(policy.info, autograph=False)
+        self._random = None if policy.greedy else np.random.default_rng(seed)
+        self._info = tf.function(policy.info, autograph=False) if policy.info_spec else None
         self.refresh()
 
     def refresh(self) -> None:
-        actor = self._policy.actor
-        self._mean = actor.encoder.normalizer.mean.numpy()
-        self._scale = actor.encoder.normalizer.scale.numpy()
-        *self._hidden, self._last = (
-            (kernel.numpy(), bias.numpy()) for kernel, bias in actor.body.layers()
-        )
-        if isinstance(self._head, GaussianHead):
-            self._deviation = np.exp(self._head.log_std.numpy())
+        self._output = _mirror(self._actor)
+        self._choose = self._actor.head.twin(self._random)
 
     def act(self, time_step: TimeStep, *, remember: bool = True) -> np.ndarray:
-        head, batch = self._head, len(time_step.observation)
-        x = (time_step.observation.reshape(batch, -1) - self._mean) / self._scale
-        x = np.minimum(np.maximum(x, -CLIP), CLIP)
-        for kernel, bias in self._hidden:
-            x = np.tanh(x.dot(kernel) + bias)
-        x = x.dot(self._last[0]) + self._last[1]
-        if isinstance(head, GaussianHead):
-            if not self._policy.greedy:
-                x += self._deviation * self._random.standard_normal(x.shape, np.float32)
-            action = np.minimum(np.maximum(head.centre + head.radius * x, head.low), head.high)
-        else:
-            if not self._policy.greedy:
-                x = x + self._random.gumbel(size=x.shape)
-            action = (x.reshape(batch, head.width, -1) + head.mask).argmax(-1) + head.low
-        return action.astype(self._dtype, copy=False).reshape(batch, *head.shape)
+        action = self._choose(self._output(time_step.observation))
+        return action.astype(self._dtype, copy=False).reshape(self._shape)
 
     def info(self, observations: np.ndarray, actions: np.ndarray) -> Any:
-        return tf.nest.map_structure(np.asarray, self._info(observations, actions))
+        return (
+            tf.nest.map_structure(np.asarray, self._info(observations, actions))
+            if self._info
+            else ()
+        )
+
+
+class NoisyPlayer:
+    """The twin of a `NoisyPolicy`."""
+
+    def __init__(self, policy: NoisyPolicy, seed: int) -> None:
+        self._policy = policy
+        self._head = policy.actors[0].head
+        self._random = np.random.default_rng(seed)
+        self._noise: Any = 0.0
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._outputs = [_mirror(actor) for actor in self._policy.actors]
+
+    def act(self, time_step: TimeStep, *, remember: bool = True) -> np.ndarray:
+        observation, every = time_step.observation, len(self._outputs)
+        units = np.empty((len(observation), self._head.width), np.float32)
+        for row, output in enumerate(self._outputs):
+            units[row::every] = np.tanh(output(observation[row::every]))
+        kept = np.where(time_step.step_type == FIRST, 0, 1 - self._policy.damping)[:, None]
+        noise = kept * self._noise + self._policy.stddev * self._random.standard_normal(units.shape)
+        if remember:
+            self._noise = noise
+        action = self._head.decode_numpy(units + noise)
+        return action.astype(np.float32).reshape(-1, *self._head.shape)
+
+    def info(self, observations: Any, actions: Any) -> Any:
+        return ()
+
+
+class RandomPlayer:
+    """Uniformly random actions, to fill a replay before learning starts."""
+
+    def __init__(self, action_spec: Any, seed: int) -> None:
+        self._spec = tensor_spec.to_array_spec(action_spec)
+        self._random = np.random.RandomState(seed)
+
+    def refresh(self) -> None:
+        """There are no weights."""
+
+    def act(self, time_step: TimeStep, *, remember: bool = True) -> Any:
+        return array_spec.sample_spec_nest(self._spec, self._random, time_step.step_type.shape)
+
+    def info(self, observations: Any, actions: Any) -> Any:
+        return ()
 
 
 class GraphPlayer:

@@ -11,14 +11,16 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, notice
+from tfgail.data.builtin import SCRIPTS
 from tfgail.data.split import split
+from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.feed import Feed
+from tfgail.policies.expert import Expert, load_expert
 from tfgail.training.job import Job
 from tfgail.training.judges import EpisodeJudge, HeldOutJudge, Judge
 from tfgail.training.task import Task, load_task
-
-_OFFLINE_STEPS = 20_000
+from tfgail.training.warm_start import WarmStart
 
 
 class Use(enum.IntEnum):
@@ -29,6 +31,7 @@ class Use(enum.IntEnum):
     FEED = 2
     SELECTION = 3
     REPORT = 4
+    START = 5
 
 
 def seed_for(job: Job, use: Use, step: int = 0) -> int:
@@ -43,23 +46,22 @@ class Parts:
     task: Task
     feed: Feed
     agent: TFAgent
+    start: Callable[[], Any]
     judge: Judge | None
     training_data: Demonstrations | None
+    expert: Expert | None
     steps: int
 
 
 def assemble(job: Job) -> Parts:
     assert job.feed is not None and job.agent is not None
     feed = job.feed()
-    task = load_task(
-        job.env,
-        job.demos,
-        default_env=job.default_env,
-        env_kwargs=job.env_kwargs or {},
-        use_envpool=job.use_envpool,
-        needs_env=feed.online,
-        needs_demos=job.imitation or not feed.online,
-    )
+    asks_expert = isinstance(feed, DAggerFeed)
+    needs_demos = not feed.online or (job.imitation and not asks_expert)
+    task = load_task(job, needs_env=feed.online, needs_demos=needs_demos)
+    if job.expert is not None and not asks_expert:
+        raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
+    expert = _expert(job, task) if asks_expert else None
     training_data, held_out = task.demonstrations, None
     if training_data is not None and not feed.online and job.evaluations:
         seed = seed_for(job, Use.SPLIT)
@@ -81,13 +83,26 @@ def assemble(job: Job) -> Parts:
         judge = HeldOutJudge(agent, held_out)
     elif feed.online and job.evaluations:
         seed = seed_for(job, Use.SELECTION)
-        judge = EpisodeJudge(agent, task, job.eval_episodes, seed, imitation=job.imitation)
-    steps = job.steps or (_online_steps(task) if feed.online else _OFFLINE_STEPS)
-    return Parts(task, feed, agent, judge, training_data, steps)
+        name = "latest" if asks_expert else "distance" if job.imitation else "return"
+        judge = EpisodeJudge(name, agent, task, job.eval_episodes, seed)
+    start = agent.initialize
+    if job.init_from is not None:
+        start = WarmStart(job.init_from, agent, task, seed_for(job, Use.START))
+    steps = job.steps or feed.usual_steps(task.size)
+    return Parts(task, feed, agent, start, judge, training_data, expert, steps)
 
 
-def _online_steps(task: Task) -> int:
-    return min(max(20_000 * task.size, 150_000), 500_000)
+def _expert(job: Job, task: Task) -> Expert:
+    source = job.expert
+    if source is None:
+        if task.env_id not in SCRIPTS:
+            raise UserError(
+                f"There is no built-in expert for {task.env_id}. Give one with --expert: a run "
+                "folder, a SavedModel, or module:function."
+            )
+        notice(f"No --expert given: asking the built-in script for {task.env_id}.")
+        source = SCRIPTS[task.env_id][0]
+    return load_expert(source, task.observation_spec, task.action_spec)
 
 
 def _build(factory: Callable[..., Any], offered: dict[str, Any]) -> TFAgent:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.episode import rows
-from tfgail.data.endings import intended_terminations
+from tfgail.data.endings import without_slips
 from tfgail.networks.encoder import Encoder
 
 _DIRECTIONS = 64
@@ -23,18 +23,18 @@ class StateDistance:
     """
 
     def __init__(self, expert: Demonstrations, observation_spec: Any, horizon: int) -> None:
+        expert = without_slips(expert)
         self._encoder = Encoder(observation_spec)
         self._encoder.update(transitions_of(expert).observation)
         self._horizon = max(horizon, *map(len, expert.episodes))
         directions = np.random.default_rng(0).normal(size=(self._encoder.size, _DIRECTIONS))
         self._directions = (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
         self._expert_quantiles = self._quantiles(expert)
-        self._expert_absorbed = self._absorbed(expert, intended_terminations(expert))
+        self._expert_absorbed = self._absorbed(expert)
 
     def __call__(self, episodes: Demonstrations) -> float:
         states = np.abs(self._quantiles(episodes) - self._expert_quantiles).mean()
-        terminated = np.array([episode.terminated for episode in episodes.episodes])
-        endings = abs(self._absorbed(episodes, terminated) - self._expert_absorbed)
+        endings = abs(self._absorbed(episodes) - self._expert_absorbed)
         return float(states + _ABSORBED_DISTANCE * endings)
 
     def _quantiles(self, episodes: Demonstrations) -> np.ndarray:
@@ -43,7 +43,7 @@ class StateDistance:
         ordered = np.sort(self._directions.T @ states.T)
         return ordered[:, (_QUANTILES * len(states)).astype(int)]
 
-    def _absorbed(self, episodes: Demonstrations, terminated: np.ndarray) -> float:
+    def _absorbed(self, episodes: Demonstrations) -> float:
         """The mean share of the horizon that is left after a termination."""
-        lengths = np.array([len(episode) for episode in episodes.episodes])
-        return float(np.mean(terminated * (1 - lengths / self._horizon)))
+        left = [e.terminated * (1 - len(e) / self._horizon) for e in episodes.episodes]
+        return float(np.mean(left))

@@ -24,6 +24,9 @@ class Job:
     env_kwargs: Mapping[str, Any] | None = None
     use_envpool: bool = True
     demos: str | None = None
+    use_actions: bool = True
+    expert: str | Callable[[Any], Any] | None = None
+    init_from: str | None = None
     steps: int | None = None
     seed: int = 0
 
@@ -44,10 +47,12 @@ class Job:
             raise UserError(
                 f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}."
             )
-        for name in ("root_dir", "env", "default_env", "demos"):
+        for name in ("root_dir", "env", "default_env", "demos", "init_from"):
             value = getattr(self, name)
             if value is not None and not (value and isinstance(value, str | os.PathLike)):
                 raise UserError(f"{name} must be a name in quotes, not {value!r}.")
+        if not (callable(self.expert) or isinstance(self.expert, str | os.PathLike | None)):
+            raise UserError(f"expert must be a name in quotes or a function, not {self.expert!r}.")
         if not isinstance(self.env_kwargs, Mapping | None):
             raise UserError(f"env_kwargs must be a dict, not {self.env_kwargs!r}.")
         if isinstance(self.steps, float) and self.steps.is_integer():  # As in 1e6

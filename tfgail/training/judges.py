@@ -31,20 +31,23 @@ class Judge(Protocol):
 
 
 class EpisodeJudge:
-    """Plays episodes: an imitator is scored by its distance from the expert, others by return.
+    """Plays episodes, and scores them as `name` says.
+
+    That is "distance" from the expert's, "return", or "latest", which finds all equally good and
+    so leaves the choice to the tie-break.
 
     Every candidate meets the same starts. The finalists meet new ones, three times as many, since
     the best of several noisy scores is partly luck.
     """
 
-    def __init__(self, agent: TFAgent, task: Task, episodes: int, seed: int, *, imitation: bool):
-        self.name = "distance" if imitation else "return"
+    def __init__(self, name: str, agent: TFAgent, task: Task, episodes: int, seed: int) -> None:
+        self.name = name
         self._task = task
         self._episodes = episodes
         self._seed = seed
         self._player = player_for(agent.policy, seed)
         self._distance = None
-        if imitation:
+        if name == "distance":
             assert task.demonstrations is not None
             self._distance = StateDistance(task.demonstrations, task.observation_spec, task.horizon)
 
@@ -58,7 +61,9 @@ class EpisodeJudge:
             "length": episodes.num_steps / count,
         }
         if self._distance is None:
-            return Judgement(-figures["return"], figures, episodes.num_steps)
+            return Judgement(
+                -figures["return"] if self.name == "return" else 0.0, figures, episodes.num_steps
+            )
         distance = self._distance(episodes)
         return Judgement(distance, figures | {"distance": distance}, episodes.num_steps)
 

@@ -1,11 +1,11 @@
 """The one training loop. It knows no algorithm."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
-from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.clock import Clock
 from tfgail.core.errors import UserError
@@ -22,30 +22,67 @@ def run_loop(
     state: RunState,
     steps: int,
     clock: Clock,
+    *,
+    online: bool,
 ) -> None:
-    """Trains until `state` has `steps` steps or stops early. A rollout is always used whole."""
+    """Trains until `state` has `steps` steps or stops early.
+
+    Online, the steps are the environment's and a round is always used whole. Offline, they are
+    updates.
+    """
     train = tf.function(agent.train, autograph=False)
-
-    @tf.function(autograph=False)
-    def train_in_turn(stack: Trajectory, count: tf.Tensor) -> LossInfo:
-        def body(index: tf.Tensor, _: LossInfo) -> tuple[tf.Tensor, LossInfo]:
-            return index + 1, train(tf.nest.map_structure(lambda column: column[index], stack))
-
-        return tf.while_loop(lambda index, _: index < count, body, body(tf.constant(0), None))[1]
-
+    train_in_turn = _in_turn(train)
     while state.steps < steps and not state.stopped_early:
         batch = next(batches)
-        taken = min(batch.steps, steps - state.steps) if batch.stacked else batch.steps
+        updates = batch.updates or 1
+        if not online:
+            updates = min(updates, steps - state.steps)
         with clock.measure("update"):
-            if batch.stacked:
-                loss_info = train_in_turn(batch.experience, tf.constant(taken))
+            if batch.updates is None:
+                loss_info = every_info = train(batch.experience)
             else:
-                loss_info = train(batch.experience)
-        state.steps += taken
-        if not np.isfinite(loss_info.loss).all():
+                loss_info, every_info = train_in_turn(
+                    batch.experience, batch.weights, tf.constant(updates)
+                )
+        state.steps += batch.env_steps if online else updates
+        if not np.isfinite(every_info.loss).all():
             raise UserError(
                 f"The loss became NaN or infinite at step {state.steps:,}. Check that the "
                 "environment's observations are finite, or lower the learning rate."
             )
+        if batch.feedback:
+            batch.feedback(every_info)
         for hook in hooks:
             hook(loss_info)
+
+
+def _in_turn(train: Any) -> Any:
+    """Makes a function that trains on the first `count` of a stack of batches.
+
+    It returns the last `LossInfo`, and all of them stacked.
+    """
+
+    def run(experience: Any, weights: Any, count: tf.Tensor) -> tuple[LossInfo, LossInfo]:
+        def arguments(index: Any) -> Any:
+            return tf.nest.map_structure(
+                lambda x: None if x is None else x[index], (experience, weights)
+            )
+
+        structure = train.get_concrete_function(*arguments(0)).structured_outputs
+        leaves = tf.nest.flatten(structure)
+
+        def packed(tensors: list[tf.Tensor]) -> LossInfo:
+            rest = iter(tensors)
+            return tf.nest.pack_sequence_as(
+                structure, [x if x is None else next(rest) for x in leaves]
+            )
+
+        stacked = tf.map_fn(
+            lambda index: [x for x in tf.nest.flatten(train(*arguments(index))) if x is not None],
+            tf.range(count),
+            parallel_iterations=1,
+            fn_output_signature=[x.dtype for x in leaves if x is not None],
+        )
+        return packed([x[-1] for x in stacked]), packed(stacked)
+
+    return tf.function(run, autograph=False)

@@ -1,6 +1,5 @@
 """One run, from its settings to an exported policy and a summary."""
 
-import contextlib
 import dataclasses
 import re
 import time
@@ -8,10 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfgail.agents.airl import AIRLAgent
 from tfgail.core.clock import Clock
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import notice
 from tfgail.feeds.feed import Sources
-from tfgail.policies.export import export_policy, load_serving_function
+from tfgail.policies.expert import Expert
+from tfgail.policies.export import export_policy
+from tfgail.policies.served import ServedPolicy
 from tfgail.training.assembly import Use, assemble, seed_for
 from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.job import Job
@@ -90,7 +93,7 @@ class Run:
         job, parts, state = self._job, self._parts, self._state
         with self.clock.measure("initialize"):
             if not self._checkpoints.resumed:
-                parts.agent.initialize()
+                parts.start()
         sources = Sources(
             parts.agent,
             parts.task.make_environment,
@@ -98,6 +101,9 @@ class Run:
             hide_rewards=job.imitation,
             seed=seed_for(job, Use.FEED, state.steps),
             clock=self.clock,
+            expert=parts.expert,
+            horizon=parts.task.horizon,
+            steps=state.steps,
         )
         selection = None
         try:
@@ -110,7 +116,15 @@ class Run:
                 hooks = [*filter(None, own), *extra_hooks]
                 if selection:
                     selection.evaluate()
-                run_loop(parts.agent, batches, hooks, state, parts.steps, self.clock)
+                run_loop(
+                    parts.agent,
+                    batches,
+                    hooks,
+                    state,
+                    parts.steps,
+                    self.clock,
+                    online=parts.feed.online,
+                )
                 if selection:
                     selection.evaluate()
         except KeyboardInterrupt:
@@ -141,6 +155,8 @@ class Run:
         parts, state, task = self._parts, self._state, self._parts.task
         with self.clock.measure("export"):
             export_policy(parts.agent.policy, self.folder.policy)
+            if isinstance(parts.agent, AIRLAgent):
+                parts.agent.export_reward(self.folder.reward)
         summary: dict[str, Any] = {
             "finished": False,
             "env": task.env_id,
@@ -175,16 +191,17 @@ class Run:
         count, task = self._job.final_episodes, self._parts.task
         if task.env_id is None or not count:
             return {}
-        serve = load_serving_function(self.folder.policy)
         task = dataclasses.replace(task, use_envpool=False)
-        with contextlib.closing(
-            task.make_environment(count, seed_for(self._job, Use.REPORT))
-        ) as env:
-            episodes = play(env, lambda step: serve(step.observation), task.horizon)
+
+        def episodes_of(policy: Expert) -> Demonstrations:
+            with task.make_environment(count, seed_for(self._job, Use.REPORT)) as env:
+                return play(env, policy, task.horizon)
+
+        episodes, expert = episodes_of(ServedPolicy(self.folder.policy)), self._parts.expert
         returns = returns_of(episodes)
         return {
             "episodes": count,
             "return_mean": float(returns.mean()),
             "return_std": float(returns.std()),
             "length_mean": episodes.num_steps / count,
-        }
+        } | ({"expert_return": episodes_of(expert).return_mean} if expert else {})

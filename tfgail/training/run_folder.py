@@ -17,6 +17,7 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.policy = root / "policy"
+        self.reward = root / "reward"
         self.checkpoints = root / "checkpoints"
         self.events = root / "tensorboard"
         self._settings = root / "run.json"

@@ -18,6 +18,7 @@ from tfgail.data.infer import infer_specs
 from tfgail.data.load import load_demonstrations
 from tfgail.envs.environment import Environment
 from tfgail.envs.load import load_environment
+from tfgail.training.job import Job
 
 _SHORTEST_HORIZON = 1000
 
@@ -65,25 +66,18 @@ class Task:
         return digest.hexdigest()
 
 
-def load_task(
-    env: str | None,
-    demos: str | None,
-    *,
-    default_env: str,
-    env_kwargs: Mapping[str, Any],
-    use_envpool: bool,
-    needs_env: bool,
-    needs_demos: bool,
-) -> Task:
+def load_task(job: Job, *, needs_env: bool, needs_demos: bool) -> Task:
     """Fills in the built-in task and demonstrations, and refuses a pair that does not fit."""
+    env, demos, env_kwargs = job.env, job.demos, job.env_kwargs or {}
     demonstrations = None if demos is None else load_demonstrations(demos)
     if demonstrations is not None and env is None and not needs_env:
         inferred = infer_specs(demonstrations)
         return Task(None, {}, False, *inferred, None, fit(demonstrations, *inferred))
 
-    env_id = default_env if env is None else env
+    env_id = job.default_env if env is None else env
     with load_environment(env_id, env_kwargs=env_kwargs) as probe:
-        shape = probe.observation_spec(), probe.action_spec(), probe.time_limit
+        observation_spec, action_spec = probe.observation_spec(), probe.action_spec()
+        limit = probe.time_limit
     if demonstrations is None and needs_demos:
         if env_id not in builtin.SCRIPTS:
             raise UserError(
@@ -94,11 +88,14 @@ def load_task(
         demonstrations = builtin.builtin_demonstrations(env_id)
     if demonstrations is not None:
         try:
-            demonstrations = fit(demonstrations, *shape)
+            read_actions = action_spec if job.use_actions else None
+            demonstrations = fit(demonstrations, observation_spec, read_actions, limit)
         except MisfitError as error:
             if env is None:
                 raise UserError(f"No --env was given, so {env_id} was tried. {error}") from None
             raise
         if env is None and demos is not None:
             notice(f"No --env given: assuming {env_id}, which the demonstrations fit.")
-    return Task(env_id, env_kwargs, use_envpool, *shape, demonstrations)
+    return Task(
+        env_id, env_kwargs, job.use_envpool, observation_spec, action_spec, limit, demonstrations
+    )

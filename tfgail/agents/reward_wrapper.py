@@ -1,0 +1,36 @@
+"""A discriminator's reward, as an environment."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.environments.py_environment import PyEnvironment
+from tf_agents.environments.wrappers import PyEnvironmentBaseWrapper
+from tf_agents.trajectories.policy_step import PolicyStep
+from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.trajectories.trajectory import Transition
+
+from tfgail.agents.gail import GAILAgent
+from tfgail.core.errors import UserError
+
+
+class LearnedRewardWrapper(PyEnvironmentBaseWrapper):
+    """Replaces the reward of `env`, batched or not, with what `agent` gives at that moment."""
+
+    def __init__(self, env: PyEnvironment, agent: GAILAgent) -> None:
+        if not isinstance(agent, GAILAgent):
+            raise UserError(
+                f"The learned reward comes from a GAILAgent or AIRLAgent, not {agent!r}."
+            )
+        super().__init__(env)
+        self._rewards = tf.function(agent.rewards, autograph=False)
+
+    def _step(self, action: Any) -> TimeStep:
+        # A copy, since an environment may write its next observation over this one.
+        before = tf.nest.map_structure(np.array, self.current_time_step())
+        after = self._env.step(action)
+        taken = np.asarray(action, self.action_spec().dtype)
+        step = tf.nest.map_structure(
+            tf.convert_to_tensor, Transition(before, PolicyStep(taken), after)
+        )
+        return after._replace(reward=np.asarray(self._rewards(step)))
