@@ -21,8 +21,8 @@ class ReinforceAgent(OnPolicyAgent):
     """Follows the gradient of the discounted return to the end of each episode.
 
     `train` takes whole episodes from `collect_policy`, as a `Trajectory` of shape [B, T] that may
-    be padded with boundaries. An episode that a time limit or the end of its row cuts off is learned
-    from; its return is completed by the baseline, if there is one.
+    be padded with boundaries. An episode that a time limit or the end of its row cuts off is
+    learned from; its return is completed by the baseline, if there is one.
 
     Args:
         time_step_spec: The environment's.
