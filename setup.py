@@ -1,18 +1,33 @@
 """Packaging. The presets in gin_configs/ ship inside the package."""
 
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
 EXTRAS = {
-    "mujoco": ["mujoco>=3.3,<3.4", "imageio", "packaging"],
+    "mujoco": ["mujoco>=3.3,<3.4", "gymnasium-robotics>=1.4,<1.5", "imageio", "packaging"],
     "box2d": ["box2d==2.3.10"],
     "envpool": ["envpool==1.2.5", "optree<0.16"],
+    "minigrid": ["minigrid==3.3.0"],
+    "data": [
+        "av>=18,<19",
+        "pyarrow<=25.0.1",
+        "tensorflow-datasets==4.9.10",
+        # Without these caps, pip spends minutes looking for versions that suit TensorFlow.
+        "tensorflow-metadata<1.18",
+        "googleapis-common-protos<1.75.1",
+    ],
+    "text": ["huggingface-hub", "onnxruntime", "tokenizers", "anyio<4.15", "typer<0.29"],
+    "onnx": ["onnx<1.18", "onnxruntime", "tf2onnx>=1.17,<1.18"],
+    "video": ["av>=18,<19"],
 }
 
 setup(
     name="tfgail",
-    version="0.1.0",
+    version=runpy.run_path(str(Path(__file__).with_name("tfgail") / "core/version.py"))[
+        "__version__"
+    ],
     description="Imitation learning for TF-Agents: from demonstrations to a SavedModel",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -20,16 +35,19 @@ setup(
     python_requires=">=3.11,<3.12",
     packages=[*find_packages(include=["tfgail", "tfgail.*"]), "tfgail.gin_configs"],
     package_dir={"tfgail.gin_configs": "gin_configs"},
-    package_data={"tfgail": ["py.typed"], "tfgail.gin_configs": ["*.gin"]},
+    package_data={"tfgail": ["py.typed"], "tfgail.gin_configs": ["*.gin", "tasks/*.gin"]},
     install_requires=[
         "tf-agents[reverb]==0.19.0",
         "tensorflow==2.15.1",
         "tensorflow-probability>=0.23,<0.24",
+        "charset-normalizer",
         "dm-reverb==0.14.0",
         "dm-tree",
         "gin-config>=0.5,<0.6",
         "gymnasium>=1.1,<1.4",
+        "h5py",
         "numpy<2",
+        "pillow",
         "tqdm",
         # Later releases conflict with the versions that TF-Agents and TensorBoard need.
         "grpcio<1.75",
@@ -38,7 +56,15 @@ setup(
     extras_require={
         **EXTRAS,
         "all": [package for extra in EXTRAS.values() for package in extra],
-        "dev": ["hypothesis", "pytest", "pytest-xdist", "ruff", "wheel"],
+        "dev": [
+            "hypothesis",
+            "minari==0.5.3",
+            "typer<0.29",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "wheel",
+        ],
     },
     entry_points={"console_scripts": ["tfgail = tfgail.cli.main:main"]},
 )

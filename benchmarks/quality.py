@@ -55,7 +55,7 @@ ROWS = (
     *(Row(f"gail_ppo-{n}", "gail_ppo", *_walker(n)) for n in ("Hopper", "HalfCheetah", "Walker2d")),
     _scratch("gail_ppo", CARTPOLE, 300_000),
     _scratch("gail_ppo", ("CartPole-v1", ALWAYS_LEFT))._replace(name="scratch-always-left"),
-    Row("scratch-gail_sac-Hopper", "gail_sac from_scratch", *_walker("Hopper")),
+    Row("scratch-gail_sac-Hopper", "gail_sac from_scratch", *_walker("Hopper"), 240_000),
     *(_scratch(p, CARTPOLE) for p in ("gail_dqn", "gail_a2c", "gail_reinforce", "airl")),
     *(_scratch(p, PENDULUM) for p in ("gail_ppo", "gail_ddpg", "gail_sac")),
     _stock("ppo"),

@@ -7,7 +7,7 @@ ROWS = [
     {"core"},
     {"ops"},
     {"networks", "data", "envs"},
-    {"policies"},
+    {"policies", "reports"},
     {"agents", "feeds"},
     {"training"},
     {"__init__"},

@@ -18,12 +18,16 @@ if TYPE_CHECKING:
     from tfgail.agents.reinforce import ReinforceAgent
     from tfgail.agents.reward_wrapper import LearnedRewardWrapper
     from tfgail.agents.sac import SACAgent
+    from tfgail.agents.sequence import SequenceAgent
     from tfgail.core.demonstrations import Demonstrations
     from tfgail.core.episode import Episode
     from tfgail.core.errors import UserError
     from tfgail.data.load import load_demonstrations
     from tfgail.envs.load import load_environment
+    from tfgail.networks.robotics.network import RoboticsTransformer
+    from tfgail.networks.sentences import SentenceEncoder
     from tfgail.policies.export import export_policy
+    from tfgail.policies.sequence_policy import SequencePolicy
 
 __all__ = [
     "A2CAgent",
@@ -37,7 +41,11 @@ __all__ = [
     "LearnedRewardWrapper",
     "PPOAgent",
     "ReinforceAgent",
+    "RoboticsTransformer",
     "SACAgent",
+    "SentenceEncoder",
+    "SequenceAgent",
+    "SequencePolicy",
     "UserError",
     "export_policy",
     "load_demonstrations",
@@ -57,6 +65,10 @@ _HOMES = {
     "Episode": "core.episode",
     "GAILAgent": "agents.gail",
     "PPOAgent": "agents.ppo",
+    "RoboticsTransformer": "networks.robotics.network",
+    "SentenceEncoder": "networks.sentences",
+    "SequenceAgent": "agents.sequence",
+    "SequencePolicy": "policies.sequence_policy",
     "UserError": "core.errors",
     "export_policy": "policies.export",
     "load_demonstrations": "data.load",

@@ -1,6 +1,7 @@
 """Gin names. `import tfgail.config` registers them, also from inside a gin file."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import gin
 import gin.tf.external_configurables  # Names TensorFlow's optimisers.
 
 import tfgail
-from tfgail.core.errors import UserError
+from tfgail.agents.common import arguments_of
+from tfgail.core.errors import UserError, nearest, notice
 from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.replay import ReplayFeed
@@ -17,11 +19,14 @@ from tfgail.feeds.rollout import EpisodeFeed, RolloutFeed
 from tfgail.training.job import Job
 from tfgail.training.loop import Hook
 from tfgail.training.run import Run
+from tfgail.training.run_folder import Settings
 
 __all__: list[str] = []
 
 for _configurable in (
     *(getattr(tfgail, name) for name in tfgail.__all__ if name.endswith("Agent")),
+    tfgail.RoboticsTransformer,
+    tfgail.SequencePolicy,
     tfgail.load_demonstrations,
     tfgail.load_environment,
     DAggerFeed,
@@ -41,14 +46,9 @@ _PRESETS = next(
 )
 # These may differ between sittings of one run, or are compared by other means.
 _FREE_SETTINGS = {
-    "root_dir",
-    "steps",
-    "env",
-    "demos",
-    "seed",
-    "use_envpool",
-    "final_episodes",
-    "checkpoint_seconds",
+    *("root_dir", "steps", "use_envpool", "final_episodes", "checkpoint_seconds"),
+    *("stall_seconds", "allow_changes", "animation", "max_gigabytes"),
+    *("env", "demos", "seed"),
 }
 
 
@@ -66,24 +66,36 @@ def prepare_run(
             gin.add_config_file_search_path(str(folder))
         for path in paths:
             gin.parse_config(path.read_text(encoding="utf-8-sig"))
+        from_files = {key: dict(values) for key, values in gin.config._CONFIG.items()}
         gin.parse_config(list(bindings))
         for name, value in flags.items():
             gin.bind_parameter(f"tfgail.train.{name}", value)
         gin.finalize()
     # Gin reports a bad line with whichever exception its parser met.
     except Exception as error:
-        raise UserError(
-            f"Cannot read the gin settings: {error}\n"
-            "Names start with 'tfgail.' and text needs quotes: tfgail.train.env = 'Hopper-v4'."
-        ) from error
+        raise UserError(f"Cannot read the gin settings: {_explained(error)}") from error
+    _check_scopes()
     try:
-        return Run(_configured_job(), "+".join(path.stem for path in paths), started)
+        run = Run(_configured_job(), "+".join(path.stem for path in paths), started)
     except UserError as error:
         raise UserError(str(error).split("\n  In call to configurable")[0]) from None
+    for key, values in gin.config._CONFIG.items():
+        unused = key[1].startswith("tfgail.") and key not in gin.config._OPERATIVE_CONFIG
+        if unused and values != from_files.get(key):
+            notice(f"This run does not use {key[1]}, so its settings have no effect.")
+    return run
 
 
-def execute(run: Run, hooks: Sequence[Hook] = ()) -> dict[str, Any]:
-    return run.execute(_settings(), gin.operative_config_str(), hooks)
+def execute(
+    run: Run, hooks: Sequence[Hook] = (), arguments: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """`arguments` are the command line's, for the report."""
+    given = _bindings(gin.config_str(max_line_length=10**6))
+    settings = _bindings(gin.operative_config_str(max_line_length=10**6)) | given
+    command = arguments and shlex.join(["tfgail", *arguments])
+    return run.execute(
+        Settings(settings, list(given)), gin.operative_config_str(), hooks, command or None
+    )
 
 
 def _find(name: str) -> Path:
@@ -92,15 +104,47 @@ def _find(name: str) -> Path:
     for path in (given, _PRESETS / bare, _PRESETS / f"{bare}.gin"):
         if path.is_file():
             return path
-    presets = ", ".join(sorted(path.name for path in _PRESETS.glob("*.gin")))
+    presets = sorted(str(path.relative_to(_PRESETS)) for path in _PRESETS.rglob("*.gin"))
     raise UserError(
-        f"There is no gin file {name!r}. Give a path, or one of the presets: {presets}."
+        f"There is no gin file {name!r}.{nearest(bare, presets)} Give a path, or one of the "
+        f"presets: {', '.join(presets)}."
     )
 
 
-def _settings() -> dict[str, str]:
-    """The bindings that were given, without defaults, which a later version may add to."""
-    text = gin.config_str(max_line_length=10**6)
+def _explained(error: Exception) -> str:
+    registry = gin.config._REGISTRY
+    if found := re.search(
+        r"Configurable '(\S+)' doesn't have a parameter named '(\w+)'", str(error)
+    ):
+        known = arguments_of(registry.get_match(found[1]).wrapped) - {"self"}
+        return f"{found[1]} has no setting {found[2]!r}.{nearest(found[2], known)}"
+    if found := re.search(
+        r"No configurable matching (?:reference )?'@?(?:\w+/)*([\w.]+)", str(error)
+    ):
+        names = [name for name, _ in registry.items()]
+        ours = [name for name in names if name.startswith("tfgail.")]
+        advice = nearest(f"tfgail.{found[1].rpartition('.')[2]}", ours, 0.8)
+        return f"nothing is named {found[1]!r}.{advice or nearest(found[1], names)}"
+    return (
+        f"{error}\nNames start with 'tfgail.' and text needs quotes: "
+        "tfgail.train.env = 'Hopper-v4'."
+    )
+
+
+def _check_scopes() -> None:
+    """Gin ignores a binding whose scope no reference opens."""
+    bound = gin.config._CONFIG
+    opened = {scope for each in gin.config.iterate_references(bound) for scope in each.scopes}
+    for scope, name in bound:
+        for part in scope.split("/") if scope and name != "gin.macro" else ():
+            if part not in opened:
+                advice = nearest(part, opened) or " Leave the scope out."
+                raise UserError(
+                    f"No reference has the scope {part!r}, so {scope}/{name} would be ignored.{advice}"
+                )
+
+
+def _bindings(text: str) -> dict[str, str]:
     free = {f"train.{name}" for name in _FREE_SETTINGS}
     pairs = re.findall(r"^([\w./]+) = (.*)$", text, re.MULTILINE)
     # Gin prints the shortest name that is unique, which depends on what has been imported.

@@ -119,7 +119,7 @@ def test_a_finished_run_is_kept_and_more_steps_extend_it(run):
 
 
 def test_other_settings_are_refused_with_the_difference(run):
-    with pytest.raises(UserError, match=r"(?s)num_epochs: unset then, 3 now.*seed: 0 then, 1 now"):
+    with pytest.raises(UserError, match=r"(?s)num_epochs: 10 then, 3 now.*seed: 0 then, 1 now"):
         run_job("ppo.gin", run, *SMALL, "tfgail.PPOAgent.num_epochs = 3", seed=1)
 
 

@@ -12,12 +12,14 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfgail.agents import common
 from tfgail.agents.base import ActorAgent
 from tfgail.agents.descent import Descent, adam, compiled
-from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, require_actions
-from tfgail.core.errors import check_limits, check_numbers
+from tfgail.core import ends, specs
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.data.fit import fit
 from tfgail.networks.actor import Actor
 from tfgail.networks.encoder import Encoder
 from tfgail.networks.heads import head_for
+from tfgail.networks.mixture_head import MixtureHead
 from tfgail.ops.moments import weighted_mean
 
 
@@ -38,9 +40,14 @@ class BCAgent(ActorAgent):
         action_spec: One discrete or continuous array.
         demonstrations: Fix the statistics that standardise observations. Without them, the
             statistics follow the batches that `train` is given.
-        actor_layers: The widths of the hidden layers.
-        learning_rate: Where the default optimiser, Adam, starts. It falls to a half after 2,000
-            steps, a third after 4,000, and so on.
+        actor_layers: The widths of the hidden layers. Images pass convolutions first, and text
+            becomes a bag of words.
+        mixture_components: Above 1, continuous actions follow a mixture of this many Gaussians.
+        memory_size: The width of the policy's recurrent state; 0 for none. With memory, `train`
+            takes [B, T] only, and starts each row from an empty memory.
+        sequence_length: With memory, the T that a feed should give.
+        learning_rate: Where the default optimiser, Adam, starts: by default 3e-3, or 1e-3 with
+            images. It falls to a half after 2,000 steps, a third after 4,000, and so on.
         optimizer: Replaces the default.
         gradient_clipping: The greatest joint norm of the gradients, or None.
         train_step_counter: Counts calls of `train`; by default the agent's own.
@@ -53,28 +60,42 @@ class BCAgent(ActorAgent):
         *,
         demonstrations: Demonstrations | None = None,
         actor_layers: Sequence[int] = (64, 64),
-        learning_rate: float = 3e-3,
+        mixture_components: int = 1,
+        memory_size: int = 0,
+        sequence_length: int = 32,
+        learning_rate: float | None = None,
         optimizer: Any = None,
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
     ) -> None:
         tf.Module.__init__(self)
-        check_numbers(0, learning_rate=learning_rate)
+        check_numbers(0, learning_rate=learning_rate or 0)
+        check_integers(1, mixture_components=mixture_components, sequence_length=sequence_length)
         check_limits(gradient_clipping=gradient_clipping)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
+        encoder = Encoder(time_step_spec.observation, text=True)
+        head: Any = head_for(action_spec, 0.5)
+        if mixture_components > 1:
+            head = MixtureHead(action_spec, mixture_components)
+        actor = Actor(encoder, head, actor_layers, memory_size=memory_size, convolutions=True)
+        self._follows_batches = demonstrations is None
         if demonstrations is not None:
-            require_actions(demonstrations)
-        actor = Actor(Encoder(time_step_spec.observation), head_for(action_spec, 0.5), actor_layers)
+            encoder.fit(fit(demonstrations, time_step_spec.observation, action_spec))
+        if learning_rate is None:
+            learning_rate = 1e-3 if encoder.image_shapes else 3e-3
         variables = actor.trainable_variables
         schedule = tf.keras.optimizers.schedules.InverseTimeDecay(learning_rate, 2000, 1.0)
         self._descent = Descent(optimizer or adam(schedule), variables, gradient_clipping)
-        self._update = compiled(self._step)
+        # XLA has no strings, and its convolutions are slow on a CPU.
+        plain = not (encoder.has_text or encoder.image_shapes)
+        self._update = compiled(self._step) if plain else tf.function(self._step, autograph=False)
         super().__init__(
             time_step_spec,
             action_spec,
             [actor],
             collect_policy=None,
-            demonstrations=demonstrations,
+            demonstrations=None,
+            train_sequence_length=sequence_length if memory_size else None,
             train_step_counter=train_step_counter,
         )
 
@@ -84,7 +105,7 @@ class BCAgent(ActorAgent):
         return loss_info
 
     def _step(self, experience: Trajectory, weights: Any) -> LossInfo:
-        if self._expert is None:
+        if self._follows_batches:
             counted = common.frame_weights(experience.step_type, weights)
             self._actor.encoder.update(experience.observation, tf.reshape(counted, [-1]))
 
@@ -96,10 +117,24 @@ class BCAgent(ActorAgent):
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
         weights = tf.reshape(common.frame_weights(experience.step_type, weights), [-1])
-        head, output = self._actor.head, self._actor(experience.observation)
+        head, output = self._actor.head, self._output(experience)
         miss = head.as_taken(head.mode(output)) - head.as_taken(experience.action)
         errors = tf.square(miss) if specs.is_continuous(self.action_spec) else tf.sign(tf.abs(miss))
         return LossInfo(
             weighted_mean(-head.log_prob(output, experience.action), weights),
             BCLossInfo(weighted_mean(tf.reduce_mean(errors, -1), weights)),
+        )
+
+    def _output(self, experience: Trajectory) -> tf.Tensor:
+        actor, step_type = self._actor, experience.step_type
+        if not actor.memory_size:
+            return actor(experience.observation)
+        if step_type.shape.rank != 2:
+            raise UserError(f"With memory, BCAgent takes [B, T] frames, not {step_type.shape}.")
+        features = actor.features(experience.observation)
+        rows, frames = tf.unstack(tf.shape(step_type))
+        return actor.unroll(
+            tf.reshape(features, [rows, frames, features.shape[-1]]),
+            step_type == ends.FIRST,
+            tf.zeros([rows, actor.memory_size]),
         )

@@ -1,6 +1,7 @@
 """Small parts that the agents share."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -47,6 +48,12 @@ def step_counter(given: tf.Variable | None) -> tf.Variable:
     if given is not None:
         return given
     return tf.Variable(0, dtype=tf.int64, trainable=False, name="train_step")
+
+
+def arguments_of(factory: Callable[..., Any]) -> set[str]:
+    """Those that it names. Gin and Keras hide a class's signature, but not its constructor's."""
+    target = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
+    return set(inspect.signature(target).parameters)
 
 
 def frame_weights(step_type: tf.Tensor, weights: Any) -> tf.Tensor:

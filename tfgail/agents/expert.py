@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfgail.agents import common
 from tfgail.core.demonstrations import Demonstrations, transitions_of
+from tfgail.core.episode import duration
 from tfgail.core.errors import UserError
 from tfgail.core.transitions import Transitions
 from tfgail.data.endings import without_slips
@@ -35,7 +36,7 @@ class ExpertSteps:
                 "No step of the demonstrations has a next observation; record those too."
             )
         terminations = sum(e.terminated for e in without_slips(demonstrations).episodes)
-        self.termination_rate = terminations / demonstrations.num_steps
+        self.termination_rate = terminations / sum(map(duration, demonstrations.episodes))
         self.all: Transitions = tf.nest.map_structure(tf.constant, steps)
 
     def take(self, indices: tf.Tensor) -> Transitions:

@@ -1,13 +1,15 @@
 """The `tfgail` command. Nothing here imports TensorFlow, so help and flag errors are instant."""
 
 import argparse
-import signal
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tfgail.cli import train
+from tfgail.cli import demos, runs, train
+from tfgail.core import interrupts
 from tfgail.core.errors import UserError
+from tfgail.core.files import DRAFT
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,16 +20,25 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 for a user's mistake, and 130 when interrupted."""
     parser = _Parser(prog="tfgail", description="Imitation learning for TF-Agents.")
-    train.add_to(parser.add_subparsers(title="commands", required=True, metavar="COMMAND"))
-    for interruption in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(interruption, signal.default_int_handler)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (train, runs, demos):
+        module.add_to(commands)
+    interrupts.catch()
+    # So that `module:name` finds a module in the current folder, however tfgail was started.
+    sys.path.append(os.getcwd())
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        options = parser.parse_args(arguments)
+        options = parser.parse_args(arguments, argparse.Namespace(arguments=arguments))
         options.command(options)
     except UserError as error:
         print(f"tfgail: error: {error}", file=sys.stderr)
         return 2
+    except OSError as error:
+        where = f" ({str(error.filename).replace(DRAFT, '')})" if error.filename else ""
+        print(f"tfgail: error: {error.strerror or error}{where}.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
-        print("tfgail: interrupted. The same command resumes the run.", file=sys.stderr)
+        resumes = " The same command resumes the run." if arguments[0] == "train" else ""
+        print(f"tfgail: interrupted.{resumes}", file=sys.stderr)
         return 130
     return 0

@@ -10,8 +10,11 @@ from tfgail.core.errors import LOGGER
 from tfgail.core.muting import muted_stderr
 
 
-def quiet_start() -> None:
-    """Imports TensorFlow and the rest of tfgail. Call it before anything else does."""
+def quiet_start(*, tensorflow: bool = True) -> None:
+    """Call it before anything imports TensorFlow.
+
+    With `tensorflow`, it imports that and the rest of tfgail.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # NumPy's products are tiny here, and idle BLAS threads spin on cores that the simulator needs.
@@ -25,6 +28,13 @@ def quiet_start() -> None:
     gym_notices.notices.notices.clear()
     for logger in (absl.logging.get_absl_logger(), logging.getLogger("tensorflow")):
         logger.addFilter(lambda record: record.levelno >= logging.ERROR)
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("tfgail: %(message)s"))
+    LOGGER.handlers = [handler]
+    LOGGER.propagate = False
+    LOGGER.setLevel(logging.INFO)
+    if not tensorflow:
+        return
 
     # The libraries' objects live for ever; scanning them again and again costs seconds.
     gc.disable()
@@ -37,8 +47,3 @@ def quiet_start() -> None:
         tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
     gc.freeze()
     gc.enable()
-
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("tfgail: %(message)s"))
-    LOGGER.handlers = [handler]
-    LOGGER.propagate = False

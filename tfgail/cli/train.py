@@ -1,27 +1,25 @@
 """`tfgail train`: its flags, and what it prints at the end."""
 
 import argparse
-import os
-import sys
 import time
-from pathlib import Path
 from typing import Any
 
+from tfgail.cli import flags
 from tfgail.cli.quiet import quiet_start
+from tfgail.cli.runs import measured
 
 # Each is shorthand for the gin binding tfgail.train.NAME.
-_SHORTHAND = ("root_dir", "env", "demos", "expert", "init_from", "steps", "seed")
+_SHORTHAND = ("root_dir", "env", "demos", "expert", "init_from", "steps", "seed", "allow_changes")
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser(
+    parser = flags.add_command(
+        commands,
         "train",
-        help="train a policy and export it as a SavedModel",
-        description="Trains a policy and exports it to ROOT_DIR/policy. The same command on the "
-        "same folder resumes; a larger --steps extends.",
-        allow_abbrev=False,
+        _train,
+        "train a policy and export it as a SavedModel",
+        "The same command on the same folder resumes; a larger --steps extends.",
     )
-    parser.set_defaults(command=_train)
     parser.add_argument(
         "--gin_file",
         action="append",
@@ -47,42 +45,31 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--init_from", metavar="RUN", help="start from this run's policy")
     parser.add_argument(
         "--steps",
-        type=whole_number,
+        type=flags.whole_number,
         metavar="N",
         help="environment steps, or gradient steps if offline (default: sized to the task)",
     )
-    parser.add_argument("--seed", type=whole_number, metavar="N", help="default: 0")
-
-
-def whole_number(text: str) -> int:
-    """Reads 300000, 300_000 and 3e5."""
-    if not float(text).is_integer():
-        raise ValueError(text)
-    return int(text) if text.isdigit() else int(float(text))
+    parser.add_argument("--seed", type=flags.whole_number, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--allow_changes",
+        action="store_true",
+        default=None,
+        help="resume even though the settings or the demonstrations differ",
+    )
+    flags.add_demonstration_flags(parser)
 
 
 def _train(options: argparse.Namespace) -> None:
     started = time.monotonic()
+    given = flags.given(options, _SHORTHAND + flags.CHOOSING) | flags.reading(options)
     quiet_start()
     from tfgail import config
 
-    # So that `--env module:Id` finds a module in the current folder, however tfgail was started.
-    sys.path.append(os.getcwd())
-    given = {name: getattr(options, name) for name in _SHORTHAND}
-    flags = {name: value for name, value in given.items() if value is not None}
-    run = config.prepare_run(options.gin_file, options.gin_param, flags, started)
-    print(_outcome(config.execute(run), run.folder.policy))
-
-
-def _outcome(summary: dict[str, Any], policy: Path) -> str:
-    lines = [f"Policy: {policy} (from step {summary['selected_step']:,})"]
-    if summary["return_mean"] is not None:
-        expert = summary["expert_return"]
-        lines.append(
-            f"Return: {summary['return_mean']:.1f} +/- {summary['return_std']:.1f} over "
-            f"{summary['episodes']} fresh episodes"
-            + ("" if expert is None else f"; the expert's is {expert:.1f}")
-        )
+    run = config.prepare_run(options.gin_file, options.gin_param, given, started)
+    summary = config.execute(run, arguments=options.arguments)
+    print(f"Policy: {run.folder.policy} (from step {summary['selected_step']:,})")
+    for line in measured(summary):
+        print(line)
     if summary["held_out_error"] is not None:
-        lines.append(f"Held-out action error: {summary['held_out_error']:.4g}")
-    return "\n".join(lines)
+        print(f"Held-out action error: {summary['held_out_error']:.4g}")
+    print(f"Report: {run.folder.report}")

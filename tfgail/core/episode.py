@@ -1,12 +1,14 @@
 """One recorded episode, which checks itself."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tree
 
 from tfgail.core.errors import UserError
+from tfgail.core.frames import Frames
 
 # An array, or a dict or tuple of them.
 Nest = Any
@@ -16,6 +18,9 @@ Nest = Any
 class Episode:
     """T steps of a demonstration.
 
+    Observations and actions are each an array, or a dict or tuple of arrays. Observations may
+    include text.
+
     Attributes:
         observations: T or T + 1 rows; the extra one is what the last action led to.
         actions: T rows. If they were not recorded, give None; they then have no columns, and T
@@ -24,33 +29,31 @@ class Episode:
         terminated: The task itself ended, so nothing can follow.
         truncated: A time limit or the recorder ended an episode that could have gone on.
             With neither flag, the recording stops in the middle of the episode.
+        stride: The environment's steps from one row to the next; above 1 if some were left out.
     """
 
     observations: Nest
-    actions: Any
+    actions: Nest
     _: dataclasses.KW_ONLY
     rewards: np.ndarray | None = None
     terminated: bool = False
     truncated: bool = False
+    stride: int = 1
 
     def __post_init__(self) -> None:
-        observations = _observations(self.observations)
+        observations = _checked(self.observations, "observations", _observation)
         if self.actions is None:
-            counted = tree.flatten(observations)[0] if self.rewards is None else self.rewards
+            counted = leaves(observations)[0] if self.rewards is None else self.rewards
             actions = no_actions(len(counted))
-        elif getattr(self.actions, "shape", ())[1:] == (0,):
-            actions = no_actions(len(self.actions))
         else:
-            actions = _numbers(self.actions, "actions")
-        steps = len(actions)
+            actions = _checked(self.actions, "actions", _action)
+        steps, *others = sorted({len(leaf) for leaf in leaves(actions)}) or [0]
+        if others:
+            raise UserError(f"some parts of its actions have {steps} steps, and some {others[0]}")
         if not steps:
             raise UserError("it has no steps")
-        if actions.dtype != np.float32:
-            actions = actions.astype(np.int64)
-            if actions.shape[1:] == (1,):
-                actions = actions[:, 0]
 
-        counts = {len(leaf) for leaf in tree.flatten(observations)}
+        counts = {len(leaf) for leaf in leaves(observations)}
         if counts not in ({steps}, {steps + 1}):
             found = " and ".join(map(str, sorted(counts))) or "no"
             raise UserError(
@@ -69,37 +72,82 @@ class Episode:
             rewards=rewards,
             terminated=bool(self.terminated),
             truncated=bool(self.truncated and not self.terminated),
+            _steps=steps,
         )
 
     def __len__(self) -> int:
-        return len(self.actions)
+        return self.__dict__["_steps"]
+
+
+def duration(episode: Episode) -> int:
+    """The environment's steps that the episode spans, to within its stride."""
+    return len(episode) * episode.stride
+
+
+def has_final(episode: Episode) -> bool:
+    """Whether the observation that the last action led to was recorded."""
+    return len(leaves(episode.observations)[0]) > len(episode)
 
 
 def no_actions(steps: int) -> np.ndarray:
     return np.zeros((steps, 0), np.float32)
 
 
+def leaves(nest: Nest) -> list[Any]:
+    return tree.flatten(nest) if isinstance(nest, dict | tuple) else [nest]
+
+
+def each(function: Callable[[Any], Any], nest: Nest) -> Nest:
+    """Maps over a nest's arrays, without the cost of nests where there is none."""
+    return tree.map_structure(function, nest) if isinstance(nest, dict | tuple) else function(nest)
+
+
 def rows(nest: Nest, index: Any) -> Nest:
     """Indexes every array of `nest` along its first axis."""
-    return tree.map_structure(lambda leaf: leaf[index], nest)
+    return each(lambda leaf: leaf[index], nest)
 
 
 def concatenate(nests: list[Nest]) -> Nest:
     """Joins nests of one structure along their first axis."""
-    return tree.map_structure(lambda *leaves: np.concatenate(leaves), *nests)
+    columns = zip(*map(leaves, nests), strict=True)
+    return tree.unflatten_as(nests[0], [np.concatenate(column) for column in columns])
 
 
 def shapes(nest: Nest) -> str:
     """Describes the shape of one row of `nest`."""
-    return str(tree.map_structure(lambda leaf: leaf.shape[1:], nest))
+    if isinstance(nest, dict):
+        return "{" + ", ".join(f"{key!r}: {shapes(nest[key])}" for key in sorted(nest)) + "}"
+    if isinstance(nest, tuple):
+        return f"({', '.join(map(shapes, nest))})"
+    return "text" if nest.dtype == object else str(nest.shape[1:])
 
 
-def _observations(values: Any) -> Nest:
+def _checked(values: Any, field: str, check: Callable[[Any, str], Any]) -> Nest:
     if isinstance(values, dict):
-        return {key: _observations(part) for key, part in values.items()}
+        return {key: _checked(part, f"{field}[{key!r}]", check) for key, part in values.items()}
     if isinstance(values, tuple):
-        return tuple(_observations(part) for part in values)
-    return _numbers(values, "observations")
+        return tuple(_checked(part, f"{field}[{i}]", check) for i, part in enumerate(values))
+    return check(values, field)
+
+
+def _observation(values: Any, field: str) -> Any:
+    if isinstance(values, Frames):
+        return values
+    is_list = isinstance(values, list) or getattr(values, "ndim", 0) == 1
+    if is_list and len(values) and all(isinstance(value, str | bytes) for value in values):
+        texts = {x: x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in values}
+        return np.array([texts[value] for value in values], object)
+    return _numbers(values, field)
+
+
+def _action(values: Any, field: str) -> np.ndarray:
+    if getattr(values, "shape", ())[1:] == (0,):
+        return no_actions(len(values))
+    actions = _numbers(values, field)
+    if actions.dtype == np.float32:
+        return actions
+    actions = actions.astype(np.int64, copy=False)
+    return actions[:, 0] if actions.shape[1:] == (1,) else actions
 
 
 def _numbers(values: Any, field: str, float_type: type = np.float32) -> np.ndarray:
@@ -111,8 +159,9 @@ def _numbers(values: Any, field: str, float_type: type = np.float32) -> np.ndarr
     if array.dtype.kind not in "biuf" or array.ndim == 0 or 0 in array.shape[1:]:
         raise UserError(f"its {field} are not an array of numbers with one row for each step")
     if array.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            array = array.astype(float_type, copy=False)
+        if array.dtype != float_type:
+            with np.errstate(over="ignore"):
+                array = array.astype(float_type)
         if not np.isfinite(array).all():
             step = np.argwhere(~np.isfinite(array))[0, 0]
             raise UserError(f"its {field} hold NaN or infinity at step {step}")

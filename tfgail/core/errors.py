@@ -1,5 +1,6 @@
 """How tfgail tells its user about a problem: errors, notices, and checks on settings."""
 
+import difflib
 import logging
 import math
 import numbers
@@ -39,6 +40,13 @@ def check_limits(**settings: Any) -> None:
     for name, value in settings.items():
         if value is not None and not (isinstance(value, int | float) and value > 0):
             raise UserError(f"{name} must be a number above 0, or None, not {value!r}.")
+
+
+def nearest(name: str, known: Iterable[str], likeness: float = 0.5) -> str:
+    """A sentence that suggests what was meant, with a space before it; or nothing."""
+    spellings = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name.lower(), spellings, 1, likeness)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""
 
 
 def chosen(name: str, value: Any, choices: Iterable[str]) -> str:

@@ -1,18 +1,36 @@
 """Writes that leave either the old content or the new, never a part."""
 
 import contextlib
+import ctypes
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+# What a killed process may leave behind starts with this.
+DRAFT = ".draft."
+_CURRENT_FOLDER, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
+
+
+@contextlib.contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yields a path whose file takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(DRAFT + path.name)
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
 
 def write_text(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    with replacing_file(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -23,15 +41,37 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Yields an empty folder that takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    scratch = Path(tempfile.mkdtemp(prefix=DRAFT, dir=path.parent))
     new, old = scratch / "new", scratch / "old"
     try:
         new.mkdir()
         yield new
+        for written in new.rglob("*"):
+            _sync(written)
         if path.exists():
-            path.rename(old)
+            if _exchange(new, path):
+                return
+            path.rename(old)  # Some network file systems cannot exchange.
         new.rename(path)
     finally:
         if old.exists() and not path.exists():  # Interrupted between the two renames
             old.rename(path)
         shutil.rmtree(scratch)
+
+
+def remove_drafts(folder: Path) -> None:
+    for draft in folder.glob(f"{DRAFT}*"):
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    rename = ctypes.CDLL(None).renameat2
+    return not rename(_CURRENT_FOLDER, bytes(first), _CURRENT_FOLDER, bytes(second), _EXCHANGE)

@@ -6,9 +6,24 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgail.core import frames
+
 
 def numpy_dtype(spec: Any) -> np.dtype:
     return np.dtype(tf.as_dtype(spec.dtype).as_numpy_dtype)
+
+
+def is_text(spec: Any) -> bool:
+    return numpy_dtype(spec) == object
+
+
+def is_image(spec: Any) -> bool:
+    """An image is [height, width, channels], of bytes or of floats bounded by 0 and 1."""
+    dtype = numpy_dtype(spec)
+    if is_continuous(spec):
+        low, high = bounds(spec)
+        dtype = np.dtype(np.uint8) if (low == 0).all() and (high == 1).all() else dtype
+    return frames.is_image(tuple(spec.shape), dtype)
 
 
 def size(spec: Any) -> int:

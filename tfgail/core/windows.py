@@ -4,23 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import FIRST, LAST, MID
-from tfgail.core.episode import Episode, concatenate, rows
+from tfgail.core.episode import Episode, concatenate, leaves, rows
 
 
 def frames(episode: Episode, at_least: int = 1) -> Trajectory:
     """Returns an episode's frames, padded to `at_least` with boundaries that repeat the last."""
-    steps, seen = len(episode), len(tree.flatten(episode.observations)[0])
+    steps, seen = len(episode), len(leaves(episode.observations)[0])
     time = np.arange(max(seen, at_least))
     acted = np.minimum(time, steps - 1)
     rewards = np.zeros(steps) if episode.rewards is None else episode.rewards
     return Trajectory(
         step_type=np.select([time == 0, time < steps], [FIRST, MID], LAST).astype(np.int32),
         observation=rows(episode.observations, np.minimum(time, seen - 1)),
-        action=episode.actions[acted],
+        action=rows(episode.actions, acted),
         policy_info=(),
         next_step_type=np.select([time < steps - 1, time < steps], [MID, LAST], FIRST).astype(
             np.int32

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import Episode
+from tfgail.data.recording import one_episode
 
 
 def _balance(observation: np.ndarray) -> int:
@@ -41,23 +41,5 @@ def builtin_demonstrations(env_id: str) -> Demonstrations:
 
 def record(env_id: str, script: Callable[[np.ndarray], Any], count: int) -> Demonstrations:
     """Plays `script` for `count` episodes, seeded 0, 1, 2 and so on."""
-    episodes = []
     with gymnasium.make(env_id) as env:
-        for seed in range(count):
-            observations, actions, rewards = [env.reset(seed=seed)[0]], [], []
-            terminated = truncated = False
-            while not (terminated or truncated):
-                actions.append(script(observations[-1]))
-                observation, reward, terminated, truncated, _ = env.step(actions[-1])
-                observations.append(observation)
-                rewards.append(reward)
-            episodes.append(
-                Episode(
-                    observations,
-                    np.array(actions),
-                    rewards=np.array(rewards),
-                    terminated=terminated,
-                    truncated=truncated,
-                )
-            )
-    return Demonstrations(episodes)
+        return Demonstrations(one_episode(env, lambda _: script, seed) for seed in range(count))

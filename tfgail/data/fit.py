@@ -1,6 +1,8 @@
 """Checks demonstrations against a task, and brings them to its shapes, types and bounds."""
 
 import dataclasses
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,20 @@ import tree
 
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, require_actions
-from tfgail.core.episode import Episode, no_actions, shapes
+from tfgail.core.episode import Episode, concatenate, leaves, no_actions, shapes
 from tfgail.core.errors import UserError, notice
+from tfgail.data.endings import with_time_limits
+
+# The specs that each result was fitted to, so that a run and its agents do the work once.
+_FITTED: weakref.WeakKeyDictionary[Demonstrations, list[Any]] = weakref.WeakKeyDictionary()
 
 
 class MisfitError(UserError):
     """The demonstrations belong to another task."""
+
+
+class _ShapeError(Exception):
+    pass
 
 
 def fit(
@@ -33,17 +43,33 @@ def fit(
         )
     if action_spec is not None:
         require_actions(demonstrations)
+    target = _described((observation_spec, action_spec))
+    if _FITTED.get(demonstrations) == target:
+        return with_time_limits(demonstrations, time_limit)
     episodes = [
         dataclasses.replace(
             episode,
-            observations=_observations(episode.observations, observation_spec),
-            actions=_actions(episode.actions, action_spec, index),
+            observations=_each_part(_observations, episode.observations, observation_spec, index),
+            actions=no_actions(len(episode))
+            if action_spec is None
+            else _each_part(_actions, episode.actions, action_spec, index),
         )
         for index, episode in enumerate(demonstrations.episodes)
     ]
-    if action_spec is not None and specs.is_continuous(action_spec):
+    if action_spec is not None:
         episodes = _clip_actions(episodes, action_spec)
-    return Demonstrations(_mark_time_limits(episodes, time_limit))
+    fitted = with_time_limits(Demonstrations(episodes), time_limit)
+    _FITTED[fitted] = target
+    return fitted
+
+
+def _described(nest: Any) -> list[Any]:
+    """Equal for array specs and the tensor specs made from them."""
+    return [
+        (path, specs.numpy_dtype(spec), tuple(spec.shape), np.array(specs.bounds(spec)).tobytes())
+        for path, spec in tree.flatten_with_path(nest)
+        if spec is not None
+    ]
 
 
 def _same_shape(array: np.ndarray, spec: Any) -> bool:
@@ -51,46 +77,64 @@ def _same_shape(array: np.ndarray, spec: Any) -> bool:
     return [n for n in array.shape[1:] if n != 1] == [n for n in spec.shape if n != 1]
 
 
-def _misfit(field: str, values: Any, spec: Any) -> MisfitError:
-    wanted = tree.map_structure(lambda leaf: tuple(leaf.shape), spec)
-    return MisfitError(
-        f"The demonstrations do not fit the environment: their {field} have shape "
-        f"{shapes(values)}, and the environment's have shape {wanted}. "
-        "Use the environment that they were recorded on (--env)."
-    )
+def _each_part(convert: Callable[..., Any], values: Any, spec: Any, episode: int) -> Any:
+    """Converts each array by its spec. Keys that the spec lacks are left out."""
+    try:
+        return _walk(convert, values, spec, episode)
+    except _ShapeError:
+        wanted = shapes(tree.map_structure(_empty, spec))
+        raise MisfitError(
+            f"The demonstrations do not fit the environment: their {convert.__name__[1:]} have "
+            f"shape {shapes(values)}, and the environment's have shape {wanted}. "
+            "Use the environment that they were recorded on (--env)."
+        ) from None
 
 
-def _observations(values: Any, spec: Any) -> Any:
-    if isinstance(spec, tuple) and isinstance(values, np.ndarray) and values.ndim == 2:
-        values = tuple(values.T) if values.shape[1] == len(spec) else values
-    found, wanted = tree.flatten_with_path(values), tree.flatten_with_path(spec)
-    if [path for path, _ in found] != [path for path, _ in wanted]:
-        raise _misfit("observations", values, spec)
-    leaves = []
-    for (_, array), (_, leaf) in zip(found, wanted, strict=True):
-        if not _same_shape(array, leaf):
-            raise _misfit("observations", values, spec)
-        converted = array.reshape(-1, *leaf.shape).astype(specs.numpy_dtype(leaf), copy=False)
-        if not specs.is_continuous(leaf) and (converted.ravel() != array.ravel()).any():
-            raise MisfitError(
-                f"The environment's observations are whole numbers of type {converted.dtype}, "
-                "and the demonstrations' are not. Record them before any scaling."
-            )
-        leaves.append(converted)
-    return tree.unflatten_as(spec, leaves)
+def _empty(spec: Any) -> np.ndarray:
+    return np.empty((0, *spec.shape), specs.numpy_dtype(spec))
+
+
+def _walk(convert: Callable[..., Any], values: Any, spec: Any, episode: int) -> Any:
+    if isinstance(spec, Mapping):
+        if not isinstance(values, dict) or not spec.keys() <= values.keys():
+            raise _ShapeError
+        return {key: _walk(convert, values[key], part, episode) for key, part in spec.items()}
+    if isinstance(spec, tuple):
+        if isinstance(values, np.ndarray) and values.shape[1:] == (len(spec),):
+            values = tuple(values.T)
+        if not isinstance(values, tuple) or len(values) != len(spec):
+            raise _ShapeError
+        return tuple(_walk(convert, *pair, episode) for pair in zip(values, spec, strict=True))
+    if isinstance(values, dict | tuple):
+        if len(leaves(values)) > 1:
+            raise _ShapeError
+        (values,) = leaves(values)
+    return convert(values, spec, episode)
+
+
+def _observations(array: Any, spec: Any, episode: int) -> Any:
+    dtype = specs.numpy_dtype(spec)
+    if array.shape[1:] == tuple(spec.shape) and array.dtype == dtype:
+        return array
+    if not _same_shape(array, spec) or object in (array.dtype, dtype):
+        raise _ShapeError
+    array = np.asarray(array).reshape(-1, *spec.shape)
+    converted = array.astype(dtype, copy=False)
+    if not specs.is_continuous(spec) and (converted != array).any():
+        raise MisfitError(
+            f"The environment's observations are whole numbers of type {dtype}, "
+            "and the demonstrations' are not. Record them before any scaling."
+        )
+    return converted
 
 
 def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
-    if spec is None:
-        return no_actions(len(actions))
-    if tree.is_nested(spec):
-        raise _misfit("actions", actions, spec)
     low, high = specs.bounds(spec)
     discrete = not specs.is_continuous(spec)
-    if discrete and low.size == 1 and _is_one_hot(actions, high.item() - low.item() + 1):
+    if discrete and low.size == 1 and is_one_hot(actions, high.item() - low.item() + 1):
         actions = actions.argmax(1) + low.item()
     if not _same_shape(actions, spec):
-        raise _misfit("actions", actions, spec)
+        raise _ShapeError
     actions = actions.reshape(-1, *spec.shape)
     if not discrete:
         return actions.astype(np.float32, copy=False)
@@ -106,43 +150,26 @@ def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
     return actions.astype(np.int64)
 
 
-def _is_one_hot(actions: np.ndarray, classes: float) -> bool:
+def is_one_hot(actions: np.ndarray, classes: float) -> bool:
     shaped = classes > 1 and actions.shape[1:] == (classes,)
     return bool(shaped and np.isin(actions, (0, 1)).all() and (actions.sum(1) == 1).all())
 
 
 def _clip_actions(episodes: list[Episode], spec: Any) -> list[Episode]:
     """Clips as the environment does; a discriminator could win on the excess alone."""
-    low, high = (bound.astype(np.float32) for bound in specs.bounds(spec))
-    actions = np.concatenate([episode.actions for episode in episodes])
-    outside = (actions < low) | (actions > high)
-    if not outside.any():
+    bounds = [[b.astype(np.float32) for b in specs.bounds(part)] for part in tree.flatten(spec)]
+    columns = leaves(concatenate([episode.actions for episode in episodes]))
+    outside = sum(((x < b[0]) | (x > b[1])).sum() for x, b in zip(columns, bounds, strict=True))
+    if not outside:
         return episodes
+    total = sum(column.size for column in columns)
     notice(
-        f"{outside.sum():,} of the expert's {outside.size:,} action values ({outside.mean():.0%}) "
+        f"{outside:,} of the expert's {total:,} action values ({outside / total:.0%}) "
         "lie outside the environment's bounds and were clipped."
     )
-    return [dataclasses.replace(e, actions=e.actions.clip(low, high)) for e in episodes]
 
+    def clipped(actions: Any) -> Any:
+        pairs = zip(leaves(actions), bounds, strict=True)
+        return tree.unflatten_as(actions, [x.clip(*b).astype(x.dtype) for x, b in pairs])
 
-def _mark_time_limits(episodes: list[Episode], time_limit: int | None) -> list[Episode]:
-    """Many formats have one flag for both kinds of end; the episode's length tells them apart.
-
-    The limit is the environment's. Where no episode is marked truncated, the recorder's own limit
-    shows too: several episodes share the greatest length, and it is a round number.
-    """
-    limits = {time_limit}
-    lengths = [len(episode) for episode in episodes]
-    longest = max(lengths)
-    if lengths.count(longest) > 1 and longest % 50 == 0 and not any(e.truncated for e in episodes):
-        limits.add(longest)
-    mislabelled = {episode for episode in episodes if episode.terminated and len(episode) in limits}
-    if mislabelled:
-        notice(
-            f"{len(mislabelled)} of {len(episodes)} episodes are marked terminal after exactly "
-            f"{max(map(len, mislabelled))} steps. That is read as a time limit."
-        )
-    return [
-        dataclasses.replace(e, terminated=False, truncated=True) if e in mislabelled else e
-        for e in episodes
-    ]
+    return [dataclasses.replace(e, actions=clipped(e.actions)) for e in episodes]

@@ -6,26 +6,45 @@ import numpy as np
 import tree
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 
-from tfgail.core.demonstrations import Demonstrations, require_actions, transitions_of
+from tfgail.core.demonstrations import Demonstrations, column, require_actions
+from tfgail.core.episode import leaves
 from tfgail.core.errors import notice
+from tfgail.data.fit import is_one_hot
 
 _MOST_CHOICES_IN_FLOATS = 32
 
 
-def infer_specs(demonstrations: Demonstrations) -> tuple[Any, BoundedArraySpec]:
+def infer_specs(demonstrations: Demonstrations) -> tuple[Any, Any]:
     """Returns the observation and action specs. Actions are bounded by those recorded."""
     require_actions(demonstrations)
-    steps = transitions_of(demonstrations)
-    return tree.map_structure(_observation_spec, steps.observation), _action_spec(steps.action)
+    first = demonstrations.episodes[0]
+    observations = [
+        _observation_spec(demonstrations, index) for index in range(len(leaves(first.observations)))
+    ]
+    actions = [
+        _action_spec(column(demonstrations, "actions", index))
+        for index in range(len(leaves(first.actions)))
+    ]
+    return (
+        tree.unflatten_as(first.observations, observations),
+        tree.unflatten_as(first.actions, actions),
+    )
 
 
-def _observation_spec(values: np.ndarray) -> ArraySpec:
-    if values.ndim == 1 and values.dtype.kind == "i":  # The index of a state
+def _observation_spec(demonstrations: Demonstrations, index: int) -> ArraySpec:
+    parts = [leaves(episode.observations)[index] for episode in demonstrations.episodes]
+    types, shape = {part.dtype for part in parts}, parts[0].shape[1:]
+    if not shape and all(dtype.kind == "i" for dtype in types):  # The index of a state
+        values = np.concatenate(parts)
         return BoundedArraySpec((), np.int64, values.min(), values.max())
-    return ArraySpec(values.shape[1:], np.uint8 if values.dtype == np.uint8 else np.float32)
+    kept = types in ({np.dtype(np.uint8)}, {np.dtype(object)})
+    return ArraySpec(shape, parts[0].dtype if kept else np.float32)
 
 
 def _action_spec(actions: np.ndarray) -> BoundedArraySpec:
+    if actions.ndim == 2 and is_one_hot(actions, actions.shape[1]):
+        notice("The actions are one-hot, so they are read as discrete choices.")
+        return BoundedArraySpec((), np.int64, 0, actions.shape[1] - 1, "action")
     if actions.dtype.kind == "i":
         return BoundedArraySpec(
             actions.shape[1:], np.int64, np.minimum(actions.min(0), 0), actions.max(0), "action"

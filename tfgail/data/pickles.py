@@ -25,6 +25,16 @@ class Record:
         self.fields = dict(state)
 
 
+class _Ignored:
+    """Stands in for what is saved beside demonstrations and never read, such as a Gym space."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
 class _Dtype:
     def __init__(self, code: str, *_: Any) -> None:
         if not re.fullmatch(r"[biufOSU]\d+", code):
@@ -56,6 +66,10 @@ def _scalar(dtype: _Dtype, data: bytes) -> Any:
     return np.frombuffer(data, dtype.real)[0].item()
 
 
+def _plain_dict(*_: Any) -> dict[Any, Any]:
+    return {}
+
+
 def _latin1(text: str, _encoding: str) -> bytes:
     return text.encode("latin1")
 
@@ -79,6 +93,9 @@ def _torch_tensor(storage: Any, offset: int, shape: tuple, strides: tuple, *_: A
 _STAND_INS: dict[str, Any] = {
     "_codecs.encode": _latin1,
     "collections.OrderedDict": collections.OrderedDict,
+    "collections.defaultdict": _plain_dict,
+    "builtins.list": None,  # As a defaultdict's factory
+    "__builtin__.list": None,
     "numpy.dtype": _Dtype,
     "numpy.ndarray": None,
     "numpy.core.multiarray._reconstruct": _empty_array,
@@ -99,11 +116,14 @@ _STAND_INS: dict[str, Any] = {
     "imitation.data.types.Trajectory": Record,
     "imitation.data.types.TrajectoryWithRew": Record,
 }
+_IGNORED = ("gym.spaces.", "gymnasium.spaces.", "numpy.random.")
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}".replace("numpy._core.", "numpy.core.")  # NumPy 2's spelling
+        if path.startswith(_IGNORED):
+            return _Ignored
         if path not in _STAND_INS:
             raise UserError(
                 f"it is a pickle that names {path!r}, and tfgail runs no code from a file. "

@@ -40,6 +40,6 @@ def split(
 def _stretches(episode: Episode) -> list[Episode]:
     cuts = np.unique(np.linspace(0, len(episode), _STRETCHES + 1).astype(int))
     return [
-        Episode(rows(episode.observations, slice(start, stop)), episode.actions[start:stop])
+        Episode(*rows((episode.observations, episode.actions), slice(start, stop)))
         for start, stop in itertools.pairwise(cuts)
     ]

@@ -9,6 +9,7 @@ from tf_agents.environments.py_environment import PyEnvironment
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import ends, specs
+from tfgail.envs.guard import guarded
 from tfgail.envs.spaces import spec_of
 
 
@@ -30,7 +31,7 @@ class Environment(PyEnvironment):
         self._next_seed = seed
         self._observation_spec = spec_of(simulator.single_observation_space, "observation")
         self._action_spec = spec_of(simulator.single_action_space, "action")
-        self._cast = _mapper(self._observation_spec, lambda spec: lambda x: x.astype(spec.dtype))
+        self._cast = _mapper(self._observation_spec, lambda spec: lambda x: np.array(x, spec.dtype))
         self._prepare = _mapper(self._action_spec, _action_preparer)
         self._ended = np.zeros(simulator.num_envs, bool)
 
@@ -56,14 +57,14 @@ class Environment(PyEnvironment):
         self.simulator.close()
 
     def _reset(self) -> TimeStep:
-        observation, _ = self.simulator.reset(seed=self._next_seed)
+        observation, _ = guarded(lambda: self.simulator.reset(seed=self._next_seed))
         self._next_seed = None
         self._ended = np.ones_like(self._ended)
         no = ~self._ended
         return self._time_step(observation, np.zeros(len(no)), no, no)
 
     def _step(self, action: Any) -> TimeStep:
-        return self._time_step(*self.simulator.step(self._prepare(action))[:4])
+        return self._time_step(*guarded(self.simulator.step, self._prepare(action))[:4])
 
     def _time_step(
         self, observation: Any, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
@@ -87,4 +88,6 @@ def _mapper(spec: Any, function_for: Callable[[Any], Callable]) -> Callable[[Any
     if not tree.is_nested(spec):
         return function_for(spec)
     functions = tree.map_structure(function_for, spec)
-    return lambda nest: tree.map_structure(lambda f, x: f(x), functions, nest, check_types=False)
+    return lambda nest: tree.map_structure_up_to(
+        functions, lambda f, x: f(x), functions, nest, check_types=False
+    )

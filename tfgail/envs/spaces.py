@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from tf_agents.specs import BoundedArraySpec
+from tf_agents.specs import ArraySpec, BoundedArraySpec
 
 from tfgail.core.errors import UserError
 
@@ -28,11 +28,13 @@ def spec_of(space: spaces.Space, name: str) -> Any:
             np.clip(b.astype(np.float64), -largest, largest) for b in (space.low, space.high)
         )
         return BoundedArraySpec(space.shape, np.float32, low, high, name)
+    if isinstance(space, spaces.Text):
+        return ArraySpec((), object, name)
     if isinstance(space, spaces.Dict):
         return {key: spec_of(part, f"{name}/{key}") for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(spec_of(part, f"{name}/{i}") for i, part in enumerate(space.spaces))
     raise UserError(
         f"The environment's {name} is a {type(space).__name__} space. Wrap the environment so "
-        "that it uses Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple spaces."
+        "that it uses Box, Discrete, MultiDiscrete, MultiBinary, Text, Dict or Tuple spaces."
     )

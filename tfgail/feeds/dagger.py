@@ -9,12 +9,12 @@ import tree
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core.episode import rows
-from tfgail.core.errors import check_integers, check_numbers
+from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Sources
-from tfgail.feeds.offline import real_steps
+from tfgail.feeds.feed import Batch, Sources, as_fed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
+from tfgail.feeds.windows import every_step
 from tfgail.policies.expert import Expert
 from tfgail.policies.players import Player, player_for
 
@@ -68,13 +68,15 @@ class DAggerFeed:
 
     @contextlib.contextmanager
     def open(self, sources: Sources) -> Iterator[Iterator[Batch]]:
+        if sources.agent.train_sequence_length is not None:
+            raise UserError("DAgger keeps single steps, so it cannot train a policy with memory.")
         with (
             sources.make_environment(self._block[0], sources.seed) as env,
-            serve_replay(self._blocks, 1, sources.seed) as labels,
+            serve_replay(self._blocks, 1, sources) as labels,
         ):
-            if sources.demonstrations is not None:
-                steps, size = real_steps(sources.demonstrations), np.prod(self._block)
-                order = np.random.default_rng(sources.seed).permutation(len(steps.action))
+            if sources.demonstrations is not None and labels.is_empty:
+                steps, size = every_step(sources.demonstrations, sources.seed), np.prod(self._block)
+                order = np.arange(len(steps.action))
                 for block in np.resize(order, (-(-len(order) // size), *self._block)):
                     labels.add(rows(steps, block))
             yield self._batches(sources, env, labels)
@@ -89,9 +91,7 @@ class DAggerFeed:
             rollout = collect(env, mixer, self._block[1], sources.clock)
             taken += count_steps(rollout)
             frames = tree.map_structure(lambda column: column[:, :-1], rollout)
-            frames = frames._replace(
-                action=np.stack(mixer.labels, 1), reward=np.zeros_like(frames.reward)
-            )
+            frames = as_fed(frames, sources)._replace(action=np.stack(mixer.labels, 1))
             with sources.clock.measure("reverb"):
                 labels.add(frames)
                 draw = labels.draw(self._shape)

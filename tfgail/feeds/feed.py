@@ -3,8 +3,10 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
@@ -41,6 +43,9 @@ class Sources:
         make_environment: Takes a batch size and a seed.
         horizon: The most steps that an episode is expected to have.
         steps: How far the run has come already.
+        scratch: Where temporary folders go.
+        restored: The checkpoint that the run resumes from.
+        savers: A feed adds a function here to have it write into each checkpoint's folder.
     """
 
     agent: TFAgent
@@ -52,6 +57,16 @@ class Sources:
     expert: Expert | None = None
     horizon: int = 1000
     steps: int = 0
+    scratch: Path | None = None
+    restored: Path | None = None
+    savers: list[Callable[[Path], None]] = dataclasses.field(default_factory=list)
+
+
+def as_fed(experience: Trajectory, sources: Sources) -> Trajectory:
+    """An imitator's experience has blank rewards."""
+    if not sources.hide_rewards:
+        return experience
+    return experience._replace(reward=np.zeros_like(experience.reward))
 
 
 class Feed(Protocol):

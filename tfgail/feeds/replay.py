@@ -14,7 +14,7 @@ from tfgail.core.ends import LAST
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Sources
+from tfgail.feeds.feed import Batch, Sources, as_fed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
 from tfgail.policies.players import Player, RandomPlayer, player_for
 
@@ -32,7 +32,7 @@ class ReplayFeed:
         updates: Gradient steps in one round.
         batch_size: Windows in one gradient step.
         capacity: Steps kept, rounded up to whole rounds.
-        warmup_steps: Steps before the first update. A new run takes random actions for them.
+        warmup_steps: Steps before the first update. They take random actions.
         prioritized: Draws windows by their last TD error (Schaul et al. 2016), not uniformly.
         priority_exponent: The power of that error that makes a priority.
         importance_exponent: How far the loss weights undo the uneven draw, from 0 to 1.
@@ -86,7 +86,7 @@ class ReplayFeed:
             )
         with (
             sources.make_environment(self._num_envs, sources.seed) as env,
-            serve_replay(self._blocks, width, sources.seed) as replay,
+            serve_replay(self._blocks, width, sources) as replay,
         ):
             yield self._batches(sources, env, replay, width)
 
@@ -95,21 +95,18 @@ class ReplayFeed:
     ) -> Iterator[Batch]:
         policy = sources.agent.collect_policy
         player: Player = player_for(policy, sources.seed)
-        warmer = player
-        if not sources.steps and not policy.info_spec:
-            warmer = RandomPlayer(policy.action_spec, sources.seed)
+        warmer = player if policy.info_spec else RandomPlayer(policy.action_spec, sources.seed)
+        warmup_steps = self._warmup_steps if replay.is_empty else 0
         earlier, taken, reported = None, 0, 0
         env.reset()
         while True:
-            acting = warmer if taken < self._warmup_steps else player
-            rollout = collect(env, acting, self._rollout_steps, sources.clock)
-            if sources.hide_rewards:
-                rollout = rollout._replace(reward=np.zeros_like(rollout.reward))
+            acting = warmer if taken < warmup_steps else player
+            rollout = as_fed(collect(env, acting, self._rollout_steps, sources.clock), sources)
             taken += count_steps(rollout)
             with sources.clock.measure("reverb"):
                 earlier = _joined(earlier, rollout, width - 2)
                 replay.add(earlier)
-                if taken < self._warmup_steps or replay.is_empty:
+                if taken < warmup_steps or replay.is_empty:
                     continue
                 draw = replay.draw(self._shape)
             batch = Batch(draw.windows, taken - reported, self._shape[0])

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,15 @@ import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core import ends
+from tfgail.core.errors import UserError
+from tfgail.feeds.feed import Sources
 from tfgail.feeds.server import Channel, serve
 
 # One draw fetches a block for every this many windows, within the limits below. Windows of one
 # block resemble each other, so a batch should come from many.
 _WINDOWS_PER_BLOCK = 64
 _FEWEST_BLOCKS, _MOST_BLOCKS = 32, 128
+_TABLE, _PRIORITIES = "replay", "priorities.npz"
 
 
 class Draw(NamedTuple):
@@ -42,6 +46,8 @@ class ReplayTable:
         self._added = 0
         self._highest = 1.0
         self._keys: dict[int, int] = {}
+        self._layout: Any = None
+        self._priorities = np.zeros((0, 0))
 
     def add(self, frames: Trajectory) -> None:
         """Stores [B, T] frames, the same shape each time, as one block of every window in them."""
@@ -49,16 +55,21 @@ class ReplayTable:
         real = ends.is_step(frames.step_type[:, : frames.step_type.shape[1] - self._width + 1])
         if not real.any():
             return
-        if not self._added:
+        if self._layout is None:
             self._structure, self._starts = frames, real.shape[1]
             columns = [(str(i), x.dtype, x.shape) for i, x in enumerate(leaves)]
             self._layout = np.dtype([("slot", np.int64), *columns])
-            self._priorities = np.zeros((self._blocks, real.size))
+            if not self._added:
+                self._priorities = np.zeros((self._blocks, real.size), np.float32)
+            if self._priorities.shape != (self._blocks, real.size):
+                raise UserError(
+                    "A saved replay's capacity and the size of its rounds cannot change."
+                )
         # Reverb also costs per column, so a block is one array of bytes.
         slot = self._added % self._blocks
         block = np.array([(slot, *leaves)], self._layout)
         self._priorities[slot] = self._highest * real.ravel()
-        self._channel.put(block.view(np.uint8), self._priorities[slot].sum())
+        self._channel.put(block.view(np.uint8), float(self._priorities[slot].sum()))
         self._added += 1
 
     @property
@@ -75,7 +86,7 @@ class ReplayTable:
             int(slot): s.info.key for slot, s in zip(blocks["slot"], samples, strict=True)
         }
 
-        priorities = self._priorities[blocks["slot"]]
+        priorities = self._priorities[blocks["slot"]].astype(float)
         shares = priorities / priorities.sum(1, keepdims=True)
         picks = self._random.choice(shares.size, shape, p=shares.ravel() / len(blocks))
         block, place = np.divmod(picks, shares.shape[1])
@@ -94,13 +105,33 @@ class ReplayTable:
         self._priorities[places] = priorities
         self._highest = max(self._highest, float(priorities.max()))
         self._channel.reprioritize(
-            {key: self._priorities[slot].sum() for slot, key in self._keys.items()}
+            {key: float(self._priorities[slot].sum()) for slot, key in self._keys.items()}
         )
+
+    def save(self, folder: Path) -> None:
+        self._channel.save(folder / _TABLE)
+        np.savez(
+            folder / _PRIORITIES,
+            used=self._priorities[: self._added],
+            shape=self._priorities.shape,
+            added=self._added,
+            highest=self._highest,
+        )
+
+    def restore(self, folder: Path) -> None:
+        """Of a table that was started from the same folder. A block must be added before a draw."""
+        with np.load(folder / _PRIORITIES) as saved:
+            self._added, self._highest = int(saved["added"]), float(saved["highest"])
+            self._priorities = np.zeros(saved["shape"], np.float32)
+            self._priorities[: self._added] = saved["used"]
 
 
 @contextlib.contextmanager
-def serve_replay(blocks: int, width: int, seed: int) -> Iterator[ReplayTable]:
-    """The oldest of `blocks` blocks makes way for the next; windows are `width` frames long."""
+def serve_replay(blocks: int, width: int, sources: Sources) -> Iterator[ReplayTable]:
+    """The oldest of `blocks` blocks makes way for the next; windows are `width` frames long.
+
+    The table goes into the run's checkpoints, and comes back from them.
+    """
     table = reverb.Table(
         "replay",
         sampler=reverb.selectors.Prioritized(1.0),
@@ -108,5 +139,10 @@ def serve_replay(blocks: int, width: int, seed: int) -> Iterator[ReplayTable]:
         max_size=blocks,
         rate_limiter=reverb.rate_limiters.MinSize(1),
     )
-    with serve(table) as channel:
-        yield ReplayTable(channel, blocks, width, seed)
+    saved = sources.restored and sources.restored / _TABLE
+    with serve(table, sources.scratch, saved) as channel:
+        replay = ReplayTable(channel, blocks, width, sources.seed)
+        if sources.restored:
+            replay.restore(sources.restored)
+        sources.savers.append(replay.save)
+        yield replay

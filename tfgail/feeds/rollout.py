@@ -12,7 +12,7 @@ from tfgail.core.ends import FIRST, LAST
 from tfgail.core.errors import UserError, check_integers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Sources
+from tfgail.feeds.feed import Batch, Sources, as_fed
 from tfgail.feeds.server import Channel, serve
 from tfgail.policies.players import Player, player_for
 
@@ -34,7 +34,7 @@ class _QueueFeed:
             )
         with (
             sources.make_environment(self._num_envs, sources.seed) as env,
-            serve(reverb.Table.queue("rollouts", 1)) as channel,
+            serve(reverb.Table.queue("rollouts", 1), sources.scratch) as channel,
         ):
             yield self._batches(sources, env, channel)
 
@@ -42,9 +42,7 @@ class _QueueFeed:
         player = player_for(sources.agent.collect_policy, sources.seed)
         env.reset()
         while True:
-            rollout = self._rollout(sources, env, player)
-            if sources.hide_rewards:
-                rollout = rollout._replace(reward=np.zeros_like(rollout.reward))
+            rollout = as_fed(self._rollout(sources, env, player), sources)
             with sources.clock.measure("reverb"):
                 channel.put(rollout)
                 (experience,) = channel.take()

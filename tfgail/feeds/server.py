@@ -2,20 +2,21 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import stat
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import reverb
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
+from tfgail.core.files import DRAFT
 from tfgail.core.muting import muted_stderr
-
-# A call that Reverb cannot serve would otherwise wait for ever, deaf to Ctrl-C.
-_TIMEOUT_MS = 60_000
+from tfgail.core.watchdog import waiting_for
 
 
 class Channel:
@@ -29,17 +30,18 @@ class Channel:
 
     def put(self, item: Any, priority: float = 1.0) -> None:
         self._structure = item
-        writer = self._client.trajectory_writer(1)
-        try:
-            writer.append(tf.nest.flatten(item))
-            writer.create_item(self._table, priority, [column[-1] for column in writer.history])
-            writer.flush(timeout_ms=_TIMEOUT_MS)
-        finally:
-            writer.close()
+        with _answer():
+            writer = self._client.trajectory_writer(1)
+            try:
+                writer.append(tf.nest.flatten(item))
+                writer.create_item(self._table, priority, [column[-1] for column in writer.history])
+                writer.flush()
+            finally:
+                writer.close()
 
     def sample(self, count: int) -> list[reverb.ReplaySample]:
-        """Sampling has no timeout, so the table must already be able to serve."""
-        with muted_stderr():
+        """The table must already be able to serve."""
+        with _answer(), muted_stderr():
             return list(self._client.sample(self._table, count, emit_timesteps=False))
 
     def take(self, count: int = 1) -> list[Any]:
@@ -47,18 +49,39 @@ class Channel:
         return [tf.nest.pack_sequence_as(self._structure, s.data) for s in self.sample(count)]
 
     def reprioritize(self, priorities: dict[int, float]) -> None:
-        self._client.mutate_priorities(self._table, priorities)
+        with _answer():
+            self._client.mutate_priorities(self._table, priorities)
+
+    def save(self, folder: Path) -> None:
+        """Writes the table to a new folder, which `serve` can start from."""
+        with _answer(), muted_stderr():
+            shutil.move(self._client.checkpoint(), folder)
 
 
 @contextlib.contextmanager
-def serve(table: reverb.Table) -> Iterator[Channel]:
-    """Runs a server for the length of the block, and leaves nothing behind."""
+def _answer() -> Iterator[None]:
+    """A call that Reverb cannot serve waits for ever, deaf to Ctrl-C."""
+    try:
+        with waiting_for("The Reverb server"):
+            yield
+    except RuntimeError as error:
+        raise UserError(
+            f"The Reverb server failed ({error}). The same command resumes from the last checkpoint."
+        ) from error
+
+
+@contextlib.contextmanager
+def serve(
+    table: reverb.Table, scratch: Path | None = None, saved: Path | None = None
+) -> Iterator[Channel]:
+    """Runs a server for the length of the block, and leaves nothing behind in `scratch`."""
     _bypass_proxy_for_localhost()
-    with tempfile.TemporaryDirectory(prefix="tfgail-reverb-") as scratch:
+    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=scratch) as folder:
+        checkpointer = reverb.checkpointers.DefaultCheckpointer(
+            os.path.abspath(folder), fallback_checkpoint_path=saved and str(saved.resolve())
+        )
         with muted_stderr():
-            server = reverb.Server(
-                [table], checkpointer=reverb.checkpointers.DefaultCheckpointer(scratch)
-            )
+            server = reverb.Server([table], checkpointer=checkpointer)
         try:
             tie_to_loopback(server.port)
             yield Channel(server, table.name)

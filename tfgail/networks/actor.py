@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import tensorflow as tf
 
 from tfgail.core.errors import check_integers
+from tfgail.networks.convolutions import Convolutions
 from tfgail.networks.encoder import Encoder
 from tfgail.networks.heads import Head
 from tfgail.networks.mlp import MLP
@@ -17,6 +18,7 @@ class Actor(tf.Module, Generic[AnyHead]):
     """An encoder, a body, and the head that turns the body's output into actions.
 
     With `memory_size`, a GRU (Cho et al. 2014) reads the features, and the body reads both.
+    With `convolutions`, images pass through some first.
     """
 
     def __init__(
@@ -28,13 +30,15 @@ class Actor(tf.Module, Generic[AnyHead]):
         memory_size: int = 0,
         activation: str = "tanh",
         batch_norm: bool = False,
+        convolutions: bool = False,
     ) -> None:
         super().__init__()
         check_integers(0, memory_size=memory_size)
         self.encoder = encoder
         self.head = head
         self.memory_size = memory_size
-        inputs = encoder.size + memory_size
+        self._convolutions = Convolutions(encoder) if convolutions else None
+        inputs = (self._convolutions or encoder).size + memory_size
         self.body = MLP(
             inputs,
             layers,
@@ -49,7 +53,11 @@ class Actor(tf.Module, Generic[AnyHead]):
 
     def __call__(self, observation: Any, *, training: bool = False) -> tf.Tensor:
         """The output of an actor without memory."""
-        return self.body(self.encoder(observation), training=training)
+        return self.body(self.features(observation), training=training)
+
+    def features(self, observation: Any) -> tf.Tensor:
+        encoded = self.encoder(observation)
+        return self._convolutions(encoded, tf.nn.relu) if self._convolutions else encoded
 
     @tf.function(autograph=False)
     def snapshot(self) -> tuple[tf.Tensor, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
@@ -73,7 +81,7 @@ class Actor(tf.Module, Generic[AnyHead]):
             initializer=memory,
         )
         both = tf.concat([features, tf.transpose(memories, [1, 0, 2])], -1)
-        return self.body(tf.reshape(both, [-1, self.encoder.size + self.memory_size]))
+        return self.body(tf.reshape(both, [-1, both.shape[-1]]))
 
     def _remember(self, features: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
         recall, replace = tf.split(self._gates(tf.concat([features, memory], -1)), 2, -1)

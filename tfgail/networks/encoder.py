@@ -7,13 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfgail.core import specs
+from tfgail.core.demonstrations import Demonstrations, column
 from tfgail.core.errors import UserError
 from tfgail.networks.normalizer import Normalizer
+from tfgail.ops.text import bag_of_words
 
 # Standardised inputs are clipped to this many deviations.
 CLIP = 10.0
 _MOST_ONE_HOT_COLUMNS = 4096
-_SMALLEST_IMAGE_SIDE = 8
+_WORD_COLUMNS = 256
 
 
 class Preprocessing:
@@ -42,12 +44,17 @@ class Preprocessing:
 
 
 class _Kind(NamedTuple):
-    """How one array is encoded: one-hot if it has `classes`, as pixels, or else as numbers."""
+    """How one array is encoded: one-hot if it has `classes`, as pixels, words or numbers."""
 
     width: int
-    classes: int
-    lowest: int
-    image_shape: tuple[int, ...]
+    classes: int = 0
+    lowest: int = 0
+    image_shape: tuple[int, ...] = ()
+    is_text: bool = False
+
+    @property
+    def is_number(self) -> bool:
+        return not (self.classes or self.image_shape or self.is_text)
 
 
 class Encoder(tf.Module):
@@ -58,14 +65,24 @@ class Encoder(tf.Module):
         image_shapes: The shapes of the images that the result ends with.
     """
 
-    def __init__(self, spec: Any, function: Callable[[Any], Any] | None = None) -> None:
+    def __init__(
+        self, spec: Any, function: Callable[[Any], Any] | None = None, *, text: bool = False
+    ) -> None:
+        """With `text`, sentences become bags of words; XLA cannot compile that."""
         super().__init__()
         self.preprocessing = Preprocessing(spec, function)
-        kinds = [_kind(leaf) for leaf in tf.nest.flatten(self.preprocessing.spec)]
+        parts = tf.nest.flatten(self.preprocessing.spec)
+        self.has_text = any(map(specs.is_text, parts))
+        if self.has_text and not text:
+            raise UserError(
+                "These observations include text, which only rt1.gin, sequence.gin and bc.gin "
+                "read. For the others, set tfgail.train.text_encoder."
+            )
+        kinds = [_kind(part) for part in parts]
+        self._kinds = lambda: kinds  # A module would track the list, and turn it into its own kind.
         self.size = sum(kind.width * max(kind.classes, 1) for kind in kinds)
         self.image_shapes = tuple(kind.image_shape for kind in kinds if kind.image_shape)
-        numbers = sum(kind.width for kind in kinds if not kind.classes and not kind.image_shape)
-        self.normalizer = Normalizer([numbers])
+        self.normalizer = Normalizer([sum(kind.width for kind in kinds if kind.is_number)])
 
     def __call__(self, observation: Any) -> tf.Tensor:
         """Maps a nest with any leading axes to [N, size], where N is their product."""
@@ -80,6 +97,17 @@ class Encoder(tf.Module):
             numbers, tf.ones(tf.shape(numbers)[:1]) if weights is None else weights
         )
 
+    def fit(self, demonstrations: Demonstrations) -> None:
+        """Like `update` on every step, for an encoder without a function, but reads no images."""
+        count = demonstrations.num_steps
+        numbers = [
+            column(demonstrations, "observations", index).reshape(count, -1).astype(np.float32)
+            for index, kind in enumerate(self._kinds())
+            if kind.is_number
+        ]
+        if numbers:
+            self.normalizer.update(np.hstack(numbers), tf.ones(count))
+
     def numbers(self, observation: Any) -> tf.Tensor:
         """The columns that the statistics are about, before standardising."""
         return self._split(observation)[0]
@@ -87,9 +115,10 @@ class Encoder(tf.Module):
     def _split(self, observation: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
         numbers, one_hots, pixels = [], [], []
         leaves = tf.nest.flatten(self.preprocessing(observation))
-        for leaf, kind in zip(
-            leaves, map(_kind, tf.nest.flatten(self.preprocessing.spec)), strict=True
-        ):
+        for leaf, kind in zip(leaves, self._kinds(), strict=True):
+            if kind.is_text:
+                one_hots.append(bag_of_words(tf.reshape(leaf, [-1]), kind.width))
+                continue
             flat = tf.reshape(leaf, [-1, kind.width])
             if kind.classes:
                 one_hot = tf.one_hot(tf.cast(flat, tf.int32) - kind.lowest, kind.classes)
@@ -104,14 +133,13 @@ class Encoder(tf.Module):
 
 
 def _kind(spec: Any) -> _Kind:
-    """An image is [height, width, channels], of bytes or of floats bounded by 0 and 1."""
-    if spec.dtype == tf.string:
-        raise UserError("Observations must be numbers; these include text.")
-    width, shape, dtype = specs.size(spec), tuple(spec.shape), specs.numpy_dtype(spec)
+    if specs.is_text(spec):
+        return _Kind(_WORD_COLUMNS, is_text=True)
+    width = specs.size(spec)
+    if specs.is_image(spec):
+        return _Kind(width, image_shape=tuple(spec.shape))
     low, high = (reduce(b) for reduce, b in zip((np.min, np.max), specs.bounds(spec), strict=True))
-    pictorial = len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE
-    if pictorial and (dtype == np.uint8 or (low, high) == (0, 1)):
-        return _Kind(width, 0, 0, shape)
-    if dtype in (np.int32, np.int64) and (high - low + 1) * width <= _MOST_ONE_HOT_COLUMNS:
-        return _Kind(width, int(high - low + 1), int(low), ())
-    return _Kind(width, 0, 0, ())
+    is_index = specs.numpy_dtype(spec) in (np.int32, np.int64)
+    if is_index and (high - low + 1) * width <= _MOST_ONE_HOT_COLUMNS:
+        return _Kind(width, int(high - low + 1), int(low))
+    return _Kind(width)

@@ -28,7 +28,8 @@ class Head(tf.Module):
         super().__init__()
         if tf.nest.is_nested(spec):
             raise UserError(
-                f"The action must be one array, not a dict or tuple; its spec is {spec}."
+                "This agent's action must be one array. For a dict or tuple, use sequence.gin or "
+                "rt1.gin."
             )
         self.shape = tuple(spec.shape)
         self.dtype = spec.dtype

@@ -70,7 +70,7 @@ class ActorPolicy(TFPolicy):
         if not self.actor.memory_size:
             return self.actor(time_step.observation), state
         memory = tf.reshape(state, [-1, self.actor.memory_size])
-        output, memory = self.actor.step(self.actor.encoder(time_step.observation), memory)
+        output, memory = self.actor.step(self.actor.features(time_step.observation), memory)
         return output, tf.reshape(memory, tf.shape(state))
 
     def _step(

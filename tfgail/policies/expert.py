@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tree
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import specs
 from tfgail.core.episode import rows
 from tfgail.core.errors import UserError
+from tfgail.data.recording import stacked
 from tfgail.policies.served import ServedPolicy
 
 # From a batch of time steps to a batch of actions.
@@ -27,10 +29,13 @@ def load_expert(source: Any, observation_spec: Any, action_spec: Any) -> Expert:
         served.check_fits(observation_spec, action_spec)
     else:
         ask = _row_by_row(_imported(source))
+    if tree.is_nested(action_spec):
+        return ask
     low, high = specs.bounds(action_spec)
 
     def expert(time_step: TimeStep) -> np.ndarray:
         actions, count = ask(time_step), len(time_step.step_type)
+        actions = np.stack(actions, 1) if isinstance(actions, tuple) else np.asarray(actions)
         if actions.dtype.kind not in "biuf" or actions.size != count * low.size:
             raise UserError(f"The expert gave {actions[0]!r}, but actions have shape {low.shape}.")
         actions = actions.reshape(count, *low.shape)
@@ -55,6 +60,12 @@ def _imported(name: str) -> Callable[[Any], Any]:
 
 
 def _row_by_row(function: Callable[[Any], Any]) -> Expert:
-    return lambda step: np.array(
-        [function(rows(step.observation, i)) for i in range(len(step.step_type))]
-    )
+    def ask(step: TimeStep) -> Any:
+        try:
+            return stacked(
+                [function(rows(step.observation, i)) for i in range(len(step.step_type))]
+            )
+        except Exception as error:
+            raise UserError(f"The expert raised {type(error).__name__}: {error}") from error
+
+    return ask

@@ -1,10 +1,11 @@
 """Saves a policy as a SavedModel that both TF-Agents and plain TensorFlow load."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.policies.policy_saver import PolicySaver
 from tf_agents.policies.tf_policy import TFPolicy
@@ -15,28 +16,35 @@ from tf_agents.utils import nest_utils
 from tfgail.core import files
 from tfgail.core.ends import FIRST, MID
 from tfgail.core.errors import UserError
+from tfgail.core.version import __version__
+from tfgail.policies.sequence_policy import SequencePolicy
 
 FORMAT_VERSION = 1
 
 
-def export_policy(policy: TFPolicy, path: str | os.PathLike[str]) -> None:
+def export_policy(
+    policy: TFPolicy, path: str | os.PathLike[str], *, facts: Mapping[str, Any] | None = None
+) -> None:
     """Writes the greedy form of any `TFPolicy` to the folder `path`, replacing an earlier export.
 
     The signature `serving_default` takes `observation` (or one input for each key of a dict) and
     returns `action`. A policy with memory also takes `is_first` and the `state_*` tensors that the
     signature `initial_state` starts, and returns the next ones.
+
+    `tfgail.json` in the folder describes the signature, and holds any further `facts`.
     """
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
     folder = _target(path)
+    check_finite(policy.variables())
     deployed = _Deployed(policy)
     saver = PolicySaver(deployed)
-    saver.signatures["serving_default"] = _serving_signature(deployed)
+    serving = saver.signatures["serving_default"] = _serving_signature(deployed)
     if tf.nest.flatten(policy.policy_state_spec):
         saver.signatures["initial_state"] = tf.function(
             lambda batch_size: _named_state(deployed.get_initial_state(batch_size))
         ).get_concrete_function(tf.TensorSpec((), tf.int32, "batch_size"))
-    _write(folder, saver.save)
+    _write(folder, saver.save, serving, facts)
 
 
 def export_function(
@@ -55,7 +63,8 @@ def export_function(
         return {output: function(*nests)}
 
     holder = tf.train.Checkpoint(kept=list(owner.variables))
-    _write(_target(path), lambda draft: tf.saved_model.save(holder, draft, _signature(serve, flat)))
+    serving = _signature(serve, flat)
+    _write(_target(path), lambda draft: tf.saved_model.save(holder, draft, serving), serving, None)
 
 
 def _target(path: str | os.PathLike[str]) -> Path:
@@ -67,10 +76,33 @@ def _target(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def _write(folder: Path, save: Callable[[str], None]) -> None:
+def check_finite(variables: Sequence[tf.Variable]) -> None:
+    for variable in variables:
+        if variable.dtype.is_floating and not np.isfinite(variable).all():
+            raise UserError(
+                f"The weights hold NaN or infinity ({variable.name}), so they are not saved. "
+                "Check that the observations are finite, or lower the learning rate."
+            )
+
+
+def _write(
+    folder: Path, save: Callable[[str], None], serving: Any, facts: Mapping[str, Any] | None
+) -> None:
+    traced = serving.get_concrete_function()
+    card = {
+        "format_version": FORMAT_VERSION,
+        "inputs": {spec.name: _described(spec) for spec in serving.input_signature},
+        "outputs": {name: _described(x) for name, x in traced.structured_outputs.items()},
+        **(facts or {}),
+        "versions": {"tfgail": __version__, "tensorflow": tf.__version__},
+    }
     with files.replacing_folder(folder) as draft:
         save(str(draft))
-        files.write_json(draft / "tfgail.json", {"format_version": FORMAT_VERSION})
+        files.write_json(draft / "tfgail.json", card)
+
+
+def _described(tensor: Any) -> dict[str, Any]:
+    return {"shape": tensor.shape.as_list(), "dtype": tensor.dtype.name}
 
 
 def _signature(serve: Callable[[dict[str, tf.Tensor]], Any], inputs: dict[str, Any]) -> Any:
@@ -94,6 +126,8 @@ class _Deployed(TFPolicy):
         return self._policy.get_initial_state(batch_size)
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        if isinstance(self._policy, SequencePolicy):
+            return self._policy.action(time_step, policy_state)
         try:
             step = self._policy.distribution(time_step, policy_state)
             return PolicyStep(tf.nest.map_structure(lambda d: d.mode(), step.action), step.state)

@@ -1,5 +1,6 @@
 """Acts with an exported policy, through its plain signatures."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core.ends import FIRST
 from tfgail.core.errors import UserError
-from tfgail.policies.export import named
+from tfgail.policies.export import FORMAT_VERSION, named
 
 
 class ServedPolicy:
@@ -29,7 +30,6 @@ class ServedPolicy:
         try:
             self._model = tf.saved_model.load(str(self.path))
             self._serve = self._model.signatures["serving_default"]
-            self._action = self._serve.structured_outputs["action"]
         # A damaged or foreign model can make the loader raise almost anything.
         except Exception as error:
             raise UserError(
@@ -38,19 +38,39 @@ class ServedPolicy:
             ) from error
         self._inputs = self._serve.structured_input_signature[1]
         self._state: dict[str, tf.Tensor] = {}
+        self._action_spec: Any = None
 
     @property
     def variables(self) -> list[tf.Variable]:
         return list(getattr(self._model, "model_variables", ()))
 
+    @property
+    def card(self) -> dict[str, Any]:
+        """The content of tfgail.json; empty if there is none."""
+        path = self.path / "tfgail.json"
+        try:
+            card = json.loads(path.read_bytes()) if path.exists() else {}
+        except ValueError as error:
+            raise UserError(f"{path} is damaged. Delete it, or export the policy again.") from error
+        if card.get("format_version", 0) > FORMAT_VERSION:
+            raise UserError(f"{self.path} was written by a newer tfgail. Upgrade to open it.")
+        return card
+
+    @property
+    def signatures(self) -> Any:
+        return self._model.signatures
+
     def check_fits(self, observation_spec: Any, action_spec: Any) -> None:
-        wanted = {
-            name: tuple(s.shape) for name, s in named(observation_spec, "observation").items()
-        }
-        wanted["action"] = tuple(action_spec.shape)
+        """From then on, actions come in the structure of `action_spec`."""
+        self._action_spec = action_spec
+        parts = [
+            *named(observation_spec, "observation").items(),
+            *named(action_spec, "action").items(),
+        ]
+        wanted = {name: tuple(spec.shape) for name, spec in parts}
         found = {
             name: tuple(spec.shape[1:])
-            for name, spec in {**self._inputs, "action": self._action}.items()
+            for name, spec in {**self._inputs, **self._serve.structured_outputs}.items()
             if name in wanted or not name.startswith(("state_", "is_first"))
         }
         if found != wanted:
@@ -59,7 +79,7 @@ class ServedPolicy:
                 f"{found}, and the environment has {wanted}."
             )
 
-    def __call__(self, time_step: TimeStep) -> np.ndarray:
+    def __call__(self, time_step: TimeStep) -> Any:
         given = named(time_step.observation, "observation")
         inputs = {
             name: tf.constant(np.asarray(x), self._inputs[name].dtype) for name, x in given.items()
@@ -72,4 +92,5 @@ class ServedPolicy:
                 )
             inputs |= {"is_first": tf.constant(first), **self._state}
         self._state = self._serve(**inputs)
-        return self._state.pop("action").numpy()
+        actions = [self._state.pop(name).numpy() for name in named(self._action_spec, "action")]
+        return tf.nest.pack_sequence_as(self._action_spec, actions)

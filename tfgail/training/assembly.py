@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
+from tfgail.agents.common import arguments_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.data.builtin import SCRIPTS
@@ -41,7 +41,7 @@ def seed_for(job: Job, use: Use, step: int = 0) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """`training_data` is the task's demonstrations less any that the judge holds out."""
+    """`training_data` is the task's demonstrations less any that are `held_out`."""
 
     task: Task
     feed: Feed
@@ -49,6 +49,7 @@ class Parts:
     start: Callable[[], Any]
     judge: Judge | None
     training_data: Demonstrations | None
+    held_out: Demonstrations | None
     expert: Expert | None
     steps: int
 
@@ -67,20 +68,22 @@ def assemble(job: Job) -> Parts:
         seed = seed_for(job, Use.SPLIT)
         training_data, held_out = split(training_data, job.held_out_fraction, seed)
 
+    steps = job.steps or feed.usual_steps(task.size)
     tf.keras.utils.set_random_seed(seed_for(job, Use.WEIGHTS))
     time_step_spec, action_spec = task.tensor_specs
     offered = {
         "time_step_spec": time_step_spec,
         "action_spec": action_spec,
         "demonstrations": training_data,
+        "total_steps": None if feed.online else steps,
     }
     if job.generator is not None:
         offered["generator"] = _build(job.generator, offered)
     agent = _build(job.agent, offered)
 
     judge: Judge | None = None
-    if held_out is not None:
-        judge = HeldOutJudge(agent, held_out)
+    if held_out is not None and training_data is not None:
+        judge = HeldOutJudge(agent, held_out, training_data)
     elif feed.online and job.evaluations:
         seed = seed_for(job, Use.SELECTION)
         name = "latest" if asks_expert else "distance" if job.imitation else "return"
@@ -88,8 +91,7 @@ def assemble(job: Job) -> Parts:
     start = agent.initialize
     if job.init_from is not None:
         start = WarmStart(job.init_from, agent, task, seed_for(job, Use.START))
-    steps = job.steps or feed.usual_steps(task.size)
-    return Parts(task, feed, agent, start, judge, training_data, expert, steps)
+    return Parts(task, feed, agent, start, judge, training_data, held_out, expert, steps)
 
 
 def _expert(job: Job, task: Task) -> Expert:
@@ -107,8 +109,7 @@ def _expert(job: Job, task: Task) -> Expert:
 
 def _build(factory: Callable[..., Any], offered: dict[str, Any]) -> TFAgent:
     """Calls `factory` with those of the offered arguments that it names."""
-    target = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
-    wanted = inspect.signature(target).parameters
+    wanted = arguments_of(factory)
     agent = factory(**{name: value for name, value in offered.items() if name in wanted})
     if not isinstance(agent, TFAgent):
         raise UserError(f"The agent and the generator must be TFAgents, and {agent!r} is not.")

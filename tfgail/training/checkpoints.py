@@ -1,9 +1,11 @@
-"""Saves and restores an agent together with its run's state."""
+"""Saves and restores an agent together with its run's state, and its feed's."""
 
 import dataclasses
 import json
 import shutil
 import time
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,25 +13,39 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
 from tfgail.core import files
-from tfgail.core.errors import UserError
+from tfgail.core.clock import Clock
+from tfgail.core.errors import UserError, notice
+from tfgail.policies.export import check_finite
 from tfgail.training.state import Candidate, RunState
 
 FORMAT_VERSION = 1
 _KEPT = 2
+_SUMS = "checksums.json"
 
 
 class Checkpoints:
-    """Folders named `step-N`, each written whole. As a hook, it saves every `seconds`."""
+    """Folders named `step-N`, each written whole. As a hook, it saves every `seconds`.
 
-    def __init__(self, folder: Path, agent: TFAgent, *, seconds: float, started: float) -> None:
-        """Restores the newest checkpoint, if there is one. `started` is a `time.monotonic`."""
+    Making one restores the newest sound checkpoint, if there is any.
+
+    Attributes:
+        restored: That checkpoint's folder, or None.
+        savers: Are each given a new checkpoint's folder, to add to it.
+    """
+
+    def __init__(
+        self, folder: Path, agent: TFAgent, clock: Clock, *, seconds: float, started: float
+    ) -> None:
+        """`started` is a `time.monotonic`."""
         self._folder = folder
+        self._agent = agent
         self._checkpoint = tf.train.Checkpoint(agent=agent)
+        self._clock = clock
         self._seconds = seconds
         self._last_saved = time.monotonic()
-        saved = self._saved()
-        self.resumed = bool(saved)
-        self.state = self._restore(saved[-1]) if saved else RunState()
+        self.savers: list[Callable[[Path], None]] = []
+        self.restored = self._newest_sound()
+        self.state = self._restore(self.restored) if self.restored else RunState()
         self._time_zero = started - self.state.wall_seconds
 
     @property
@@ -41,36 +57,77 @@ class Checkpoints:
             self.save()
 
     def save(self) -> None:
-        self.state.wall_seconds = self.wall_seconds
-        record = dataclasses.asdict(self.state)
-        with files.replacing_folder(self._folder / f"step-{self.state.steps:012d}") as draft:
-            self._checkpoint.write(str(draft / "agent"))
-            for rank, candidate in enumerate(record["candidates"]):
-                np.savez(draft / f"candidate-{rank}.npz", *candidate.pop("weights"))
-            files.write_json(draft / "state.json", {"format_version": FORMAT_VERSION, **record})
-        for old in self._saved()[:-_KEPT]:
-            shutil.rmtree(old)
+        with self._clock.measure("checkpoint"):
+            check_finite(self._agent.variables)
+            self.state.wall_seconds = self.wall_seconds
+            record = dataclasses.asdict(dataclasses.replace(self.state, candidates=[]))
+            with files.replacing_folder(self._folder / f"step-{self.state.steps:012d}") as draft:
+                self._checkpoint.write(str(draft / "agent"))
+                for rank, candidate in enumerate(self.state.candidates):
+                    np.savez(draft / f"candidate-{rank}.npz", *candidate.weights)
+                    record["candidates"].append({"step": candidate.step, "score": candidate.score})
+                for saver in self.savers:
+                    saver(draft)
+                record["format_version"] = FORMAT_VERSION
+                (draft / "state.json").write_text(json.dumps(record))
+                (draft / _SUMS).write_text(json.dumps(_checksums(draft)))
+            for old in self._saved()[:-_KEPT]:
+                shutil.rmtree(old.rename(old.with_name(files.DRAFT + old.name)))
         self._last_saved = time.monotonic()
 
     def _saved(self) -> list[Path]:
         return sorted(self._folder.glob("step-*"))
 
+    def _newest_sound(self) -> Path | None:
+        saved = self._saved()
+        sound = next((path for path in reversed(saved) if _is_sound(path)), None)
+        if sound is None:
+            if saved:
+                raise UserError(
+                    f"Every checkpoint in {self._folder} is damaged. Delete that folder to start "
+                    "again, or choose another --root_dir."
+                )
+            return None
+        for path in saved[saved.index(sound) + 1 :]:
+            notice(f"The checkpoint {path} is damaged, so the run goes back to {sound.name}.")
+            shutil.rmtree(self._folder / "damaged", ignore_errors=True)
+            path.rename(self._folder / "damaged")
+        return sound
+
     def _restore(self, path: Path) -> RunState:
+        record = json.loads((path / "state.json").read_bytes())
+        if record.pop("format_version") > FORMAT_VERSION:
+            raise UserError(f"{path} was written by a newer tfgail. Upgrade to open it.")
+        candidates = []
+        for rank, candidate in enumerate(record.pop("candidates")):
+            with np.load(path / f"candidate-{rank}.npz") as arrays:
+                candidates.append(Candidate(**candidate, weights=list(arrays.values())))
         try:
-            record = json.loads((path / "state.json").read_text(encoding="utf-8"))
-            if record.pop("format_version") > FORMAT_VERSION:
-                raise UserError(f"{path} was written by a newer tfgail. Upgrade to open it.")
-            candidates = []
-            for rank, candidate in enumerate(record.pop("candidates")):
-                with np.load(path / f"candidate-{rank}.npz") as arrays:
-                    candidates.append(Candidate(**candidate, weights=list(arrays.values())))
-            # Optimisers make their variables at the first update, and are restored then.
-            self._checkpoint.read(str(path / "agent")).expect_partial()
-            return RunState(**record, candidates=candidates)
-        except UserError:
-            raise
-        except Exception as error:
+            # Some optimisers make their variables at the first update, and are restored then.
+            status = self._checkpoint.read(str(path / "agent")).expect_partial()
+            status.assert_existing_objects_matched()
+        except (AssertionError, ValueError, tf.errors.OpError) as error:
             raise UserError(
-                f"The checkpoint {path} is damaged ({type(error).__name__}). "
-                "Delete that folder to go back to the one before."
+                f"The networks in {path} do not fit these settings. Go back to the run's own, or "
+                "start a new run from its policy with --init_from."
             ) from error
+        return RunState(**record, candidates=candidates)
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    sums = {}
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path.name != _SUMS:
+            total = 0
+            with path.open("rb") as file:
+                while block := file.read(1 << 22):
+                    total = zlib.crc32(block, total)
+            sums[str(path.relative_to(folder))] = total
+    return sums
+
+
+def _is_sound(folder: Path) -> bool:
+    try:
+        return json.loads((folder / _SUMS).read_bytes()).items() <= _checksums(folder).items()
+    except (OSError, ValueError, AttributeError):
+        return False

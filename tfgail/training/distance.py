@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfgail.core.demonstrations import Demonstrations, transitions_of
-from tfgail.core.episode import rows
+from tfgail.core.episode import duration, rows
 from tfgail.data.endings import without_slips
 from tfgail.networks.encoder import Encoder
 
@@ -26,7 +26,7 @@ class StateDistance:
         expert = without_slips(expert)
         self._encoder = Encoder(observation_spec)
         self._encoder.update(transitions_of(expert).observation)
-        self._horizon = max(horizon, *map(len, expert.episodes))
+        self._horizon = max(horizon, *map(duration, expert.episodes))
         directions = np.random.default_rng(0).normal(size=(self._encoder.size, _DIRECTIONS))
         self._directions = (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
         self._expert_quantiles = self._quantiles(expert)
@@ -45,5 +45,5 @@ class StateDistance:
 
     def _absorbed(self, episodes: Demonstrations) -> float:
         """The mean share of the horizon that is left after a termination."""
-        left = [e.terminated * (1 - len(e) / self._horizon) for e in episodes.episodes]
+        left = [e.terminated * (1 - duration(e) / self._horizon) for e in episodes.episodes]
         return float(np.mean(left))

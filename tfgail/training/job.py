@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfgail.core.errors import UserError, check_integers, check_numbers
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.data.request import MAX_GIGABYTES, Choices
 from tfgail.feeds.feed import Feed
 
 
@@ -24,6 +25,15 @@ class Job:
     env_kwargs: Mapping[str, Any] | None = None
     use_envpool: bool = True
     demos: str | None = None
+    columns: Choices | None = None
+    split: str | None = None
+    max_gigabytes: float = MAX_GIGABYTES
+    first: int | None = None
+    best: int | None = None
+    random: int | None = None
+    every: int = 1
+    recorded_episodes: int = 2000
+    text_encoder: str | None = None
     use_actions: bool = True
     expert: str | Callable[[Any], Any] | None = None
     init_from: str | None = None
@@ -36,6 +46,9 @@ class Job:
     held_out_fraction: float = 0.1
     patience: int | None = None
     checkpoint_seconds: float = 60.0
+    stall_seconds: float | None = 300.0
+    allow_changes: bool = False
+    animation: bool = True
 
     def __post_init__(self) -> None:
         if not callable(self.agent) or not callable(self.feed):
@@ -47,7 +60,7 @@ class Job:
             raise UserError(
                 f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}."
             )
-        for name in ("root_dir", "env", "default_env", "demos", "init_from"):
+        for name in ("root_dir", "env", "default_env", "demos", "init_from", "text_encoder"):
             value = getattr(self, name)
             if value is not None and not (value and isinstance(value, str | os.PathLike)):
                 raise UserError(f"{name} must be a name in quotes, not {value!r}.")
@@ -59,7 +72,10 @@ class Job:
             self.steps = int(self.steps)
         optional = {"steps": self.steps, "patience": self.patience}
         check_integers(1, **{name: value for name, value in optional.items() if value is not None})
-        check_integers(1, eval_episodes=self.eval_episodes)
+        check_integers(
+            1, eval_episodes=self.eval_episodes, recorded_episodes=self.recorded_episodes
+        )
+        check_limits(stall_seconds=self.stall_seconds)
         check_integers(
             0, seed=self.seed, evaluations=self.evaluations, final_episodes=self.final_episodes
         )

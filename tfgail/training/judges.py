@@ -1,18 +1,23 @@
 """Scores for the policy as it stands, by which the exported one is picked. Lower is better."""
 
-from typing import NamedTuple, Protocol
+import math
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations
-from tfgail.feeds.offline import real_steps
+from tfgail.core import ends, specs
+from tfgail.core.demonstrations import Demonstrations, returns_of
+from tfgail.core.episode import rows
+from tfgail.feeds.windows import Windows
 from tfgail.policies.players import player_for
 from tfgail.training.distance import StateDistance
-from tfgail.training.play import play, returns_of
+from tfgail.training.play import play
 from tfgail.training.task import Task
+
+# The most that a held-out error is measured on, and the most in one call.
+_MOST_WINDOWS, _MOST_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
 
 
 class Judgement(NamedTuple):
@@ -77,16 +82,36 @@ class HeldOutJudge:
 
     name = "held_out"
 
-    def __init__(self, agent: TFAgent, held_out: Demonstrations) -> None:
-        self._steps = real_steps(held_out)
-        self._loss = tf.function(agent.loss, autograph=False)
-        self._continuous = specs.is_continuous(agent.action_spec)
+    def __init__(self, agent: TFAgent, held_out: Demonstrations, training: Demonstrations) -> None:
+        self._agent, self._held_out, self._training = agent, held_out, training
+        self._loss = tf.function(agent.loss, autograph=False, reduce_retracing=True)
+        self._continuous = any(map(specs.is_continuous, tf.nest.flatten(agent.action_spec)))
+        self._batches: list[Any] = []
 
     def __call__(self, *, final: bool = False) -> Judgement:
-        info = self._loss(self._steps)
-        loss = float(np.mean(info.loss))
+        """With `final`, the figures include the error on some of the training data."""
+        self._batches = self._batches or self._sample(self._held_out, 1.0)
+        loss, error = self._means(self._batches)
         figures = {"held_out_loss": loss}
-        if not hasattr(info.extra, "action_error"):
+        if error is None:
             return Judgement(loss, figures)
-        error = float(info.extra.action_error)
-        return Judgement(error if self._continuous else loss, figures | {"held_out_error": error})
+        figures["held_out_error"] = error
+        if final:
+            figures["training_error"] = self._means(self._sample(self._training, 0.1))[1] or 0.0
+        return Judgement(error if self._continuous else loss, figures)
+
+    def _sample(self, demonstrations: Demonstrations, share: float) -> list[Any]:
+        windows = Windows(demonstrations, self._agent, share * _MOST_BYTES)
+        places, gather = next(windows.epoch(np.random.default_rng(0)))
+        count = share * min(_MOST_WINDOWS, _MOST_BYTES / windows.window_bytes)
+        sample = gather(places[: math.ceil(count)])
+        size = max(_BYTES_PER_CALL // windows.window_bytes, 1)
+        return [rows(sample, slice(i, i + size)) for i in range(0, len(sample.step_type), size)]
+
+    def _means(self, batches: list[Any]) -> tuple[float, float | None]:
+        infos = [self._loss(batch) for batch in batches]
+        read = np.s_[..., : -getattr(self._agent, "lookahead", 0) or None]
+        counts = [ends.is_step(batch.step_type[read]).sum() for batch in batches]
+        loss = float(np.average([np.mean(info.loss) for info in infos], weights=counts))
+        errors = [getattr(info.extra, "action_error", ()) for info in infos]
+        return loss, float(np.average(errors, weights=counts)) if tf.is_tensor(errors[0]) else None

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
+from tfgail.core import interrupts
 from tfgail.core.clock import Clock
 from tfgail.core.errors import UserError
 from tfgail.feeds.feed import Batch
@@ -33,18 +34,20 @@ def run_loop(
     train = tf.function(agent.train, autograph=False)
     train_in_turn = _in_turn(train)
     while state.steps < steps and not state.stopped_early:
+        interrupts.check()
         batch = next(batches)
         updates = batch.updates or 1
         if not online:
             updates = min(updates, steps - state.steps)
-        with clock.measure("update"):
+        # The weights and the count of steps must change together.
+        with clock.measure("update"), interrupts.uninterrupted():
             if batch.updates is None:
                 loss_info = every_info = train(batch.experience)
             else:
                 loss_info, every_info = train_in_turn(
                     batch.experience, batch.weights, tf.constant(updates)
                 )
-        state.steps += batch.env_steps if online else updates
+            state.steps += batch.env_steps if online else updates
         if not np.isfinite(every_info.loss).all():
             raise UserError(
                 f"The loss became NaN or infinite at step {state.steps:,}. Check that the "

@@ -1,4 +1,4 @@
-"""The progress bar and the TensorBoard log."""
+"""The progress bar, the TensorBoard log, and the report's curves."""
 
 import math
 import sys
@@ -6,14 +6,18 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tree
+from tensorflow.core.framework.summary_pb2 import Summary
 from tf_agents.agents.tf_agent import LossInfo
 from tqdm import tqdm
 
+from tfgail.core.errors import notice
 from tfgail.training.state import RunState
 
-_SECONDS_BETWEEN_SCALARS = 0.5
+_SECONDS_BETWEEN_SCALARS = 2.0
+_CURVE_POINTS = 200
 
 
 class Monitor:
@@ -23,6 +27,7 @@ class Monitor:
         self._state = state
         self._writer = tf.summary.create_file_writer(str(folder))
         self._last_written = -math.inf
+        self._warned = False
         self._bar = tqdm(
             total=max(steps, state.steps),
             initial=state.steps,
@@ -35,14 +40,25 @@ class Monitor:
 
     def __call__(self, loss_info: LossInfo) -> None:
         self._bar.update(min(self._state.steps, self._bar.total) - self._bar.n)
-        if time.monotonic() - self._last_written >= _SECONDS_BETWEEN_SCALARS:
-            self._last_written = time.monotonic()
-            scalars = {
-                "/".join(map(str, path)): value
-                for path, value in tree.flatten_with_path(loss_info.extra)
-                if tf.is_tensor(value) and value.shape.rank == 0
-            }
-            self._write("train", {"loss": tf.reduce_mean(loss_info.loss), **scalars})
+        curves, step = self._state.curves, self._state.steps
+        due = not curves or step - curves[-1]["step"] >= self._bar.total / _CURVE_POINTS
+        if not due and time.monotonic() - self._last_written < _SECONDS_BETWEEN_SCALARS:
+            return
+        self._last_written = time.monotonic()
+        scalars = {"loss": float(np.mean(loss_info.loss))} | {
+            "/".join(map(str, path)): float(value)
+            for path, value in tree.flatten_with_path(loss_info.extra)
+            if tf.is_tensor(value) and value.shape.rank == 0
+        }
+        self._write("train", scalars)
+        if scalars.get("nonfinite_gradients") and not self._warned:
+            self._warned = True
+            notice(
+                f"{scalars['nonfinite_gradients']:,.0f} gradient values were NaN or infinite, and "
+                "were zeroed. summary.json has the total."
+            )
+        if due:
+            curves.append({"step": step} | {k: v for k, v in scalars.items() if math.isfinite(v)})
 
     def report(self, figures: dict[str, float]) -> None:
         """Shows an evaluation."""
@@ -50,9 +66,14 @@ class Monitor:
         self._bar.set_postfix({name: f"{value:.4g}" for name, value in figures.items()}, False)
 
     def _write(self, group: str, scalars: dict[str, Any]) -> None:
+        """As one event, since an operation for each figure would cost more than a small update."""
+        values = [
+            Summary.Value(tag=f"{group}/{name}", simple_value=value)
+            for name, value in scalars.items()
+        ]
         with self._writer.as_default():
-            for name, value in scalars.items():
-                tf.summary.scalar(f"{group}/{name}", value, self._state.steps)
+            data = Summary(value=values).SerializeToString()
+            tf.summary.experimental.write_raw_pb(data, self._state.steps)
 
     def __enter__(self) -> "Monitor":
         return self

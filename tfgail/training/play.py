@@ -33,7 +33,7 @@ def play(env: Environment, act: Callable[[TimeStep], Any], most_steps: int) -> D
         return Demonstrations(
             Episode(
                 rows(steps.observation, (row, slice(length + 1))),
-                taken[row, :length],
+                rows(taken, (row, slice(length))),
                 rewards=steps.reward[row, 1 : length + 1],
                 terminated=terminated[row, length],
                 truncated=True,
@@ -44,7 +44,3 @@ def play(env: Environment, act: Callable[[TimeStep], Any], most_steps: int) -> D
         raise UserError(
             f"An evaluation episode is unusable: {error}. Check the environment."
         ) from None
-
-
-def returns_of(episodes: Demonstrations) -> np.ndarray:
-    return np.array([e.rewards.sum() for e in episodes.episodes if e.rewards is not None])

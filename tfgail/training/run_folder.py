@@ -3,14 +3,22 @@
 import contextlib
 import fcntl
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfgail.core import files
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, notice
+from tfgail.reports.record import RunRecord
 
 FORMAT_VERSION = 1
+
+
+class Settings(NamedTuple):
+    """What must be the same for a run to continue a folder's, and which of it was `given`."""
+
+    settings: dict[str, Any]
+    given: list[str]
 
 
 class RunFolder:
@@ -20,12 +28,25 @@ class RunFolder:
         self.reward = root / "reward"
         self.checkpoints = root / "checkpoints"
         self.events = root / "tensorboard"
+        self.report = root / "report.html"
+        self.animation = root / "animation.gif"
+        self._details = root / "report.json"
         self._settings = root / "run.json"
         self._summary = root / "summary.json"
 
     @contextlib.contextmanager
-    def claim(self, settings: dict[str, Any]) -> Iterator[None]:
-        """Holds the folder for one process, if it is new or was started with these `settings`."""
+    def claim(
+        self, settings: Settings, command: str | None = None, *, allow_changes: bool = False
+    ) -> Iterator[Callable[[str], None]]:
+        """Holds the folder for one process, if it is new or was started with these `settings`.
+
+        It yields a function that records them, with the text of operative_config.gin.
+        """
+        if set("*?[") & set(str(self.root.resolve())):
+            raise UserError(
+                f"TensorFlow would read the *, ? or [ in {self.root.resolve()} as a pattern, and "
+                "not find its checkpoints. Choose another --root_dir."
+            )
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             lock = (self.root / ".lock").open("w")
@@ -40,11 +61,34 @@ class RunFolder:
                 raise UserError(
                     f"Another run is using {self.root}. Wait for it, or choose another --root_dir."
                 ) from None
-            self._check(settings)
-            files.write_json(
-                self._settings, {"format_version": FORMAT_VERSION, "settings": settings}
-            )
-            yield
+            self._check(settings, allow_changes)
+            for folder in (self.root, self.checkpoints):
+                files.remove_drafts(folder)
+
+            def begin(config: str) -> None:
+                record = {"command": command, "settings": settings.settings}
+                files.write_json(self._settings, {"format_version": FORMAT_VERSION, **record})
+                files.write_text(self.root / "operative_config.gin", config)
+
+            yield begin
+
+    def record(self, summary: dict[str, Any] | None = None) -> RunRecord:
+        """All that a report shows of this run; by default, with the summary on disk."""
+        summary = summary or self.read_summary()
+        if summary is None or not self._settings.exists():
+            raise UserError(f"{self.root} is not the folder of a run that has exported a policy.")
+        run = _read(self._settings)
+        return RunRecord(
+            self.root,
+            run["command"],
+            run["settings"],
+            summary,
+            _read(self._details) if self._details.exists() else {},
+            self.animation.read_bytes() if self.animation.exists() else None,
+        )
+
+    def write_details(self, details: dict[str, Any]) -> None:
+        files.write_text(self._details, json.dumps({"format_version": FORMAT_VERSION, **details}))
 
     def read_summary(self) -> dict[str, Any] | None:
         return _read(self._summary) if self._summary.exists() else None
@@ -54,10 +98,7 @@ class RunFolder:
         files.write_json(self._summary, summary)
         return summary
 
-    def write_config(self, text: str) -> None:
-        files.write_text(self.root / "operative_config.gin", text)
-
-    def _check(self, settings: dict[str, Any]) -> None:
+    def _check(self, settings: Settings, allow_changes: bool) -> None:
         results = [path for path in (self.policy, self._summary) if path.exists()]
         if not results and not any(self.checkpoints.glob("step-*")):
             return
@@ -66,17 +107,20 @@ class RunFolder:
                 f"{self.root} holds files that a run would replace, and is not a tfgail run. "
                 "Choose another --root_dir."
             )
-        before = _read(self._settings)["settings"]
-        changes = [
-            f"  {name}: {before.get(name, 'unset')} then, {settings.get(name, 'unset')} now"
-            for name in sorted(before.keys() | settings.keys())
-            if before.get(name) != settings.get(name)
-        ]
-        if changes:
+        before, now = _read(self._settings)["settings"], settings.settings
+        # A setting that did not exist then, and is left at its default, changes nothing.
+        changes = "".join(
+            f"\n  {name}: {before.get(name, 'unset')} then, {now.get(name, 'unset')} now"
+            for name in sorted(before.keys() | set(settings.given))
+            if before.get(name) != now.get(name)
+        )
+        if changes and not allow_changes:
             raise UserError(
-                f"{self.root} holds a run with other settings. Repeat them to resume it, or "
-                "choose another --root_dir.\n" + "\n".join(changes)
+                f"{self.root} holds a run with other settings. Repeat them to resume it, choose "
+                f"another --root_dir, or add --allow_changes.{changes}"
             )
+        if changes:
+            notice(f"Going on with other settings:{changes}")
 
 
 def _read(path: Path) -> dict[str, Any]:

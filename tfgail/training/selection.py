@@ -6,6 +6,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.policies.tf_policy import TFPolicy
 
 from tfgail.core.clock import Clock
+from tfgail.policies.export import check_finite
 from tfgail.training.judges import Judge, Judgement
 from tfgail.training.state import Candidate, RunState
 
@@ -53,6 +54,7 @@ class Selection:
         state = self._state
         if state.history and state.history[-1]["step"] == state.steps:
             return
+        check_finite(self._variables)
         judgement = self._judged(final=False)
         newest = Candidate(state.steps, judgement.score, [v.numpy() for v in self._variables])
         # The sort is stable, so that a tie goes to the policy that has trained longer.
@@ -70,6 +72,8 @@ class Selection:
 
     def adopt_winner(self) -> tuple[int, dict[str, float]]:
         """Judges the finalists afresh, and gives the policy the winner's weights."""
+        if self._judge.name == "latest":
+            return self.adopt_leader(), {}
         results = []
         for candidate in self._state.candidates:
             self._adopt(candidate)

@@ -25,6 +25,7 @@ class RunState:
         wall_seconds: Over all sittings.
         stopped_early: Whether the score has stopped improving.
         history: The step and figures of every periodic evaluation.
+        curves: The step and the agent's own figures, at a few hundred points of the run.
         candidates: The best policies so far, best first.
     """
 
@@ -33,4 +34,5 @@ class RunState:
     wall_seconds: float = 0.0
     stopped_early: bool = False
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    curves: list[dict[str, float]] = dataclasses.field(default_factory=list)
     candidates: list[Candidate] = dataclasses.field(default_factory=list)

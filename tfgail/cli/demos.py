@@ -1,0 +1,145 @@
+"""`tfgail demos`: inspect, convert and record."""
+
+import argparse
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from tfgail.cli import flags
+from tfgail.cli.quiet import quiet_start
+from tfgail.core.errors import LOGGER, UserError, check_integers
+
+
+def add_to(commands: Any) -> None:
+    group = commands.add_parser("demos", help="inspect, convert or record demonstrations")
+    commands = group.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    parser = flags.add_command(
+        commands, "inspect", _inspect, "say what they hold, and what is wrong"
+    )
+    parser.add_argument("path", metavar="PATH")
+    parser.add_argument("--env", metavar="ID", help="also check that they fit this environment")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--html",
+        nargs="?",
+        const="demonstrations.html",
+        type=Path,
+        metavar="FILE",
+        help="also write a page with plots and frames (default: demonstrations.html)",
+    )
+    flags.add_demonstration_flags(parser)
+
+    parser = flags.add_command(commands, "convert", _convert, "save them in another format")
+    parser.add_argument("path", metavar="SRC")
+    parser.add_argument("target", metavar="DST", type=Path, help="an .npz, or a folder for Minari")
+    flags.add_demonstration_flags(parser)
+
+    more = "Each finished episode is safe on disk, and recording again appends."
+    parser = flags.add_command(commands, "record", _record, "record a Minari data set", more)
+    parser.add_argument("target", metavar="DST", type=Path)
+    parser.add_argument("--env", metavar="ID", required=True, help="a Gymnasium id, or module:Id")
+    parser.add_argument(
+        "--expert", required=True, help="a run folder, module:function, bot (BabyAI) or keyboard"
+    )
+    parser.add_argument("--episodes", type=flags.whole_number, default=10, metavar="N")
+    parser.add_argument(
+        "--seed",
+        type=flags.whole_number,
+        default=0,
+        metavar="N",
+        help="episode i of the data set has the seed N + i (default: 0)",
+    )
+
+
+def _loaded(options: argparse.Namespace) -> Any:
+    from tfgail.data.load import load_demonstrations
+
+    return load_demonstrations(options.path, **flags.reading(options))
+
+
+class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.said: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.said.append(record.getMessage())
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    quiet_start(tensorflow=bool(options.env))
+    from tfgail.core import files
+    from tfgail.data.endings import with_time_limits
+    from tfgail.data.findings import findings
+    from tfgail.data.subset import subset
+    from tfgail.reports import inspection
+
+    LOGGER.handlers = [notices := _Notices()]
+    demonstrations, fits = _loaded(options), None
+    if options.env:
+        demonstrations, fits, problems = _against(demonstrations, options)
+    else:
+        demonstrations = with_time_limits(demonstrations, None)
+        demonstrations = subset(demonstrations, **flags.given(options, flags.CHOOSING))
+        problems = findings(demonstrations)
+    facts = inspection.describe(demonstrations) | {"env": options.env, "fits": fits}
+    facts["findings"] = [*problems, *notices.said, *inspection.remarks(demonstrations)]
+    if options.html:
+        files.write_text(options.html, inspection.page(options.path, demonstrations, facts))
+    if options.json:
+        print(json.dumps(facts, indent=2))
+        return
+    lines = [f"{name + ':':14}{value}" for name, value in inspection.lines_of(facts)]
+    lines += ["Findings:" if facts["findings"] else "Findings:     none"]
+    lines += [f"- {finding}" for finding in facts["findings"]]
+    lines += [f"Page: {options.html}"] if options.html else []
+    # Names come from the file, and a terminal would obey control characters in them.
+    print("\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines))
+
+
+def _against(demonstrations: Any, options: argparse.Namespace) -> tuple[Any, bool, list[str]]:
+    from tfgail.core.demonstrations import has_actions
+    from tfgail.data.findings import findings
+    from tfgail.data.fit import MisfitError, fit
+    from tfgail.data.subset import subset
+    from tfgail.envs.make import make, time_limit
+    from tfgail.envs.spaces import spec_of
+
+    choice = flags.given(options, flags.CHOOSING)
+    with make(options.env) as env:
+        action_spec = spec_of(env.action_space, "action") if has_actions(demonstrations) else None
+        observation_spec = spec_of(env.observation_space, "observation")
+        try:
+            fitted = fit(demonstrations, observation_spec, action_spec, time_limit(env))
+        except MisfitError as error:
+            chosen = subset(demonstrations, **choice)
+            return chosen, False, [str(error), *findings(chosen)]
+        chosen = subset(fitted, **choice)
+        return chosen, True, findings(chosen, env)
+
+
+def _convert(options: argparse.Namespace) -> None:
+    quiet_start(tensorflow=False)
+    from tfgail.data.convert import convert
+    from tfgail.data.subset import subset
+
+    demonstrations = subset(_loaded(options), **flags.given(options, flags.CHOOSING))
+    convert(demonstrations, options.target.expanduser())
+    print(f"{options.target}: {len(demonstrations):,} episodes, {demonstrations.num_steps:,} steps")
+
+
+def _record(options: argparse.Namespace) -> None:
+    check_integers(1, **{"--episodes": options.episodes})
+    check_integers(0, **{"--seed": options.seed})
+    if options.target.suffix.lower() == ".npz":
+        raise UserError(
+            "Recording writes a folder. Afterwards, 'tfgail demos convert' makes an .npz."
+        )
+    quiet_start(tensorflow=options.expert not in ("bot", "keyboard"))
+    from tfgail.training.recorder import record
+
+    target = options.target.expanduser()
+    added, total = record(target, options.env, options.expert, options.episodes, options.seed)
+    print(f"{options.target}: {added:,} episodes recorded, {total:,} in all")

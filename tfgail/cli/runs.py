@@ -1,0 +1,136 @@
+"""What to do with a finished run: `tfgail eval`, `tfgail export` and `tfgail report`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from tfgail.cli import flags
+from tfgail.cli.quiet import quiet_start
+from tfgail.core.errors import UserError, check_integers
+
+_FILMED_EPISODES = 3
+_HORIZON = 1000
+# Recordings count up from 0, and training draws its seeds from below 2**30.
+_FIRST_SEED = 2**30
+
+
+def add_to(commands: Any) -> None:
+    parser = flags.add_command(commands, "eval", _eval, "measure a policy on fresh episodes")
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or a SavedModel")
+    parser.add_argument("--env", metavar="ID", help="default: the one that it was trained on")
+    parser.add_argument("--episodes", type=flags.whole_number, default=50, metavar="N")
+    parser.add_argument(
+        "--seed",
+        type=flags.whole_number,
+        default=_FIRST_SEED,
+        metavar="N",
+        help="the first episode's",
+    )
+    parser.add_argument(
+        "--video", type=Path, metavar="FILE", help="films the first three, as .mp4, .webm or .gif"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+    more = "Its actions are checked against the SavedModel's first."
+    parser = flags.add_command(
+        commands, "export", _export, "write a policy as TFLite or ONNX", more
+    )
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or a SavedModel")
+    parser.add_argument("--format", required=True, type=str.lower, choices=("tflite", "onnx"))
+    parser.add_argument("--output", type=Path, metavar="FILE", help="default: RUN/policy.FORMAT")
+
+    parser = flags.add_command(commands, "report", _report, "show a run, or compare several")
+    parser.add_argument("runs", metavar="RUN", type=Path, nargs="+")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="default: RUN/report.html for one run, and comparison.html for several",
+    )
+
+
+def measured(figures: dict[str, Any]) -> list[str]:
+    """The lines that say how well a policy did."""
+    lines = []
+    if figures["return_mean"] is not None:
+        digits = 1 if abs(figures["return_mean"]) >= 10 else 3
+        ends = [f"{end:.{digits}f}" for end in figures["return_interval"] or ()]
+        expert = figures.get("expert_return")
+        lines.append(
+            f"Return: {figures['return_mean']:.{digits}f}"
+            + (f" (95% confidence interval {' to '.join(ends)})" if ends else "")
+            + f" over {figures['episodes']} fresh episodes"
+            + ("" if expert is None else f"; the expert's is {expert:.{digits}f}")
+        )
+    if figures["success_rate"] is not None:
+        low, high = figures["success_interval"]
+        lines.append(
+            f"Success: {figures['success_rate']:.1%} (95% confidence interval {low:.1%} to {high:.1%})"
+        )
+    return lines
+
+
+def _eval(options: argparse.Namespace) -> None:
+    check_integers(1, **{"--episodes": options.episodes})
+    check_integers(0, **{"--seed": options.seed})
+    if options.video and options.video.suffix.lower() not in (".mp4", ".webm", ".gif"):
+        raise UserError(f"--video must end in .mp4, .webm or .gif, and {options.video} does not.")
+    quiet_start()
+    from tfgail.envs.film import Film
+    from tfgail.envs.make import make, time_limit
+    from tfgail.envs.spaces import spec_of
+    from tfgail.networks.sentences import SentenceEncoder
+    from tfgail.policies.served import ServedPolicy
+    from tfgail.training.evaluation import evaluate
+
+    policy = ServedPolicy(options.run)
+    task = policy.card.get("task", {})
+    env_id = options.env or task.get("env")
+    if env_id is None:
+        raise UserError(f"{options.run} was not trained on an environment. Name one with --env.")
+    kwargs = (task.get("env_kwargs") or {}) if env_id == task.get("env") else {}
+    embed = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
+    with make(env_id, kwargs, embed) as env:
+        policy.check_fits(
+            spec_of(env.observation_space, "observation"), spec_of(env.action_space, "action")
+        )
+        horizon = time_limit(env) or task.get("horizon", _HORIZON)
+    seeds = range(options.seed, options.seed + options.episodes)
+    evaluation = evaluate(policy, lambda: make(env_id, kwargs, embed), seeds, horizon)
+    figures = {"env": env_id} | evaluation.figures()
+    print(
+        json.dumps(figures, indent=2) if options.json else "\n".join(measured(figures)), flush=True
+    )
+    if options.video:
+        shown = evaluation.episodes.episodes[:_FILMED_EPISODES]
+        scenes = [(seed, episode.actions) for seed, episode in zip(seeds, shown, strict=False)]
+        with Film(options.video, env_id, kwargs, scenes) as film:
+            if reason := film.wait():
+                raise UserError(f"Cannot film {env_id}: {reason}")
+
+
+def _export(options: argparse.Namespace) -> None:
+    output = options.output or options.run / f"policy.{options.format}"
+    if output.is_dir():
+        raise UserError(f"--output must name a file, and {output} is a folder.")
+    quiet_start()
+    from tfgail.policies.portable import convert
+
+    share = convert(options.run, options.format, output)
+    print(f"{output}: {share:.1%} of its actions on made-up inputs match the SavedModel's")
+
+
+def _report(options: argparse.Namespace) -> None:
+    from tfgail.reports import pages
+    from tfgail.training.run_folder import RunFolder
+
+    folders = [RunFolder(path) for path in dict.fromkeys(options.runs)]
+    runs = [folder.record() for folder in folders]
+    output = options.output or (folders[0].report if len(runs) == 1 else Path("comparison.html"))
+    pages.write_report(output, runs)
+    rows = [pages.COLUMNS, *map(pages.row_of, runs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(f"Report: {output}")

@@ -1,0 +1,3 @@
+"""setup.py reads this."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,89 @@
+"""Saves demonstrations as a flat .npz, or as a Minari data set."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgail.core import files
+from tfgail.core.demonstrations import Demonstrations, column, has_actions
+from tfgail.core.episode import Episode, has_final, rows
+from tfgail.core.errors import UserError, notice
+from tfgail.data import minari_writer
+from tfgail.data.columns import flattened
+
+_PLACEHOLDERS = {
+    "final_observation": "a repeat of the last observation for the final one",
+    "rewards": "zeros for the rewards",
+    "actions": "zeros for the actions",
+}
+
+
+def convert(demonstrations: Demonstrations, path: Path) -> None:
+    """The suffix .npz picks the flat layout. Nothing that exists is replaced."""
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise UserError(f"{path} exists. Choose another name, or delete it first.")
+    if path.suffix.lower() == ".npz":
+        with files.replacing_file(path) as draft:
+            _write_flat(demonstrations, draft)
+        return
+    absent = set()
+    with files.replacing_folder(path) as draft:
+        facts = {"dataset_id": minari_writer.id_of(path)} | _action_space(demonstrations)
+        with minari_writer.writing(draft, facts) as writer:
+            for episode in demonstrations.episodes:
+                absent.update(writer.add(episode))
+    if absent:
+        notice(
+            f"Minari's layout has no gaps, so other programs will see "
+            f"{' and '.join(_PLACEHOLDERS[name] for name in sorted(absent))}. tfgail will not."
+        )
+
+
+def _action_space(demonstrations: Demonstrations) -> dict[str, str]:
+    first = demonstrations.episodes[0].actions
+    if not isinstance(first, np.ndarray) or first.ndim != 1 or first.dtype.kind != "i":
+        return {}
+    actions = column(demonstrations, "actions", 0)
+    start = min(int(actions.min()), 0)
+    return {"action_space": json.dumps(minari_writer.discrete(start, actions.max() - start + 1))}
+
+
+def _write_flat(demonstrations: Demonstrations, path: Path) -> None:
+    episodes = demonstrations.episodes
+    finals = sum(map(has_final, episodes))
+    if 0 < finals < len(episodes):
+        notice(
+            f"Only {finals} of {len(episodes)} episodes have their final observation, which the "
+            "flat layout cannot say, so those are left out. Minari's layout keeps them."
+        )
+    rewarded = all(episode.rewards is not None for episode in episodes)
+
+    def arrays(episode: Episode) -> dict[str, Any]:
+        time = np.arange(len(episode))
+        found = flattened(rows(episode.observations, slice(len(episode))), "observations")
+        if finals == len(episodes):
+            found |= flattened(rows(episode.observations, slice(1, None)), "next_observations")
+        if has_actions(demonstrations):
+            found |= flattened(episode.actions, "actions")
+        found |= {"rewards": episode.rewards} if rewarded else {}
+        return found | {
+            "terminals": (time == time[-1]) & episode.terminated,
+            "timeouts": (time == time[-1]) & episode.truncated,
+            "episode_starts": time == 0,
+        }
+
+    parts = [arrays(episode) for episode in episodes]
+    # Episode by episode, since the images may not fit in memory together.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in parts[0]:
+            pieces = [x[name].astype(str) if x[name].dtype == object else x[name] for x in parts]
+            dtype = np.result_type(*{piece.dtype for piece in pieces})
+            shape = (demonstrations.num_steps, *pieces[0].shape[1:])
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+                for piece in pieces:
+                    file.write(np.asarray(piece, dtype).tobytes())

@@ -1,0 +1,99 @@
+"""What may be wrong with demonstrations that are usable all the same."""
+
+import collections
+
+import gymnasium
+import numpy as np
+
+from tfgail.core.demonstrations import Demonstrations, fingerprint
+from tfgail.core.episode import Nest, leaves, rows
+from tfgail.core.frames import Frames
+from tfgail.data.recording import copied, stacked
+
+_RESETS = 30
+_FEWEST_TO_COMPARE = 5
+_MOST_STEPS = 100_000
+# Of shorter ones, some are alike by chance.
+_SHORTEST_TWIN = 10
+
+
+def findings(demonstrations: Demonstrations, env: gymnasium.Env | None = None) -> list[str]:
+    """What may spoil training. With `env`, the demonstrations must have been fitted to it."""
+    found = [_twins(demonstrations), _stragglers(demonstrations)]
+    found += [] if env is None else [_scale(demonstrations, env)]
+    return [finding for finding in found if finding]
+
+
+def numbers(nest: Nest) -> tuple[list[int], np.ndarray]:
+    """The parts that are neither images nor text: their places, and their columns side by side."""
+    parts = leaves(nest)
+    places = [i for i, x in enumerate(parts) if x.dtype != object and x.ndim < 4]
+    columns = [np.reshape(parts[i], (len(parts[i]), -1)) for i in places]
+    return places, np.hstack([np.zeros((len(parts[0]), 0)), *columns])
+
+
+def sample(demonstrations: Demonstrations, field: str) -> np.ndarray:
+    """The `numbers` of the "observations" or "actions", of evenly spread episodes and steps."""
+    episodes = demonstrations.episodes[:: -(-len(demonstrations) // 1000)]
+    every = -(-sum(map(len, episodes)) // _MOST_STEPS)
+    return np.vstack(
+        [numbers(rows(getattr(e, field), slice(0, len(e), every)))[1] for e in episodes]
+    )
+
+
+def _twins(demonstrations: Demonstrations) -> str | None:
+    groups = collections.defaultdict(list)
+    for index, episode in enumerate(demonstrations.episodes):
+        unread = any(isinstance(part, Frames) for part in leaves(episode.observations))
+        told_apart = not unread or numbers(episode.observations)[0]
+        if told_apart and (len(episode) >= _SHORTEST_TWIN or len(demonstrations) < 100):
+            groups[fingerprint(episode)].append(index)
+    repeated = [group for group in groups.values() if len(group) > 1]
+    if not repeated:
+        return None
+    return (
+        f"{sum(len(group) - 1 for group in repeated)} of {len(demonstrations)} episodes are "
+        f"identical to an earlier one (such as {repeated[0][0]} and {repeated[0][1]}), so they "
+        "teach nothing new. Was the environment reset with the same seed each time?"
+    )
+
+
+def _stragglers(demonstrations: Demonstrations) -> str | None:
+    returns = {
+        index: episode.rewards.sum()
+        for index, episode in enumerate(demonstrations.episodes)
+        if episode.rewards is not None and (episode.terminated or episode.truncated)
+    }
+    if len(returns) < _FEWEST_TO_COMPARE:
+        return None
+    low, middle, high = np.quantile(list(returns.values()), [0.25, 0.5, 0.75])
+    fence = min(low - 3 * (high - low), middle - 0.3 * abs(middle))
+    worse = [index for index, total in returns.items() if total < fence]
+    if not worse:
+        return None
+    return (
+        f"{len(worse)} of {len(returns)} episodes are far worse than the rest (such as episode "
+        f"{worse[0]}, with a return of {returns[worse[0]]:.4g} against a median of {middle:.4g}). "
+        f"--best {len(returns) - len(worse)} leaves them out."
+    )
+
+
+def _scale(demonstrations: Demonstrations, env: gymnasium.Env) -> str | None:
+    """Episodes start alike whoever plays them, so their first observations can be compared."""
+    firsts = [numbers(rows(e.observations, slice(1)))[1] for e in demonstrations.episodes[:200]]
+    theirs = np.vstack(firsts)
+    if not theirs.size:
+        return None
+    ours = numbers(stacked([copied(env.reset(seed=seed)[0]) for seed in range(_RESETS)]))[1]
+    low, high, spread = ours.min(0), ours.max(0), sample(demonstrations, "observations").std(0)
+    margin = (high - low) / 2 + 0.1 * spread + 1e-6
+    strays = ((theirs < low - margin) | (theirs > high + margin)).mean(0) > 0.3
+    if len(theirs) >= _FEWEST_TO_COMPARE:
+        strays |= (theirs.std(0) < 0.1 * ours.std(0)) & (theirs.std(0) > 0)
+    if strays.mean() < 0.3:
+        return None
+    return (
+        f"The observations are on another scale than the environment's: {strays.sum()} of "
+        f"{len(strays)} start in a very different range. If they were recorded behind a "
+        "normaliser, undo it, or record them without."
+    )

@@ -1,0 +1,1 @@
+"""One reader to a file. Each gives a list of episodes."""

@@ -1,0 +1,125 @@
+"""Minari data sets, in HDF5, Arrow or Parquet storage.
+
+They are read without the `minari` package, which holds every image in memory, and may import and
+run the environment that the metadata names.
+"""
+
+import functools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tfgail.core.episode import Episode
+from tfgail.core.errors import UserError
+from tfgail.data import cutting, images
+from tfgail.data.columns import Columns
+from tfgail.data.formats import arrow, hdf5
+from tfgail.data.request import Request
+
+MAIN_FILE = "main_data.hdf5"
+# An episode's attribute that lists what Minari's layout demands and the recording did not have.
+PLACEHOLDERS = "tfgail_placeholders"
+
+
+def folder_of_id(name: str) -> Path:
+    root = os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets"
+    return Path(root, name)
+
+
+def data_folder(folder: Path) -> Path | None:
+    for data in (folder / "data", folder):
+        stored = (data / MAIN_FILE).is_file() or (data / "0").is_dir()
+        if stored and (data / "metadata.json").is_file():
+            return data
+    return None
+
+
+def recognises(folder: Path) -> bool:
+    return data_folder(folder) is not None
+
+
+def read(folder: Path, request: Request) -> list[Episode]:
+    data = data_folder(folder)
+    assert data is not None
+    metadata = json.loads((data / "metadata.json").read_bytes())
+    spaces = {}
+    for field, key in (("observations", "observation_space"), ("actions", "action_space")):
+        spaces |= _spaces(json.loads(metadata.get(key, "{}")), field)
+    count = metadata.get("total_episodes")
+    if (data / MAIN_FILE).is_file():
+        with h5py.File(request.opening(data / MAIN_FILE), locking=False) as file:
+            return cutting.one_each(_from_hdf5(file, count, spaces, request), request)
+    sources = (_from_arrow(data / str(index), spaces, request) for index in range(count))
+    return cutting.one_each(sources, request)
+
+
+def is_stored_as_pictures(space: dict[str, Any]) -> bool:
+    """Minari's own rule."""
+    shape = space.get("shape", ())
+    return len(shape) in (2, 3) and min(shape[:2]) >= 32 and space["dtype"] == "uint8"
+
+
+def _spaces(space: dict[str, Any], name: str) -> dict[str, dict[str, Any]]:
+    parts = space.get("subspaces")
+    if parts is None:
+        return {name: space}
+    if isinstance(parts, list):
+        parts = {f"_index_{index}": part for index, part in enumerate(parts)}
+    return {k: v for key, part in parts.items() for k, v in _spaces(part, f"{name}/{key}").items()}
+
+
+def _from_hdf5(
+    file: h5py.File, count: int | None, spaces: dict[str, Any], request: Request
+) -> Iterator[Columns]:
+    groups = hdf5.episode_groups(hdf5.arrays_in(file))
+    if len(groups) < (count or 0):
+        raise UserError(f"its metadata lists {count} episodes, and {MAIN_FILE} has {len(groups)}")
+    pictures = {name: s["shape"] for name, s in spaces.items() if is_stored_as_pictures(s)}
+    # A recorder that was killed may have begun one more than the metadata counts.
+    for group, names in list(groups.items())[:count]:
+        marked = h5py.h5a.exists(file.id, PLACEHOLDERS.encode(), obj_name=group.encode())
+        absent = file[group].attrs[PLACEHOLDERS].split() if marked else ()
+        columns: Columns = {}
+        for own, name in names.items():
+            load = functools.partial(hdf5.array, file, name, request, pictures.get(own))
+            if "final_observation" in absent and own.startswith("observations"):
+                columns[own] = functools.partial(_all_but_last, load)
+            elif own not in absent:
+                columns[own] = load
+        yield columns
+
+
+def _all_but_last(load: Any) -> Any:
+    return load()[:-1]
+
+
+def _from_arrow(folder: Path, spaces: dict[str, Any], request: Request) -> Columns:
+    """Every column has a row for the final observation."""
+    files = sorted(folder.glob("part-*"))
+    if len(files) != 1:
+        raise UserError(f"{folder} should hold one table, and holds {len(files)}")
+    path = files[0]
+    names = {name.replace("/_index_", "/"): name for name in spaces}
+
+    def decoded(column: Any, stored: str) -> Any:
+        space = spaces.get(names.get(stored, ""), {})
+        if str(column.type) == "binary":
+            read_rows = functools.partial(_pictures, path, stored)
+            return images.encoded(len(column), space["shape"], read_rows, path)
+        values = arrow.array_of(column, stored)
+        values = values.reshape(len(values), *space["shape"]) if "shape" in space else values
+        return values if stored.startswith(("observations", "infos")) else values[:-1]
+
+    return {
+        names.get(stored, stored): functools.partial(decoded, column, stored)
+        for stored, column in arrow.flat(arrow.read_table(path, request)).items()
+    }
+
+
+def _pictures(path: Path, name: str, start: int, stop: int) -> np.ndarray:
+    return arrow.flat(arrow.read_table(path, Request()))[name][start:stop].to_pylist()

@@ -1,0 +1,53 @@
+"""Keeps some of the episodes, or some of their steps."""
+
+import dataclasses
+
+import numpy as np
+
+from tfgail.core.demonstrations import Demonstrations, returns_of
+from tfgail.core.episode import Episode, rows
+from tfgail.core.errors import UserError, check_integers, notice
+
+
+def subset(
+    demonstrations: Demonstrations,
+    *,
+    first: int | None = None,
+    best: int | None = None,
+    random: int | None = None,
+    every: int = 1,
+    seed: int = 0,
+) -> Demonstrations:
+    """The chosen episodes keep their order. Thinned ones keep their returns."""
+    counts = {"first": first, "best": best, "random": random}
+    counts = {rule: count for rule, count in counts.items() if count is not None}
+    check_integers(1, every=every, **counts)
+    if len(counts) > 1:
+        raise UserError("Choose episodes by one of --first, --best and --random, not several.")
+    if not counts and every == 1:
+        return demonstrations
+    episodes = demonstrations.episodes
+    order = np.arange(len(episodes))
+    if random:
+        order = np.random.default_rng(seed).permutation(order)
+    if best:
+        if any(episode.rewards is None for episode in episodes):
+            raise UserError("--best needs rewards, and the demonstrations have none.")
+        order = np.argsort(-returns_of(demonstrations), kind="stable")
+    count = first or best or random or len(episodes)
+    if count > len(episodes):
+        notice(f"There are only {len(episodes)} episodes, so all are used.")
+    return Demonstrations(_thinned(episodes[index], every) for index in sorted(order[:count]))
+
+
+def _thinned(episode: Episode, every: int) -> Episode:
+    if every == 1:
+        return episode
+    kept, rewards = slice(0, len(episode), every), episode.rewards
+    return dataclasses.replace(
+        episode,
+        observations=rows(episode.observations, kept),
+        actions=rows(episode.actions, kept),
+        rewards=None if rewards is None else np.add.reduceat(rewards, range(len(episode))[kept]),
+        stride=episode.stride * every,
+    )

@@ -1,0 +1,144 @@
+"""Films episodes by playing their actions again.
+
+That happens in a process of its own, since a renderer without a display may crash or hang.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tfgail.core import files
+from tfgail.core.episode import Nest, leaves, rows
+from tfgail.core.errors import UserError
+from tfgail.core.extras import need
+from tfgail.envs.make import make
+
+_BRIEF_FRAMES, _BRIEF_STEPS, _BRIEF_SIDE, _BRIEF_SECONDS = 40, 200, 280, 20
+_GIF_SIDE = 480
+
+
+class Film:
+    """Starts filming at once. Leaving the block ends the process.
+
+    Args:
+        path: A .gif, or a video such as an .mp4.
+        env_id: The task.
+        env_kwargs: For `gymnasium.make`.
+        episodes: The seed and the actions of each.
+        brief: Makes a small animation of the start, within a time limit.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        env_id: str,
+        env_kwargs: Mapping[str, Any],
+        episodes: Sequence[tuple[int, Nest]],
+        *,
+        brief: bool = False,
+    ) -> None:
+        self._path, self._limit = path, _BRIEF_SECONDS if brief else None
+        self._order = (path, env_id, dict(env_kwargs), episodes, brief)
+        settings = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+        settings |= {"PYTHONPATH": os.pathsep.join(sys.path)}  # Where `module:Id` was found
+        headless = {} if "DISPLAY" in os.environ else {"MUJOCO_GL": "egl"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=headless | os.environ | settings,
+        )
+
+    def wait(self) -> str | None:
+        """Returns None if the film is there, and otherwise why it is not."""
+        try:
+            _, errors = self._process.communicate(pickle.dumps(self._order), self._limit)
+        except subprocess.TimeoutExpired:
+            return f"rendering took more than {self._limit} seconds"
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return "env_kwargs cannot be passed to another process"
+        said = [
+            line for line in errors.decode(errors="replace").splitlines() if line.startswith("!")
+        ]
+        if not self._process.returncode:
+            return None
+        return (
+            said[-1][1:] if said else f"the renderer ended with status {self._process.returncode}"
+        )
+
+    def __enter__(self) -> "Film":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._process:
+            self._process.kill()
+        self._path.with_name(files.DRAFT + self._path.name).unlink(missing_ok=True)
+
+
+def _shoot(path: Path, env_id: str, kwargs: Any, episodes: Any, brief: bool) -> None:
+    env = make(env_id, kwargs | {"render_mode": "rgb_array"})
+    fps = env.metadata.get("render_fps") or 30
+    is_gif = path.suffix.lower() == ".gif"
+    every = max(round(fps / 25), 1) if is_gif else 1
+    if brief:
+        episodes = [(seed, rows(actions, slice(_BRIEF_STEPS))) for seed, actions in episodes]
+        every = -(-len(leaves(episodes[0][1])[0]) // _BRIEF_FRAMES)
+    frames = _frames(env, episodes, every)
+    with files.replacing_file(path) as draft:
+        if is_gif:
+            _write_gif(draft, frames, _BRIEF_SIDE if brief else _GIF_SIDE, fps / every)
+        else:
+            _write_video(draft, frames, fps)
+
+
+def _frames(env: Any, episodes: Any, every: int) -> Iterator[np.ndarray]:
+    for seed, actions in episodes:
+        env.reset(seed=seed)
+        for step in range(len(leaves(actions)[0]) + 1):
+            if step:
+                env.step(rows(actions, step - 1))
+            if step % every == 0:
+                frame = env.render()
+                if not isinstance(frame, np.ndarray):
+                    raise UserError("the environment does not render to an array")
+                yield frame
+
+
+def _write_gif(path: Path, frames: Iterator[np.ndarray], side: int, fps: float) -> None:
+    pictures = []
+    for frame in frames:
+        picture = Image.fromarray(frame).convert("RGB")
+        picture.thumbnail((side, side), Image.Resampling.BOX)
+        pictures.append(picture.quantize(128, Image.Quantize.FASTOCTREE))
+    first, *rest = pictures
+    first.save(path, save_all=True, append_images=rest, duration=1000 / fps, loop=0, optimize=False)
+
+
+def _write_video(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    av = need("av", "video", "Writing a video (a .gif does without)")
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libvpx" if path.suffix == ".webm" else "h264", round(fps))
+        for index, frame in enumerate(frames):
+            frame = frame[
+                : len(frame) // 2 * 2, : frame.shape[1] // 2 * 2
+            ]  # Codecs want even sides.
+            if not index:
+                stream.height, stream.width = frame.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.copy(), format="rgb24")))
+        container.mux(stream.encode())
+
+
+if __name__ == "__main__":
+    try:
+        _shoot(*pickle.load(sys.stdin.buffer))
+    except Exception as error:
+        sys.exit("\n!" + " ".join(str(error).split())[:300])
+    os._exit(0)  # Graphics contexts often fail as they are torn down.

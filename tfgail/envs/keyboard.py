@@ -1,0 +1,112 @@
+"""A window in which a person plays a task."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from tfgail.core.errors import UserError, notice
+
+_GRID_KEYS = ("left", "right", "up", "p", "d", "space", "return")
+_AXES = (("left", "right"), ("down", "up"), *zip("asdfghjk", "qwertyui", strict=True))
+# A key that is held for longer than this repeats.
+_REPEAT_AFTER_MS = 250
+_SMALLEST_SIDE = 480
+
+
+class WindowClosed(BaseException):
+    """The person has had enough. The unfinished episode is dropped."""
+
+
+class Keyboard:
+    """A demonstrator. Time stands still while no key is down, so there is no hurry."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        import pygame
+
+        self._pygame, self._env = pygame, env
+        self._actions, keys = _keys(env)
+        self._held: dict[str, int] = {}
+        self._clock = pygame.time.Clock()
+        try:
+            pygame.display.init()
+            if pygame.display.get_driver() == "offscreen":
+                raise pygame.error("there is no display")
+        except pygame.error as error:
+            raise UserError(f"Cannot open a window for the keyboard: {error}.") from error
+        pygame.display.set_caption(f"tfgail: {keys}")
+        notice(f"Keys: {keys}. Escape stops.")
+
+    def __call__(self, env: gymnasium.Env) -> Callable[[Any], Any]:
+        self._held.clear()
+        return self._act
+
+    def __enter__(self) -> "Keyboard":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pygame.display.quit()
+
+    def _act(self, observation: Any) -> Any:
+        pygame = self._pygame
+        self._show(observation)
+        while True:
+            pressed, now = False, pygame.time.get_ticks()
+            while not pressed and (event := pygame.event.poll()).type != pygame.NOEVENT:
+                is_key = event.type in (pygame.KEYDOWN, pygame.KEYUP)
+                name = pygame.key.name(event.key) if is_key else ""
+                if event.type == pygame.QUIT or name == "escape":
+                    raise WindowClosed
+                if event.type == pygame.KEYUP:
+                    self._held.pop(name, None)
+                elif name in self._actions:
+                    self._held[name], pressed = now, True
+            self._clock.tick(min(self._env.metadata.get("render_fps") or 15, 30))
+            if pressed or any(now - since > _REPEAT_AFTER_MS for since in self._held.values()):
+                return self._action()
+
+    def _action(self) -> Any:
+        space, chosen = self._env.action_space, [self._actions[name] for name in self._held]
+        if not isinstance(space, spaces.Box):
+            return chosen[-1]
+        push = np.sum(chosen, 0).reshape(space.shape)
+        return ((space.low + space.high + push * (space.high - space.low)) / 2).astype(space.dtype)
+
+    def _show(self, observation: Any) -> None:
+        pygame, frame = self._pygame, self._env.render()
+        if not isinstance(frame, np.ndarray):
+            raise UserError("The environment does not render to an array, so it cannot be shown.")
+        picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+        size = [
+            side * max(_SMALLEST_SIDE // max(frame.shape[:2]), 1) for side in picture.get_size()
+        ]
+        window = pygame.display.get_surface() or pygame.display.set_mode(size)
+        window.blit(pygame.transform.scale(picture, size), (0, 0))
+        if isinstance(observation, dict) and "mission" in observation:
+            pygame.display.set_caption(observation["mission"])
+        pygame.display.flip()
+
+
+def _keys(env: gymnasium.Env) -> tuple[dict[str, Any], str]:
+    """What each key does, and the same in words."""
+    space = env.action_space
+    if isinstance(space, spaces.Discrete) and space.n <= 10:
+        choices = [int(space.start) + index for index in range(space.n)]
+        if hasattr(env.unwrapped, "mission"):
+            words = "arrows move, P picks up, D drops, Space toggles, Return is done"
+            return dict(zip(_GRID_KEYS, choices, strict=False)), words
+        keys = {str(index): choice for index, choice in enumerate(choices)}
+        words = f"0 to {space.n - 1} pick an action, Left the first, Right the last"
+        return keys | {"left": choices[0], "right": choices[-1]}, words
+    if isinstance(space, spaces.Box) and space.is_bounded() and space.low.size <= len(_AXES):
+        axes, pushes = _AXES[: space.low.size], np.eye(space.low.size)
+        pairs = {
+            key: sign * push
+            for pair, push in zip(axes, pushes, strict=True)
+            for key, sign in zip(pair, (-1, 1), strict=True)
+        }
+        words = ", ".join(f"{low}/{high}".title() for low, high in axes)
+        return pairs | {"space": 0 * pushes[0]}, f"{words} push each number down/up, Space waits"
+    raise UserError(f"The keyboard can play up to 10 choices or 10 bounded numbers, not {space}.")

@@ -1,0 +1,58 @@
+"""Gymnasium environments by their id."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from tfgail.core import extras
+from tfgail.core.errors import UserError
+from tfgail.envs import babyai
+from tfgail.envs.embedded import Embed, EmbeddedText
+
+_EXTRAS = ("mujoco", "box2d")
+_ROBOTICS = ("AdroitHand", "AntMaze", "Fetch", "FrankaKitchen", "Hand", "PointMaze")
+
+
+def make(
+    env_id: str, kwargs: Mapping[str, Any] | None = None, embed: Embed | None = None
+) -> gymnasium.Env:
+    """`gymnasium.make`, which also knows the tasks of minigrid and Gymnasium-Robotics."""
+    purpose, name = f"The environment {env_id!r}", env_id.rpartition(":")[2]
+    is_grid = name.startswith(babyai.PREFIXES)
+    if is_grid:
+        extras.need("minigrid", "minigrid", purpose)
+    elif env_id.startswith(_ROBOTICS) and env_id not in gymnasium.registry:
+        with contextlib.redirect_stderr(io.StringIO()):  # It prints its release notes.
+            extras.need("gymnasium_robotics", "mujoco", purpose)
+    try:
+        with warnings.catch_warnings():
+            # Demonstrations belong to the version they were recorded on.
+            warnings.filterwarnings("ignore", ".*out of date")
+            env = gymnasium.make(env_id, **(kwargs or {}))
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        for extra in _EXTRAS:
+            absent = isinstance(error, gymnasium.error.DependencyNotInstalled)
+            if absent and extra in str(error).lower():
+                raise extras.missing(extra, purpose) from error
+        raise UserError(
+            f"Cannot make the environment {env_id!r}: {error}\n"
+            "Give a Gymnasium id, or module:Id for an environment that a module registers."
+        ) from error
+    env = babyai.Pixels(env) if is_grid else env
+    return env if embed is None else EmbeddedText(env, embed)
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    return env.spec.max_episode_steps if env.spec else None
+
+
+def succeeded(env: gymnasium.Env, reward: float, info: Mapping[str, Any]) -> bool | None:
+    """Whether the task counts as done at this step, or None if it has no notion of success."""
+    if hasattr(env.unwrapped, "mission"):
+        return reward > 0
+    flag = info.get("success", info.get("is_success"))
+    return None if flag is None else bool(flag)

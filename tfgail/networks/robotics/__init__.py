@@ -1,0 +1,1 @@
+"""The Robotics Transformer (Brohan et al. 2022), part by part."""

@@ -1,0 +1,60 @@
+"""Pretrained sentence encoders."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgail.core.errors import UserError
+from tfgail.core.extras import need
+
+_MOST_TOKENS = 256
+
+
+class SentenceEncoder:
+    """Maps a sentence to a vector of length 1: the mean of a pretrained model's token vectors.
+
+    A policy that was trained with `tfgail.train.text_encoder` takes such vectors in place of text.
+
+    Args:
+        name: A Hugging Face model or a folder with `onnx/model.onnx` and `tokenizer.json`, such as
+            "Xenova/all-MiniLM-L6-v2".
+    """
+
+    def __init__(self, name: str) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        hub, runtime, tokenizers = (
+            need(module, "text", "A pretrained text encoder")
+            for module in ("huggingface_hub", "onnxruntime", "tokenizers")
+        )
+        folder = Path(name).expanduser()
+        try:
+            model, tokenizer = (
+                str(folder / file) if folder.is_dir() else hub.hf_hub_download(name, file)
+                for file in ("onnx/model.onnx", "tokenizer.json")
+            )
+            self._session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
+            self._tokenizer = tokenizers.Tokenizer.from_file(tokenizer)
+        # Each of the three libraries has exceptions of its own.
+        except Exception as error:
+            raise UserError(
+                f"Cannot load the text encoder {name!r} ({type(error).__name__}). Name a Hugging "
+                "Face model or a folder with onnx/model.onnx and tokenizer.json, such as "
+                "'Xenova/all-MiniLM-L6-v2'."
+            ) from error
+        self._encode = functools.lru_cache(100_000)(self._encoded)
+
+    def __call__(self, sentence: str) -> np.ndarray:
+        return self._encode(sentence)
+
+    def _encoded(self, sentence: str) -> np.ndarray:
+        encoding: Any = self._tokenizer.encode(sentence)
+        ids = np.array(encoding.ids)[np.array(encoding.attention_mask, bool)][None, :_MOST_TOKENS]
+        offered = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        inputs = {
+            each.name: offered[each.name].astype(np.int64) for each in self._session.get_inputs()
+        }
+        mean = self._session.run(None, inputs)[0][0].mean(0)
+        return (mean / np.linalg.norm(mean)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Pages that show a run or a set of demonstrations. Nothing here needs TensorFlow."""

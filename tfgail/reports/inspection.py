@@ -1,0 +1,127 @@
+"""What a set of demonstrations holds, as data and as a page."""
+
+from typing import Any
+
+import numpy as np
+import tree
+from PIL import Image
+
+from tfgail.core.demonstrations import Demonstrations, has_actions, returns_of
+from tfgail.core.episode import Nest, has_final, leaves
+from tfgail.core.frames import is_image
+from tfgail.data import images
+from tfgail.data.findings import sample
+from tfgail.reports import charts, markup, profiles
+from tfgail.reports.markup import Markup, number, section, tag
+
+_SHOWN_EPISODES, _SHOWN_FRAMES, _SHOWN_SIDE = 3, 4, 240
+
+
+def describe(demonstrations: Demonstrations) -> dict[str, Any]:
+    episodes = demonstrations.episodes
+    lengths = [len(episode) for episode in episodes]
+    whole = [e for e in episodes if e.rewards is not None and (e.terminated or e.truncated)]
+    returns = returns_of(Demonstrations(whole)).tolist() if whole else []
+    return {
+        "episodes": len(episodes),
+        "steps": sum(lengths),
+        "length_mean": float(np.mean(lengths)),
+        "length_min": min(lengths),
+        "length_max": max(lengths),
+        "return_mean": demonstrations.return_mean,
+        "return_min": min(returns, default=None),
+        "return_max": max(returns, default=None),
+        "terminated": sum(e.terminated for e in episodes),
+        "truncated": sum(e.truncated for e in episodes),
+        "unfinished": sum(not (e.terminated or e.truncated) for e in episodes),
+        "final_observations": sum(map(has_final, episodes)),
+        "observations": _specs(episodes[0].observations, "observation"),
+        "actions": _specs(episodes[0].actions, "action") if has_actions(demonstrations) else None,
+    }
+
+
+def remarks(demonstrations: Demonstrations) -> list[str]:
+    """Worth knowing, though training copes."""
+    first, found = demonstrations.episodes[0], []
+    if not has_actions(demonstrations):
+        found.append("There are no actions, so only gail_ppo.gin with state_only.gin can train.")
+    for field in ("observations", "actions"):
+        names = profiles.names_of(getattr(first, field), field.removesuffix("s"))
+        spreads = np.ptp(sample(demonstrations, field), 0)
+        if constant := [name for name, spread in zip(names, spreads, strict=True) if not spread]:
+            more = f" and {len(constant) - 8} more" if len(constant) > 8 else ""
+            found.append(f"These never change: {', '.join(constant[:8])}{more}.")
+    return found
+
+
+def lines_of(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    def spread(name: str) -> str:
+        mean, low, high = (number(facts[f"{name}_{part}"]) for part in ("mean", "min", "max"))
+        return "none" if facts[f"{name}_mean"] is None else f"mean {mean}, from {low} to {high}"
+
+    def parts(field: str) -> str:
+        shown = [f"{k} {x['dtype']} {x['shape']}" for k, x in (facts[field] or {}).items()]
+        return "; ".join(shown) or "none"
+
+    ends = [
+        f"{facts[end]} {end}" for end in ("terminated", "truncated", "unfinished") if facts[end]
+    ]
+    lines = [
+        ("Episodes", f"{facts['episodes']:,}"),
+        ("Steps", f"{facts['steps']:,}"),
+        ("Lengths", spread("length")),
+        ("Returns", spread("return")),
+        ("Ends", f"{', '.join(ends)}; {facts['final_observations']} with a final observation"),
+        ("Observations", parts("observations")),
+        ("Actions", parts("actions")),
+    ]
+    if facts["env"]:
+        lines.append(
+            ("Environment", f"{facts['env']}: {'fits' if facts['fits'] else 'does not fit'}")
+        )
+    return lines
+
+
+def page(name: str, demonstrations: Demonstrations, facts: dict[str, Any]) -> str:
+    totals = {"Length": np.array([len(e) for e in demonstrations.episodes])}
+    totals["Return"] = returns_of(demonstrations)
+    spreads = profiles.profiles(demonstrations)["profiles"]
+    return markup.page(
+        name,
+        markup.notes(facts["findings"], "Nothing looks wrong."),
+        markup.table((), lines_of(facts)),
+        section(
+            "Episodes",
+            [charts.histogram(k, *profiles.histogram([x])) for k, x in totals.items() if len(x)],
+            small=True,
+        ),
+        section("Frames", _frames(demonstrations), small=True),
+        section("States", profiles.figures(spreads["observations"]), small=True),
+        section("Actions", profiles.figures(spreads["actions"]), small=True),
+    )
+
+
+def _specs(nest: Nest, whole: str) -> dict[str, Any]:
+    return {
+        "/".join(map(str, path)) or whole: {
+            "shape": list(part.shape[1:]),
+            "dtype": "text" if part.dtype == object else part.dtype.name,
+        }
+        for path, part in tree.flatten_with_path(nest)
+    }
+
+
+def _frames(demonstrations: Demonstrations) -> list[Markup]:
+    figures = []
+    for index in np.unique(np.linspace(0, len(demonstrations) - 1, _SHOWN_EPISODES).astype(int)):
+        parts = leaves(demonstrations.episodes[index].observations)
+        for camera in (part for part in parts if is_image(part.shape[1:], part.dtype)):
+            for step in np.unique(np.linspace(0, len(camera) - 1, _SHOWN_FRAMES).astype(int)):
+                frame = camera[step]
+                picture = Image.fromarray(frame if frame.shape[2] == 3 else frame[..., 0])
+                picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+                where = f"Episode {index}, step {step}"
+                said = [f": {part[step]}" for part in parts if part.dtype == object]
+                shown = markup.picture(images.png(np.asarray(picture)), "png", where)
+                figures.append(tag("figure", shown, tag("figcaption", where, said)))
+    return figures

@@ -1,0 +1,147 @@
+"""The report of one run, and the comparison of several."""
+
+import collections
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfgail.core import files
+from tfgail.reports import charts, markup, profiles
+from tfgail.reports.diagnosis import problems
+from tfgail.reports.markup import Markup, number, section, tag
+from tfgail.reports.record import RunRecord
+
+_CURVES = {
+    "return": "Return",
+    "distance": "Distance from the expert's states",
+    "held_out_error": "Held-out action error",
+}
+COLUMNS = (
+    "Run",
+    "Task",
+    "Seed",
+    "Steps",
+    "Return",
+    "Expert",
+    "Success",
+    "Held-out error",
+    "Seconds",
+)
+
+
+def write_report(path: Path, runs: Sequence[RunRecord]) -> None:
+    files.write_text(path, _one(runs[0]) if len(runs) == 1 else _several(runs))
+
+
+def row_of(run: RunRecord) -> list[str]:
+    """Under `COLUMNS`."""
+    summary, success = run.summary, run.summary["success_rate"]
+    return [
+        str(run.folder),
+        summary["env"] or number(None),
+        str(summary["seed"]),
+        f"{summary['env_steps'] or summary['train_steps']:,}",
+        *(number(summary[key]) for key in ("return_mean", "expert_return")),
+        number(None) if success is None else f"{success:.0%}",
+        number(summary["held_out_error"]),
+        f"{summary['wall_seconds']:.0f}",
+    ]
+
+
+def _one(run: RunRecord) -> str:
+    summary, returns = run.summary, run.points("return")
+    levels = {"expert": summary["expert_return"]}
+    levels["BC start"] = returns[0][1] if returns and run.has_bc_start else None
+    accuracy = {f"on the {side}": run.points(f"{side}_accuracy") for side in ("expert", "policy")}
+    other = summary["wall_seconds"] - sum(summary["seconds"].values())
+    repeat = ["tfgail", "train", "--gin_file", str(run.folder / "operative_config.gin")]
+    return markup.page(
+        run.folder.resolve().name,
+        markup.notes(problems(run), "Nothing looks wrong."),
+        markup.facts(_headlines(run)),
+        section(
+            "Learning",
+            [
+                _animation(run),
+                charts.lines("Return", {"policy": returns}, levels),
+                *(charts.lines(_CURVES[k], {"": run.points(k)}) for k in list(_CURVES)[1:]),
+                charts.lines("Discriminator's accuracy", accuracy),
+                charts.lines("Discriminator's reward", {"": run.points("reward_mean")}),
+                charts.lines("Training loss", {"": run.points("loss")}),
+                charts.bars(
+                    "Where the time went", {**summary["seconds"], "other": max(other, 0)}, "s"
+                ),
+            ],
+        ),
+        [
+            section(title, profiles.figures(each), small=True, lead=charts.legend(each["sides"]))
+            for field, title in (("observations", "States"), ("actions", "Actions"))
+            if (each := run.details.get("profiles", {}).get(field))
+        ],
+        tag("h2", "To repeat it"),
+        tag("pre", run.command or shlex.join(repeat)),
+    )
+
+
+def _headlines(run: RunRecord) -> list[tuple[str, str]]:
+    summary = run.summary
+    shown = dict(zip(COLUMNS, row_of(run), strict=True))
+    names = {
+        name: name
+        for name in ("Task", "Return", "Expert", "Success", "Held-out error", "Steps", "Seconds")
+    }
+    if interval := summary["return_interval"]:
+        low, high = map(number, interval)
+        names["Return"] = f"Return (95%: {low} to {high}; {summary['episodes']} episodes)"
+    pairs = [(label, shown[name]) for name, label in names.items() if shown[name] != number(None)]
+    return [*pairs, ("Exported from step", f"{summary['selected_step']:,}")]
+
+
+def _animation(run: RunRecord) -> Markup | None:
+    if run.animation:
+        shown = markup.picture(run.animation, "gif", "The exported policy playing")
+    elif reason := run.details.get("no_animation"):
+        shown = tag("p", f"There is no animation: {reason}", class_="quiet")
+    else:
+        return None
+    return tag("figure", tag("figcaption", tag("b", "The exported policy")), shown)
+
+
+def _several(runs: Sequence[RunRecord]) -> str:
+    curves = [
+        charts.lines(title, {str(run.folder): run.points(key) for run in runs})
+        for key, title in _CURVES.items()
+    ]
+    return markup.page(
+        f"{len(runs)} runs",
+        markup.notes(
+            [f"{run.folder}: {problem}" for run in runs for problem in problems(run)],
+            "Nothing looks wrong.",
+        ),
+        markup.table(COLUMNS, map(row_of, runs)),
+        tag("h2", "Over seeds"),
+        markup.table(("Settings", "Seeds", "Mean return", "Deviation", "Worst"), over_seeds(runs)),
+        section("Learning", curves),
+    )
+
+
+def over_seeds(runs: Sequence[RunRecord]) -> list[list[Any]]:
+    """One row for each group of runs that differ only in their seed."""
+    names = sorted({name for run in runs for name in run.settings} - {"seed"})
+    values = {name: {run.settings[name] for run in runs if name in run.settings} for name in names}
+    groups = collections.defaultdict(list)
+    for run in runs:
+        own = [(n, run.settings[n]) for n in names if len(values[n]) > 1 and n in run.settings]
+        label = ", ".join(f"{n} = {str(v)[: 8 if n == 'demonstrations' else None]}" for n, v in own)
+        groups[label or "all alike"].append(run.summary)
+    rows = []
+    for label, summaries in groups.items():
+        returns = np.array([s["return_mean"] for s in summaries if s["return_mean"] is not None])
+        figures = (returns.mean(), None, returns.min()) if len(returns) else (None,) * 3
+        spread = returns.std(ddof=1) if len(returns) > 1 else None
+        seeds = ", ".join(str(summary["seed"]) for summary in summaries)
+        rows.append([label, seeds, *map(number, (figures[0], spread, figures[2]))])
+    return rows

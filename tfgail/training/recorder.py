@@ -1,0 +1,65 @@
+"""Records an expert's episodes into a Minari data set."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from tqdm import tqdm
+
+from tfgail.core.episode import rows
+from tfgail.data import minari_writer
+from tfgail.data.recording import Demonstrator, one_episode, stacked
+from tfgail.envs import babyai
+from tfgail.envs.guard import guarded
+from tfgail.envs.keyboard import Keyboard, WindowClosed
+from tfgail.envs.make import make, time_limit
+
+# Where the environment has no time limit, and nobody is at the keyboard.
+_MOST_STEPS = 10_000
+
+
+def record(folder: Path, env_id: str, expert: str, episodes: int, seed: int) -> tuple[int, int]:
+    """Returns how many episodes it added, and how many there are now."""
+    by_hand = expert == "keyboard"
+    with contextlib.ExitStack() as stack:
+        env = stack.enter_context(make(env_id, {"render_mode": "rgb_array"} if by_hand else {}))
+        demonstrator = stack.enter_context(Keyboard(env)) if by_hand else _demonstrator(expert, env)
+        most_steps = np.inf if by_hand else time_limit(env) or _MOST_STEPS
+        facts = {"tfgail_env": env_id}
+        if space := minari_writer.space_of(env.action_space):
+            facts["action_space"] = json.dumps(space)
+        writer = stack.enter_context(minari_writer.writing(folder, facts))
+        before = writer.episodes
+        with contextlib.suppress(WindowClosed):
+            for index in tqdm(range(before, before + episodes), unit=" episodes", disable=None):
+                episode = guarded(one_episode, env, demonstrator, seed + index, most_steps)
+                writer.add(episode, seed=seed + index)
+                writer.save()
+        return writer.episodes - before, writer.episodes
+
+
+def _demonstrator(source: str, env: gymnasium.Env) -> Demonstrator:
+    if source == "bot":
+        env.reset(seed=0)
+        babyai.Bot(env)  # Refuses another task before anything is written.
+        return babyai.Bot
+    # The bot and the keyboard do without TensorFlow.
+    from tf_agents.trajectories.time_step import TimeStep
+
+    from tfgail.core.ends import FIRST, MID
+    from tfgail.envs.spaces import spec_of
+    from tfgail.policies.expert import load_expert
+
+    specs = spec_of(env.observation_space, "observation"), spec_of(env.action_space, "action")
+    expert = load_expert(source, *specs)
+
+    def start(_: gymnasium.Env) -> Any:
+        step_types = iter([FIRST])
+        return lambda seen: rows(
+            expert(TimeStep(np.array([next(step_types, MID)]), (), (), stacked([seen]))), 0
+        )
+
+    return start

@@ -1,0 +1,149 @@
+"""What a run leaves behind: the exported policy, its summary and its report."""
+
+import contextlib
+import json
+from typing import Any
+
+import numpy as np
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfgail.agents.airl import AIRLAgent
+from tfgail.core.clock import Clock
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.ends import FIRST, MID
+from tfgail.core.episode import Episode, concatenate, each, leaves, rows
+from tfgail.core.interrupts import uninterrupted
+from tfgail.data.recording import stacked
+from tfgail.envs.film import Film
+from tfgail.policies.export import export_policy
+from tfgail.policies.served import ServedPolicy
+from tfgail.reports import pages
+from tfgail.reports.profiles import profiles
+from tfgail.training.assembly import Parts, Use, seed_for
+from tfgail.training.checkpoints import Checkpoints
+from tfgail.training.evaluation import evaluate
+from tfgail.training.job import Job
+from tfgail.training.run_folder import RunFolder
+
+_REPLAYED_EPISODES, _REPLAYED_STEPS, _REPLAYED_BYTES = 16, 100, 50_000_000
+
+
+class Results:
+    def __init__(
+        self, job: Job, parts: Parts, folder: RunFolder, checkpoints: Checkpoints, clock: Clock
+    ) -> None:
+        self._job, self._parts, self._folder = job, parts, folder
+        self._checkpoints, self._clock = checkpoints, clock
+
+    def export(self, step: int, figures: dict[str, float]) -> dict[str, Any]:
+        """Writes the policy as it stands, which is that of `step`, and an unfinished summary."""
+        job, parts, task = self._job, self._parts, self._parts.task
+        facts = {
+            "task": {
+                "env": task.env_id,
+                "env_kwargs": task.env_kwargs if _is_plain(task.env_kwargs) else None,
+                "horizon": task.horizon,
+                "text_encoder": job.text_encoder,
+            },
+            "demonstrations_sha256": task.demonstrations_hash(),
+        }
+        with self._clock.measure("export"), uninterrupted():
+            # First, so that no earlier policy's returns ever stand beside this one.
+            summary = self._folder.write_summary(self._summary(step, figures))
+            export_policy(parts.agent.policy, self._folder.policy, facts=facts)
+            if isinstance(parts.agent, AIRLAgent):
+                parts.agent.export_reward(self._folder.reward)
+            self._folder.animation.unlink(missing_ok=True)
+            self._report({})
+        return summary
+
+    def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """Measures the SavedModel itself, on unseen starts, and completes the summary and report."""
+        job, parts, task = self._job, self._parts, self._parts.task
+        shown, film = None, None
+        with contextlib.ExitStack() as stack:
+            with self._clock.measure("evaluate"):
+                if task.env_id is not None and job.final_episodes:
+                    first = seed_for(job, Use.REPORT)
+                    game = (
+                        task.make_gymnasium,
+                        range(first, first + job.final_episodes),
+                        task.horizon,
+                    )
+                    evaluation = evaluate(self._served(), *game)
+                    summary, shown = summary | evaluation.figures(), evaluation.episodes
+                    if job.animation:
+                        scene = task.env_id, task.env_kwargs, [(first, shown.episodes[0].actions)]
+                        film = stack.enter_context(Film(self._folder.animation, *scene, brief=True))
+                    if parts.expert:
+                        summary["expert_return"] = evaluate(
+                            parts.expert, *game
+                        ).episodes.return_mean
+                elif parts.held_out is not None:
+                    shown = _replayed(self._served(), parts.held_out)
+            with self._clock.measure("report"):
+                details = profiles(task.demonstrations, shown, replayed=not summary["episodes"])
+                details["no_animation"] = film.wait() if film else None
+        summary |= {"finished": True, "wall_seconds": self._checkpoints.wall_seconds}
+        with uninterrupted():
+            self._report(details, summary)
+            return self._folder.write_summary(summary)
+
+    def _served(self) -> ServedPolicy:
+        policy = ServedPolicy(self._folder.policy)
+        policy.check_fits(self._parts.task.observation_spec, self._parts.task.action_spec)
+        return policy
+
+    def _report(self, details: dict[str, Any], summary: dict[str, Any] | None = None) -> None:
+        self._folder.write_details(details | {"curves": self._checkpoints.state.curves})
+        pages.write_report(self._folder.report, [self._folder.record(summary)])
+
+    def _summary(self, step: int, figures: dict[str, float]) -> dict[str, Any]:
+        parts, state, task = self._parts, self._checkpoints.state, self._parts.task
+        demonstrations = task.demonstrations
+        steps = demonstrations and sum(len(e) * e.stride for e in demonstrations.episodes)
+        unmeasured = ("return_mean", "return_std", "return_interval", "length_mean")
+        return {
+            "finished": False,
+            "env": task.env_id,
+            "seed": self._job.seed,
+            "env_steps": state.steps if parts.feed.online else 0,
+            "train_steps": int(parts.agent.train_step_counter),
+            "evaluation_steps": state.evaluation_steps,
+            "stopped_early": state.stopped_early,
+            "selected_step": step,
+            "selected_by": parts.judge.name if parts.judge else None,
+            "episodes": 0,
+            **dict.fromkeys((*unmeasured, "success_rate", "success_interval")),
+            "expert_return": demonstrations and demonstrations.return_mean,
+            "expert_length": steps and demonstrations and steps / len(demonstrations),
+            "held_out_error": figures.get("held_out_error"),
+            "training_error": figures.get("training_error"),
+            "nonfinite_gradients": int(getattr(parts.agent, "nonfinite_gradients", 0)),
+            "wall_seconds": self._checkpoints.wall_seconds,
+            "seconds": self._clock.seconds,
+            "history": state.history,
+        }
+
+
+def _is_plain(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _replayed(policy: ServedPolicy, held_out: Demonstrations) -> Demonstrations:
+    """What the policy would have done at the start of some episodes that it did not train on."""
+    episodes = held_out.episodes[:_REPLAYED_EPISODES]
+    size = sum(part.nbytes // len(part) for part in leaves(episodes[0].observations))
+    steps = min(*map(len, episodes), _REPLAYED_STEPS, _REPLAYED_BYTES // size // len(episodes) + 1)
+    seen = stacked([each(np.asarray, rows(e.observations, slice(steps))) for e in episodes])
+    actions = [
+        policy(
+            TimeStep(np.full(len(episodes), MID if t else FIRST), (), (), rows(seen, np.s_[:, t]))
+        )
+        for t in range(steps)
+    ]
+    return Demonstrations([Episode(np.zeros(steps * len(episodes)), concatenate(actions))])
