@@ -1,9 +1,11 @@
 import gc
 import os
+import sys
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Two test processes share the cores.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # As the commands do
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
@@ -11,6 +13,8 @@ import tensorflow as tf
 from hypothesis import settings
 
 from tests.helpers import ROOT
+from tfgail.cli import demos, main, runs, train
+from tfgail.core.errors import LOGGER
 
 gc.freeze()  # Rescanning TensorFlow's objects slows tracing.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -29,3 +33,23 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public demonstrations are not beside the project")
     return folder
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs `tfgail` in this process and in `tmp_path`. Returns its output, or its one error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(LOGGER, "handlers", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(main.interrupts, "catch", lambda: None)
+    for module in (demos, runs, train):
+        monkeypatch.setattr(module, "quiet_start", lambda **_: None)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        found = main.main([str(argument) for argument in arguments])
+        said = capsys.readouterr()
+        assert found == status, said.err
+        return said.err if status else said.out
+
+    return run

@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import tensorflow as tf
+import tree
 from gymnasium import spaces
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
@@ -130,6 +131,18 @@ def same(first, second):
     return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
 
 
+def assert_equal(found, wanted):
+    """Two sets of demonstrations have the same steps and ends."""
+    assert len(found) == len(wanted)
+    for a, b in zip(found.episodes, wanted.episodes, strict=True):
+        assert (a.terminated, a.truncated) == (b.terminated, b.truncated)
+        tree.map_structure(
+            lambda x, y: np.testing.assert_array_equal(np.asarray(x), np.asarray(y)),
+            (a.observations, a.actions, a.rewards),
+            (b.observations, b.actions, b.rewards),
+        )
+
+
 def save_npz(path, demonstrations):
     episodes = demonstrations.episodes
     last = [np.arange(len(e)) == len(e) - 1 for e in episodes]
@@ -151,5 +164,6 @@ def served(path, observation):
 
 def run_job(files, root_dir, *bindings, hooks=(), **flags):
     """Runs presets in this process, as the command line would."""
-    run = config.prepare_run(files.split(), bindings, {"root_dir": str(root_dir), **flags})
+    flags = {"root_dir": str(root_dir), "animation": False, **flags}
+    run = config.prepare_run(files.split(), bindings, flags)
     return config.execute(run, hooks)

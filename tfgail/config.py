@@ -140,7 +140,8 @@ def _check_scopes() -> None:
             if part not in opened:
                 advice = nearest(part, opened) or " Leave the scope out."
                 raise UserError(
-                    f"No reference has the scope {part!r}, so {scope}/{name} would be ignored.{advice}"
+                    f"No reference has the scope {part!r}, so {scope}/{name} would be "
+                    f"ignored.{advice}"
                 )
 
 

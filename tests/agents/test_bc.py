@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
 
 from tests.helpers import CONTINUOUS, DISCRETE, LAST, MID, STEP_SPEC, trajectory
 from tfgail import BCAgent, Demonstrations, Episode
+from tfgail.policies.players import player_for
 
 
 def rule(spec, observations):
@@ -44,3 +46,42 @@ def test_every_kind_of_optimiser_works(make):
     batch = trajectory(np.arange(4).reshape(1, 2, 2), [[1, 1]])
     losses = [float(agent.train(batch).loss) for _ in range(5)]
     assert losses[-1] < losses[0]
+
+
+def cloned(spec, observations, actions, steps, **settings):
+    demonstrations = Demonstrations(map(Episode, observations, actions))
+    agent = BCAgent(ts.time_step_spec(spec[0]), spec[1], demonstrations=demonstrations, **settings)
+    for batch in demonstrations.as_dataset(32, agent.train_sequence_length, seed=0).take(steps):
+        agent.train(batch)
+    return agent.policy
+
+
+def test_a_mixture_picks_the_commoner_of_two_ways_and_not_their_mean():
+    ways = np.where(np.arange(300) % 3, 0.8, -0.8)[:, None]
+    spec = STEP_SPEC.observation, BoundedTensorSpec([1], tf.float32, -1, 1)
+    policy = cloned(spec, [np.zeros((300, 2))], [ways], 300, mixture_components=2)
+    step = ts.restart(np.zeros((1, 2), np.float32), 1)
+    assert policy.action(step).action.numpy().item() == pytest.approx(0.8, abs=0.05)
+    assert player_for(policy, 0).act(step).item() == pytest.approx(0.8, abs=0.05)
+
+
+def test_it_reads_a_picture_and_a_word_together():
+    random = np.random.default_rng(0)
+    side, swap = random.integers(2, size=(2, 200))
+    image = random.integers(60, size=(200, 16, 16, 3), dtype=np.uint8)
+    image[np.arange(200), random.integers(16, size=200), 2 + 11 * side] = 255
+    seen = {"image": image, "says": np.array(["Go there!", "go away"], object)[swap]}
+    spec = {"image": tf.TensorSpec([16, 16, 3], tf.uint8), "says": tf.TensorSpec((), tf.string)}
+    policy = cloned((spec, DISCRETE), [seen], [side + swap], 200, learning_rate=3e-3)
+    assert np.mean(policy.action(ts.restart(seen, 200)).action == side + swap) > 0.95
+
+
+def test_with_memory_it_repeats_a_cue():
+    cues = np.arange(8) % 2
+    seen = np.zeros((8, 4, 2), np.float32)
+    seen[:, 0, 0] = 2 * cues - 1
+    spec, actions = (STEP_SPEC.observation, DISCRETE), cues[:, None].repeat(4, 1)
+    player = player_for(cloned(spec, seen, actions, 150, memory_size=8, sequence_length=4), 0)
+    for time in range(4):
+        step = ts.restart(seen[:, time], 8)._replace(step_type=np.full(8, min(time, 1), np.int32))
+        np.testing.assert_array_equal(player.act(step), cues)

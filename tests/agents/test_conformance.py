@@ -42,6 +42,13 @@ def critic():
     return CriticNetwork((SEEN, EVEN), joint_fc_layer_params=(4,))
 
 
+def compiled_sequence_agent():
+    network = functools.partial(tfgail.RoboticsTransformer, width=8, layers=1, dropout=0.1, bins=8)
+    agent = tfgail.SequenceAgent(STEPS, CONTINUOUS, network, time_sequence_length=4)
+    agent.train = tf.function(agent.train, autograph=False, jit_compile=True)
+    return agent
+
+
 QUICK = {"discount_factor": 0.5, "value_learning_rate": 0.01}
 QUICK_REPLAY = {"discount_factor": 0.5, "target_update_tau": 0.5, "critic_learning_rate": 0.01}
 LEARNERS = {
@@ -60,6 +67,10 @@ LEARNERS = {
 }
 OURS = LEARNERS | {
     "bc": lambda: tfgail.BCAgent(STEPS, CONTINUOUS),
+    "recurrent bc": lambda: tfgail.BCAgent(
+        STEPS, CONTINUOUS, mixture_components=2, memory_size=3, sequence_length=4
+    ),
+    "sequence": compiled_sequence_agent,
     "gail": lambda: gail(tfgail.DQNAgent(STEPS, DISCRETE, n_step=3)),
     "airl": lambda: gail(tfgail.A2CAgent(STEPS, CONTINUOUS), tfgail.AIRLAgent),
 }

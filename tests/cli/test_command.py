@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -44,9 +45,10 @@ def test_a_misfit_is_one_message_with_both_shapes(tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
-def test_ctrl_c_saves_exports_and_leaves_nothing_behind(tmp_path):
-    scratch, root = tmp_path / "tmp", tmp_path / "run"
+def test_an_interrupt_saves_exports_and_leaves_nothing_behind(tmp_path):
+    scratch, root = tmp_path / "tmp", tmp_path / "mon éssai"
     scratch.mkdir()
+    closed = socket.create_server(("localhost", 0))  # A proxy that never answers
     process = subprocess.Popen(
         [
             *COMMAND,
@@ -55,22 +57,27 @@ def test_ctrl_c_saves_exports_and_leaves_nothing_behind(tmp_path):
             f"--root_dir={root}",
             "--gin_bindings=tfgail.train.checkpoint_seconds=1",
         ],
-        env=os.environ | {"TMPDIR": str(scratch)},
+        env=os.environ
+        | {"TMPDIR": str(scratch), "http_proxy": f"http://localhost:{closed.getsockname()[1]}"},
         stderr=subprocess.PIPE,
         text=True,
     )
     try:
         while process.poll() is None and not list(root.glob("checkpoints/step-*")):
             time.sleep(0.2)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
         _, errors = process.communicate(timeout=60)
     finally:
         process.kill()
+        closed.close()
     assert process.returncode == 130 and "Traceback" not in errors
     summary = json.loads((root / "summary.json").read_text())
     assert not summary["finished"] and summary["env_steps"] > 0
     assert served(root / "policy", np.zeros((1, 4))).shape == (1,)
     assert not [path for path in scratch.iterdir() if path.name != "__pycache__"]
+    assert (
+        not list(root.rglob(".draft*")) and "has not finished" in (root / "report.html").read_text()
+    )
 
 
 def test_the_wheel_runs_the_default_job_from_any_folder(tmp_path):
@@ -101,3 +108,5 @@ def test_the_wheel_runs_the_default_job_from_any_folder(tmp_path):
     ]
     summary = json.loads((elsewhere / "runs/gail_ppo_CartPole-v1_seed0/summary.json").read_text())
     assert summary["return_mean"] >= 475 and summary["history"][0]["step"] == 0
+    assert "data:image/gif" in next(elsewhere.glob("runs/*/report.html")).read_text()
+    assert (site / "tfgail/gin_configs/tasks/babyai_goto_local.gin").exists()

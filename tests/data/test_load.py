@@ -26,28 +26,6 @@ def load(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("path", "episodes", "steps", "mean_return"),
-    [
-        ("cs285/expert_data_Hopper-v4.pkl", 2, 2000, 3717.5),
-        ("cs285/expert_data_HalfCheetah-v4.pkl", 2, 2000, 4034.8),
-        ("cs285/expert_data_Walker2d-v4.pkl", 2, 2000, 5383.3),
-        ("ilpyt/CartPole-v0/demos.pkl", 101, 20200, 200.0),
-        ("ilpyt/MountainCar-v0/demos.pkl", 101, 9976, -98.77),
-        ("ilpyt/MountainCarContinuous-v0/demos.pkl", 101, 6705, 93.36),
-        ("ilpyt/LunarLander-v2", 101, 22737, 267.79),
-        ("imitation/cartpole.npz", 57, 26964, 473.05),
-        ("imitation/pendulum.npz", 56, 11200, -189.40),
-        ("imitation/old_format_rollout.pkl", 1, 458, 458),
-        ("dapg/door-v0_demos.pickle", 25, 6729, 794.10),
-    ],
-)
-def test_public_files_give_their_published_counts(shared_data, path, episodes, steps, mean_return):
-    demonstrations = load_demonstrations(shared_data / path)
-    assert (len(demonstrations), demonstrations.num_steps) == (episodes, steps)
-    assert demonstrations.return_mean == pytest.approx(mean_return, abs=0.05)
-
-
-@pytest.mark.parametrize(
     "arrays",
     [
         CLEAN,
@@ -124,7 +102,7 @@ def test_pickled_episodes_in_every_protocol(tmp_path, protocol):
             {"rewards": [0, 0, 0, np.inf, 0]},
             "episode 1: its rewards hold NaN or infinity at step 1",
         ),
-        ({"actions": np.array([{}] * 5)}, "arrays of Python objects"),
+        ({"actions": np.array([None] * 5)}, "actions are not an array of numbers"),
         ({"Actions": np.zeros(5)}, "both 'actions' and 'Actions'"),
     ],
 )

@@ -26,7 +26,7 @@ def test_nothing_that_a_file_names_is_run(tmp_path):
     np.savez(tmp_path / "b.npz", observations=np.array([payload]), actions=[0])
     with pytest.raises(UserError, match=r"posix\.mkdir"):
         load_demonstrations(tmp_path / "a.pkl")
-    with pytest.raises(UserError, match="Python objects"):
+    with pytest.raises(UserError, match=r"posix\.mkdir"):
         load_demonstrations(tmp_path / "b.npz")
     assert not marker.exists()
     pickle.loads(pickle.dumps(payload))

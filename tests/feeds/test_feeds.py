@@ -1,4 +1,5 @@
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from tfgail.core.clock import Clock
 from tfgail.feeds.feed import Sources
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.rollout import RolloutFeed
+
+STEPWISE = types.SimpleNamespace(train_sequence_length=None)
 
 
 def rollouts(hide_rewards):
@@ -44,7 +47,7 @@ def test_an_imitator_is_fed_no_reward():
 def test_demonstrations_are_all_served_without_rewards(steps):
     count = np.arange(steps)
     episode = tfgail.Episode(np.arange(steps + 1.0), count, rewards=np.ones(steps))
-    sources = Sources(None, None, tfgail.Demonstrations([episode]), True, 0, Clock())
+    sources = Sources(STEPWISE, None, tfgail.Demonstrations([episode]), True, 0, Clock())
     with DemonstrationFeed(batch_size=500).open(sources) as batches:
         served = [batch.experience for batch in itertools.islice(batches, 4)]
     assert all(

@@ -57,7 +57,9 @@ def shares(replay):
 
 
 def test_windows_are_drawn_evenly_then_by_priority_and_old_blocks_leave():
-    with serve_replay(blocks=2, width=2, seed=0) as replay:
+    with serve_replay(
+        blocks=2, width=2, sources=Sources(None, None, None, True, 0, Clock())
+    ) as replay:
         for first, kinds in [(0, [MID] * 3), (10, [MID] * 3), (20, [LAST, FIRST, MID])]:
             replay.add(block(first, kinds))
         found, claimed, last = shares(replay)

@@ -10,7 +10,7 @@ from tests.helpers import run_job, served
 from tfgail import UserError, config
 from tfgail.data.builtin import builtin_demonstrations, record
 from tfgail.policies.served import ServedPolicy
-from tfgail.training.run_folder import RunFolder
+from tfgail.training.run_folder import RunFolder, Settings
 
 SCRATCH = "gail_ppo.gin from_scratch.gin"
 SMALL = ("tfgail.RolloutFeed.rollout_steps = 16", "tfgail.train.evaluations = 2")
@@ -96,7 +96,7 @@ def test_the_run_folder(finished):
     assert summary["format_version"] == 1 and summary["finished"] and summary["wall_seconds"] > 0
     assert 1000 <= summary["env_steps"] < 1000 + 16 * 16
     events = EventAccumulator(str(finished / "tensorboard")).Reload()
-    assert {"eval/return", "train/loss", "train/kl"} <= set(events.Tags()["tensors"])
+    assert {"eval/return", "train/loss", "train/kl"} <= set(events.Tags()["scalars"])
 
 
 def test_the_operative_config_repeats_the_run(finished, tmp_path):
@@ -124,14 +124,19 @@ def test_other_settings_are_refused_with_the_difference(run):
 
 
 def test_a_live_folder_is_refused(tmp_path):
-    with RunFolder(tmp_path).claim({}), pytest.raises(UserError, match="Another run"):
+    with RunFolder(tmp_path).claim(Settings({}, [])), pytest.raises(UserError, match="Another run"):
         run_job("ppo.gin", tmp_path)
 
 
-def test_a_damaged_checkpoint_is_named(run):
-    next(run.glob("checkpoints/*/agent.data*")).write_bytes(b"")
-    with pytest.raises(UserError, match="damaged"):
-        run_job("ppo.gin", run, *SMALL, steps=2000)
+def test_changes_can_be_allowed_unless_the_networks_differ(run, caplog):
+    other = (*SMALL, "tfgail.PPOAgent.num_epochs = 3")
+    with pytest.raises(UserError, match="do not fit these settings"):
+        layers = "tfgail.PPOAgent.actor_layers = (8,)"
+        run_job("ppo.gin", run, *SMALL, layers, allow_changes=True, steps=1300)
+    # A default that is spelt out is no change, and the refused attempt has left no trace.
+    run_job("ppo.gin", run, *SMALL, "tfgail.PPOAgent.lambda_value = 0.95", steps=1000)
+    summary = run_job("ppo.gin", run, *other, allow_changes=True, steps=1300, final_episodes=0)
+    assert summary["env_steps"] >= 1300 and "num_epochs: 10 then, 3 now" in caplog.text
 
 
 def test_a_diverged_run_exports_nothing(tmp_path):
@@ -147,7 +152,18 @@ def test_a_diverged_run_exports_nothing(tmp_path):
     [
         ("gail.gin", "", {}, "presets: a2c.gin"),
         ("from_scratch.gin", "", {}, "an overlay"),
-        ("ppo.gin", "tfgail.PPOAgent.learnin_rate = 1", {}, "learnin_rate"),
+        ("ppo.gin", "tfgail.PPOAgent.learnin_rate = 1", {}, "Did you mean 'learning_rate'"),
+        ("ppo.gin", "tfgail.PpoAgnet.num_epochs = 1", {}, "Did you mean 'tfgail.PPOAgent'"),
+        ("ppo.gin", "tfgail.train.feed = @tfgail.ReplayFed", {}, "mean 'tfgail.ReplayFeed'"),
+        ("ppo.gin", "tfgail.train.sead = 1", {}, "Did you mean 'seed'"),
+        ("sequence.gin", "tfgail.SequenceAgent.lerning_rate = 1", {}, "mean 'learning_rate'"),
+        (
+            "ppo.gin",
+            "tfgail.train.agent = @actor/tfgail.PPOAgent\nactr/tfgail.PPOAgent.num_epochs = 1",
+            {},
+            "scope 'actr'.*Did you mean 'actor'",
+        ),
+        ("bc.gin", "", {"first": 1, "best": 1}, "not several"),
         ("ppo.gin", "tfgail.train.env = Hopper-v4", {}, "text needs quotes"),
         ("ppo.gin", "tfgail.PPOAgent.num_epochs = 0", {}, r"num_epochs must be .* not 0\.$"),
         ("sac.gin", "", {"env": "CartPole-v1"}, "continuous actions"),

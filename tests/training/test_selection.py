@@ -1,5 +1,4 @@
 import dataclasses
-import types
 
 import numpy as np
 import pytest
@@ -38,9 +37,9 @@ def select(scores, final_scores=None, patience=None):
             (final_scores if final else scores)[int(weight)], {"return": int(weight)}, 10
         )
 
-    policy = types.SimpleNamespace(variables=lambda: [weight])
+    judge.name = "score"
     selection = Selection(
-        policy, judge, state, interval=1, patience=patience, report=print, clock=Clock()
+        [weight], judge, state, interval=1, patience=patience, report=print, clock=Clock()
     )
     selection.evaluate()
     while state.steps < len(scores) - 1 and not state.stopped_early:

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents import cloning, common
 from tfgail.agents.descent import compiled
 from tfgail.agents.on_policy import OnPolicyAgent, flat
 from tfgail.core.demonstrations import Demonstrations
@@ -66,14 +64,6 @@ class A2CAgent(OnPolicyAgent):
             train_step_counter=train_step_counter,
         )
         self._compiled_update = compiled(self._update)
-
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
-        common.check_time_axis(self, experience)
-        figures = self._compiled_update(
-            experience, weights, self._expert_indices([cloning.BATCH_SIZE])
-        )
-        self.train_step_counter.assign_add(1)
-        return self._loss_info(figures)
 
     def _update(
         self, experience: Trajectory, weights: Any, expert_indices: tf.Tensor

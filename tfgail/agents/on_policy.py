@@ -9,7 +9,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents import common
+from tfgail.agents import cloning, common
 from tfgail.agents.base import ActorAgent
 from tfgail.agents.descent import Descent, adam
 from tfgail.core.demonstrations import Demonstrations
@@ -57,6 +57,8 @@ def flat(tensor: tf.Tensor) -> tf.Tensor:
 
 class OnPolicyAgent(ActorAgent):
     """`PPOAgent` describes the arguments. Without `value_layers` there is no critic."""
+
+    _compiled_update: Callable[..., list[tf.Tensor]]
 
     def __init__(
         self,
@@ -133,6 +135,15 @@ class OnPolicyAgent(ActorAgent):
             self._initial_std = _STD_AFTER_CLONING
             self._actor.head.set_std(self._initial_std)
         return super()._start_from(variables, episodes)
+
+    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        """One gradient step, by the subclass's `_compiled_update`."""
+        common.check_time_axis(self, experience)
+        figures = self._compiled_update(
+            experience, weights, self._expert_indices([cloning.BATCH_SIZE])
+        )
+        self.train_step_counter.assign_add(1)
+        return self._loss_info(figures)
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
         common.check_time_axis(self, experience)

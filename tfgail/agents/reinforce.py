@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents import cloning, common
 from tfgail.agents.descent import Descent, Objective, compiled
 from tfgail.agents.on_policy import OnPolicyAgent, Samples, flat
 from tfgail.core.demonstrations import Demonstrations
@@ -91,14 +89,6 @@ class ReinforceAgent(OnPolicyAgent):
         self._waiting_observations = Normalizer(self._actor.encoder.normalizer.mean.shape)
         self._waiting_episodes = tf.Variable(0, trainable=False, name="waiting_episodes")
         self._compiled_update = compiled(self._update)
-
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
-        common.check_time_axis(self, experience)
-        figures = self._compiled_update(
-            experience, weights, self._expert_indices([cloning.BATCH_SIZE])
-        )
-        self.train_step_counter.assign_add(1)
-        return self._loss_info(figures)
 
     def _scaled(self, samples: Samples) -> Samples:
         """Scales by past returns only, so that one episode's gradient depends on no other."""

@@ -16,6 +16,9 @@ def quiet_start(*, tensorflow: bool = True) -> None:
     With `tensorflow`, it imports that and the rest of tfgail.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow turns it on only for the newest processors, but it halves convolutions' time on
+    # older ones too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # NumPy's products are tiny here, and idle BLAS threads spin on cores that the simulator needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -28,6 +31,8 @@ def quiet_start(*, tensorflow: bool = True) -> None:
     gym_notices.notices.notices.clear()
     for logger in (absl.logging.get_absl_logger(), logging.getLogger("tensorflow")):
         logger.addFilter(lambda record: record.levelno >= logging.ERROR)
+    # Gin logs each folder in which an included file was not.
+    logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("Path not found"))
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("tfgail: %(message)s"))
     LOGGER.handlers = [handler]

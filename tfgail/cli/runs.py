@@ -66,7 +66,8 @@ def measured(figures: dict[str, Any]) -> list[str]:
     if figures["success_rate"] is not None:
         low, high = figures["success_interval"]
         lines.append(
-            f"Success: {figures['success_rate']:.1%} (95% confidence interval {low:.1%} to {high:.1%})"
+            f"Success: {figures['success_rate']:.1%} "
+            f"(95% confidence interval {low:.1%} to {high:.1%})"
         )
     return lines
 

@@ -14,7 +14,7 @@ def numpy_dtype(spec: Any) -> np.dtype:
 
 
 def is_text(spec: Any) -> bool:
-    return numpy_dtype(spec) == object
+    return numpy_dtype(spec).kind == "O"
 
 
 def is_image(spec: Any) -> bool:

@@ -98,10 +98,6 @@ def roles(columns: Columns, request: Request) -> dict[str, Nest]:
     }
 
 
-def has_actions(columns: Columns, request: Request) -> bool:
-    return "actions" in request.choices or _usual("actions", tuple(columns)) is not None
-
-
 # A role's parts as (key in the nest, column), and whether they were a nest in the file.
 _Found = tuple[list[tuple[str, str]], bool]
 

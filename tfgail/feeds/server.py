@@ -66,7 +66,8 @@ def _answer() -> Iterator[None]:
             yield
     except RuntimeError as error:
         raise UserError(
-            f"The Reverb server failed ({error}). The same command resumes from the last checkpoint."
+            f"The Reverb server failed ({error}). The same command resumes from the last "
+            "checkpoint."
         ) from error
 
 

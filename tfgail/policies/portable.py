@@ -72,15 +72,14 @@ def _to_onnx(policy: ServedPolicy) -> bytes:
     tf2onnx.logging.getLogger("tf2onnx").setLevel("CRITICAL")
     serve = policy.signatures["serving_default"]
     specs = serve.structured_input_signature[1]
-    function = tf.function(lambda *x: serve(**dict(zip(specs, x, strict=True))), autograph=False)
-    model, _ = tf2onnx.convert.from_function(function, list(specs.values()), opset=_ONNX_OPSET)
-    # ONNX has one set of names for inputs and outputs, so the next state needs its own.
-    outputs = sorted(serve.structured_outputs)
-    for output, name in zip(model.graph.output, outputs, strict=True):
-        wanted = f"next_{name}" if name in specs else name
-        for node in model.graph.node:
-            node.output[:] = [wanted if x == output.name else x for x in node.output]
-        output.name = wanted
+
+    def function(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        # ONNX has one set of names for inputs and outputs, so the next state needs its own.
+        outputs = serve(**dict(zip(specs, inputs, strict=True)))
+        return {f"next_{name}" if name in specs else name: x for name, x in outputs.items()}
+
+    traced = tf.function(function, autograph=False)
+    model, _ = tf2onnx.convert.from_function(traced, list(specs.values()), opset=_ONNX_OPSET)
     return model.SerializeToString()
 
 

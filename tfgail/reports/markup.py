@@ -11,15 +11,18 @@ body { margin: 0 auto; max-width: 68rem; padding: 1rem; background: #fff; overfl
 h1 { font-size: 1.5rem; margin: .3rem 0; } h2 { font-size: 1.15rem; margin: 1.6rem 0 .5rem; }
 p, ul { margin: .4rem 0; } .quiet, figcaption { color: #525c6b; font-size: .9rem; }
 .note { border-left: 4px solid; border-radius: 4px; padding: .5rem .8rem; margin: .5rem 0; }
-.bad { border-color: #b45309; background: #fff7e8; } .good { border-color: #15803d; background: #effaf2; }
-.grid { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); }
+.bad { border-color: #b45309; background: #fff7e8; }
+.good { border-color: #15803d; background: #effaf2; }
+.grid { display: grid; gap: 1rem;
+  grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); }
 .grid.small { gap: .6rem; grid-template-columns: repeat(auto-fill, minmax(9rem, 1fr)); }
 .facts { display: flex; flex-wrap: wrap; gap: .5rem 2rem; margin: .8rem 0; }
 .facts b { display: block; font-size: 1.3rem; }
-figure { margin: 0; } svg, img { display: block; max-width: 100%; height: auto; } svg { width: 100%; }
+figure { margin: 0; } svg, img { display: block; max-width: 100%; height: auto; }
+svg { width: 100%; }
 svg text { font-size: 11px; fill: #525c6b; } figcaption b { color: #1c2330; }
 .key { display: inline-block; margin-right: .8rem; }
-.key i { display: inline-block; width: .8rem; height: .8rem; border-radius: 2px; margin-right: .3rem; }
+.key i { display: inline-block; width: .8rem; height: .8rem; margin-right: .3rem; }
 .scroll { overflow-x: auto; } table { border-collapse: collapse; overflow-wrap: normal; }
 th, td { padding: .25rem 1rem .25rem 0; text-align: left; border-bottom: 1px solid #e1e5eb; }
 pre { background: #f4f6f8; padding: .7rem; border-radius: 4px; white-space: pre-wrap; }

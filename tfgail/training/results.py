@@ -58,7 +58,7 @@ class Results:
         return summary
 
     def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """Measures the SavedModel itself, on unseen starts, and completes the summary and report."""
+        """Measures the SavedModel itself, on unseen starts, and completes the results."""
         job, parts, task = self._job, self._parts, self._parts.task
         shown, film = None, None
         with contextlib.ExitStack() as stack:

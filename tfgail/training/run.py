@@ -38,8 +38,8 @@ class Run:
     def __init__(self, job: Job, name: str = "run", started: float | None = None) -> None:
         self._started = started or time.monotonic()
         self._job = job
-        self._parts = assemble(job)
-        subject = self._parts.task.env_id or Path(job.demos or "").stem
+        self.parts = assemble(job)
+        subject = self.parts.task.env_id or Path(job.demos or "").stem
         default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{subject}_seed{job.seed}"))
         self.folder = RunFolder(Path(job.root_dir or default).expanduser())
         self.clock = Clock()
@@ -65,7 +65,7 @@ class Run:
             hooks: Called after every update, besides the run's own.
             command: What repeats the run, for the report.
         """
-        job, parts = self._job, self._parts
+        job, parts = self._job, self.parts
         identity = {
             "env": parts.task.env_id,
             "seed": job.seed,
@@ -89,6 +89,7 @@ class Run:
                 started=self._started,
             )
             self._state = self._checkpoints.state
+            self.resumed_from = self._state.steps
             if self._checkpoints.restored:
                 notice(f"Resuming {self.folder.root} from step {self._state.steps:,}.")
             elif summary and summary["finished"]:
@@ -114,13 +115,13 @@ class Run:
             ) from error
 
     def _is_finished(self, summary: dict[str, Any]) -> bool:
-        steps = summary["env_steps" if self._parts.feed.online else "train_steps"]
-        enough = steps >= self._parts.steps or summary["stopped_early"]
+        steps = summary["env_steps" if self.parts.feed.online else "train_steps"]
+        enough = steps >= self.parts.steps or summary["stopped_early"]
         return summary["finished"] and enough and self.folder.policy.exists()
 
     def _train(self, extra_hooks: Sequence[Hook], results: Results) -> dict[str, Any]:
         """Returns the summary of the policy that it has exported."""
-        parts, state = self._parts, self._state
+        parts, state = self.parts, self._state
         if not self._checkpoints.restored:
             with self.clock.measure("initialize"):
                 parts.start()
@@ -149,13 +150,14 @@ class Run:
                 stack.close()
                 results.export(selection.adopt_leader() if selection else state.steps, {})
                 notice(
-                    f"Saved at step {state.steps:,}; {self.folder.policy} is the best policy so far."
+                    f"Saved at step {state.steps:,}; {self.folder.policy} is the best policy "
+                    "so far."
                 )
                 raise
         return results.export(*winner)
 
     def _sources(self) -> Sources:
-        job, parts, steps = self._job, self._parts, self._state.steps
+        job, parts, steps = self._job, self.parts, self._state.steps
         return Sources(
             parts.agent,
             parts.task.make_environment,
@@ -173,11 +175,13 @@ class Run:
         )
 
     def _selection(self, report: Callable[[dict[str, float]], None]) -> Selection | None:
-        job, parts = self._job, self._parts
+        job, parts = self._job, self.parts
         if parts.judge is None:
             return None
+        # A TF-Agents network counts any variable that it was made with as its own.
+        counter = parts.agent.train_step_counter
         return Selection(
-            parts.agent.policy,
+            [variable for variable in parts.agent.policy.variables() if variable is not counter],
             parts.judge,
             self._state,
             interval=max(parts.steps // job.evaluations, 1),

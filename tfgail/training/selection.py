@@ -1,9 +1,9 @@
 """Periodic evaluation, early stopping, and the choice of the policy to export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
-from tf_agents.policies.tf_policy import TFPolicy
 
 from tfgail.core.clock import Clock
 from tfgail.policies.export import check_finite
@@ -17,7 +17,7 @@ class Selection:
     """A hook that judges the policy every `interval` steps and keeps the best few.
 
     Args:
-        policy: Whose variables are kept.
+        variables: The policy's.
         judge: Scores the policy as it stands.
         state: Holds the candidates and the history.
         interval: Steps between evaluations.
@@ -28,7 +28,7 @@ class Selection:
 
     def __init__(
         self,
-        policy: TFPolicy,
+        variables: Sequence[tf.Variable],
         judge: Judge,
         state: RunState,
         *,
@@ -37,7 +37,7 @@ class Selection:
         report: Callable[[dict[str, float]], None],
         clock: Clock,
     ) -> None:
-        self._variables = policy.variables()
+        self._variables = variables
         self._judge = judge
         self._state = state
         self._interval = interval

@@ -25,10 +25,7 @@ _MOST_COMPRESSION = 1100
 def read(path: Path, request: Request, *, one_of_many: bool = False) -> list[Episode]:
     with h5py.File(request.opening(path), locking=False) as file:
         names = arrays_in(file)
-        if "num_episodes" in names:
-            groups = _d3rlpy_groups(names)
-        else:
-            groups = episode_groups(names)
+        groups = _d3rlpy_groups(names) if "num_episodes" in names else episode_groups(names)
         if request.split is not None:
             groups = _masked(file, groups, names, request)
         if groups:

@@ -8,10 +8,10 @@ from pathlib import Path
 import charset_normalizer
 import numpy as np
 
-from tfgail.core.episode import Episode
+from tfgail.core.episode import Episode, leaves
 from tfgail.core.errors import UserError
 from tfgail.data import cutting
-from tfgail.data.columns import Columns, advice, has_actions, roles
+from tfgail.data.columns import Columns, advice, role_of, roles
 from tfgail.data.request import Request
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -24,9 +24,10 @@ _Row = tuple[int, list[str]]
 def read(path: Path, request: Request, *, one_of_many: bool = False) -> list[Episode]:
     found = columns(path, request)
     table = roles(found, request)
-    if not has_actions(found, request) and len(table) == 1 and not request.choices:
-        if len(found) > np.size(table["observations"][0]):
-            raise UserError(f"it has no 'actions'; {advice(tuple(found))}")
+    # Other columns beside the observations are more likely actions by another name.
+    spare = len(table) == 1 and len(found) > np.size(leaves(table["observations"])[0][0])
+    if spare and not request.choices and not isinstance(table["observations"], dict):
+        raise UserError(f"it has no 'actions'; {advice(tuple(found))}")
     return cutting.cut(table, request, one_of_many=one_of_many)
 
 
@@ -106,7 +107,7 @@ def _is_data(cells: list[str], width: int) -> bool:
 def _header(cells: list[str], width: int) -> list[str] | None:
     names = [cell.strip().lstrip("#").strip() for cell in _trimmed(cells)]
     names = names[1:] if len(names) > width and not names[0] else names  # NumPy's "# "
-    if len(names) >= width:
+    if len(names) >= width or (len(names) > 2 and any(map(role_of, names))):
         return [name or f"unnamed {index}" for index, name in enumerate(names)]
     is_word = len(names) == 1 and width == 2 and len(cells) == 1 and " " not in names[0]
     return names if is_word else None

@@ -29,7 +29,7 @@ def read_records(paths: list[Path], request: Request) -> list[Episode]:
         request.spend(_RECORDS_PER_BATCH * specs.size(spec), f"{path.name}.spec")
         decode = example_encoding.get_example_decoder(spec, batched=True)
         records = tf.data.TFRecordDataset(str(request.opening(path))).batch(_RECORDS_PER_BATCH)
-        batches += [_steps(decode(batch)) for batch in records]
+        batches += [_steps(batch) for batch in records.map(decode)]
     return _episodes(batches)
 
 

@@ -164,7 +164,7 @@ class RoboticsTransformer(Network):
         self._frames, self._planned = time_sequence_length, planned
         self.lookahead = chunk_size - 1
         self._dropout, self._state_noise, self._augmentation = dropout, state_noise, augmentation
-        # Keras would track tensors and the counter as the network's own, and a saver would follow.
+        # Keras would track these as the network's own, and a saver would follow.
         self._call = types.SimpleNamespace(
             actions=None,
             counter=train_step_counter,
@@ -200,10 +200,10 @@ class RoboticsTransformer(Network):
         leading = sizes(first)[: first.shape.rank - first_spec.shape.rank]
         if step_type is None:
             step_type = tf.fill(leading, ends.MID)
-        if len(leading) == 2:
-            return self._read_window(observations, step_type, leading, training), network_state
         if not tf.nest.flatten(network_state):
             network_state = self.get_initial_state(leading[0] if leading else None)
+        if len(leading) == 2:
+            return self._read_window(observations, step_type, leading, training), network_state
         state = tf.nest.map_structure(
             lambda x, spec: tf.reshape(x, [-1, *spec.shape]), network_state, self.state_spec
         )

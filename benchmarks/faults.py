@@ -1,0 +1,115 @@
+"""Kills runs with SIGKILL at random moments, and resumes them.
+
+    python -m benchmarks.faults [--kills 50]
+
+Every other kill is aimed at a save. Each sitting is forked from a process that has already
+imported TensorFlow, which saves seconds and changes nothing else.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfgail.core.files import DRAFT
+
+
+class Case(NamedTuple):
+    presets: str
+    steps: int
+    bindings: tuple[str, ...] = ()
+
+
+class Outcome(NamedTuple):
+    """`most_lost` is the most seconds of training that a kill undid.
+
+    `went_back` counts the kills after which the run resumed from before its newest whole save.
+    """
+
+    kills: int
+    during_saves: int
+    went_back: int
+    most_lost: float
+    summary: dict[str, Any]
+
+
+CASES = (
+    Case("gail_ppo from_scratch", 300_000),
+    Case("gail_dqn from_scratch", 60_000),
+    Case("sequence", 5000),
+)
+
+
+def sitting(case: Case, flags: dict[str, Any], progress: Any) -> None:
+    """`progress` gets the step that it resumed from, and the time of its first update."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    from tfgail import config
+
+    run = config.prepare_run(case.presets.split(), case.bindings, flags)
+
+    def mark(_: Any) -> None:
+        if not progress[1]:
+            progress[:] = run.resumed_from, time.time()
+
+    config.execute(run, [mark])
+
+
+def kill_and_resume(
+    case: Case, folder: Path, *, kills: int, seed: int, interval: float, **flags: Any
+) -> Outcome:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tfgail.config"])
+    random, saves = np.random.default_rng(seed), folder / "checkpoints"
+    flags |= {"root_dir": str(folder), "steps": case.steps, "seed": seed, "animation": False}
+    flags["checkpoint_seconds"] = interval
+    done = during_saves = went_back = newest = 0
+    most_lost = 0.0
+    while True:
+        progress = context.Array("d", 2, lock=False)
+        process = context.Process(target=sitting, args=(case, flags, progress))
+        process.start()
+        while process.is_alive() and not progress[1]:
+            time.sleep(0.01)
+        went_back += bool(progress[1]) and progress[0] < newest
+        process.join(random.uniform(0, 2 * interval) if done < kills else None)
+        while done % 2 and process.is_alive() and not list(saves.glob(f"{DRAFT}*/new/agent*")):
+            time.sleep(0.001)
+        if not process.is_alive():
+            break
+        process.kill()
+        killed = time.time()
+        process.join()
+        done += 1
+        during_saves += any(saves.glob(f"{DRAFT}*"))
+        whole = sorted(saves.glob("step-*"))
+        newest = int(whole[-1].name[5:]) if whole else 0
+        most_lost = max(most_lost, killed - max([progress[1], *(x.stat().st_mtime for x in whole)]))
+    if process.exitcode:
+        raise RuntimeError(f"{case.presets} did not resume after {done} kills")
+    summary = json.loads((folder / "summary.json").read_text())
+    return Outcome(done, during_saves, went_back, most_lost, summary)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    shares = np.array_split(range(parser.parse_args().kills), len(CASES))
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    print("| Run | Kills | During a save | Saves lost | Most seconds lost | Return |")
+    print("|---" * 6 + "|")
+    for case, share in zip(CASES, shares, strict=True):
+        with tempfile.TemporaryDirectory() as folder:
+            found = kill_and_resume(case, Path(folder), kills=len(share), seed=0, interval=1.0)
+        cells = (case.presets, *found[:3], f"{found.most_lost:.1f}", found.summary["return_mean"])
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""Whatever goes wrong, there is one message, and the last checkpoint is there to resume from."""
+
+import errno
+import shutil
+import subprocess
+import sys
+import time
+
+import gymnasium
+import numpy as np
+import pytest
+import reverb
+import tensorflow as tf
+
+import tfgail
+from benchmarks import faults
+from tests import helpers
+from tests.helpers import ROOT, run_job
+from tests.training.test_run import exported_weights
+from tfgail import UserError
+from tfgail.core.clock import Clock
+from tfgail.core.watchdog import watching
+from tfgail.feeds.feed import Sources
+from tfgail.feeds.replay_table import serve_replay
+from tfgail.feeds.server import Channel, serve
+from tfgail.training.checkpoints import Checkpoints
+
+OFTEN = {"checkpoint_seconds": 0, "final_episodes": 0, "evaluations": 4, "steps": 400}
+
+
+def test_a_killed_run_resumes_and_reaches_its_quality(tmp_path):
+    case = faults.Case(
+        "gail_dqn", 4000, ("tfgail.DQNAgent.bc_steps = 500", "tfgail.train.evaluations = 2")
+    )
+    outcome = faults.kill_and_resume(
+        case, tmp_path, kills=2, seed=0, interval=0.2, final_episodes=5
+    )
+    assert (outcome.kills, outcome.during_saves, outcome.went_back) == (2, 1, 0)
+    assert outcome.summary["return_mean"] > 400 and not list(tmp_path.rglob(".draft*"))
+
+
+def test_a_supervised_run_that_is_broken_off_ends_bit_for_bit_like_a_whole_one(tmp_path, caplog):
+    run_job("bc", tmp_path / "whole", **OFTEN)
+    calls = iter(range(99))
+
+    def fill_the_disk(_):
+        if next(calls) == 4:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(UserError, match=r"No space left on device\. Make room"):
+        run_job("bc", tmp_path / "broken", hooks=[fill_the_disk], **OFTEN)
+    older, newest = sorted(tmp_path.glob("broken/checkpoints/*"))
+    data = next(newest.glob("agent.data*"))
+    data.write_bytes(data.read_bytes()[:-1] + b"?")
+    run_job("bc", tmp_path / "broken", **OFTEN)
+    assert f"goes back to {older.name}" in caplog.text and "from step 200" in caplog.text
+    assert helpers.same(*(exported_weights(tmp_path / name) for name in ("whole", "broken")))
+
+    for checkpoint in tmp_path.glob("broken/checkpoints/step-*"):
+        (checkpoint / "state.json").unlink()
+    with pytest.raises(UserError, match=r"Every checkpoint .* is damaged"):
+        run_job("bc", tmp_path / "broken", **OFTEN | {"steps": 500})
+    shutil.rmtree(tmp_path / "broken/checkpoints")
+    with pytest.raises(UserError, match="no checkpoint to extend"):
+        run_job("bc", tmp_path / "broken", **OFTEN | {"steps": 500})
+
+
+def test_the_replay_and_its_priorities_come_back(tmp_path):
+    def block(first):
+        frames = helpers.trajectory(np.arange(first, first + 2).reshape(1, 2, 1), [[0, 0]])
+        return tf.nest.map_structure(np.asarray, frames)
+
+    sources = Sources(None, None, None, True, 0, Clock(), scratch=tmp_path)
+    (saved := tmp_path / "à b").mkdir()
+    with serve_replay(2, 1, sources) as replay:
+        for first in (0, 10, 20):
+            replay.add(block(first))
+        replay.draw((64,))
+        replay.reprioritize((np.array([0]), np.array([1])), np.array([0.0]))  # That is step 21.
+        sources.savers[0](saved)
+    with serve_replay(2, 1, Sources(None, None, None, True, 0, Clock(), restored=saved)) as replay:
+        replay.add(block(30))
+        assert set(replay.draw((999,)).windows.observation.ravel()) == {20, 30, 31}
+
+
+def test_weights_that_are_not_finite_are_neither_saved_nor_exported(tmp_path):
+    agent = tfgail.BCAgent(helpers.STEP_SPEC, helpers.DISCRETE)
+    agent.policy.trainable_variables[0][0].assign(np.inf)
+    with pytest.raises(UserError, match="NaN or infinity"):
+        tfgail.export_policy(agent.policy, tmp_path / "p")
+    with pytest.raises(UserError, match="NaN or infinity"):
+        Checkpoints(tmp_path, agent, Clock(), seconds=0, started=0).save()
+    assert not list(tmp_path.iterdir())
+
+
+class Faulty(helpers.Door):
+    def step(self, action):
+        return time.sleep(60) if action else 1 / 0
+
+
+gymnasium.register("Faulty-v0", Faulty)
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (0, r"raised ZeroDivisionError.*test_faults\.py, line"),
+        (1, "has not answered for 0.2 seconds"),
+    ],
+)
+def test_an_environment_that_raises_or_hangs(action, message):
+    env = tfgail.load_environment("Faulty-v0")
+    env.reset()
+    with pytest.raises(UserError, match=message), watching(0.2):
+        env.step(action)
+
+
+def test_a_call_that_is_deaf_to_signals_ends_the_process():
+    stuck = """
+import signal, time
+from tfgail.core import watchdog
+watchdog._GRACE_SECONDS = 0.1
+with watchdog.watching(0.2), watchdog.waiting_for("The Reverb server"):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    time.sleep(60)
+"""
+    result = subprocess.run([sys.executable, "-c", stuck], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 2 and "Reverb server has not answered" in result.stderr
+
+
+def test_a_dead_reverb_server(monkeypatch):
+    servers, start = [], Channel.__init__
+    monkeypatch.setattr(Channel, "__init__", lambda c, s, t: servers.append(s) or start(c, s, t))
+    with serve(reverb.Table.queue("t", 2)) as channel:
+        channel.put([np.zeros(1)])
+        servers[0].stop()
+        with pytest.raises(UserError, match="The Reverb server"), watching(0.5):
+            channel.put([np.zeros(1)])
