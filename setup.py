@@ -18,7 +18,13 @@ EXTRAS = {
         "tensorflow-metadata<1.18",
         "googleapis-common-protos<1.75.1",
     ],
-    "text": ["huggingface-hub", "onnxruntime", "tokenizers>=0.23,<0.24", "anyio<4.15", "typer<0.29"],
+    "text": [
+        "huggingface-hub",
+        "onnxruntime",
+        "tokenizers>=0.23,<0.24",
+        "anyio<4.15",
+        "typer<0.29",
+    ],
     "onnx": ["onnx<1.18", "onnxruntime", "tf2onnx>=1.17,<1.18"],
     "video": ["av>=18,<19"],
 }

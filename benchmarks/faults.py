@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 CASES = (
     Case("gail_ppo from_scratch", 300_000),
     Case("gail_dqn from_scratch", 60_000),
-    Case("sequence", 5000),
+    Case("sequence", 6000),
 )
 
 

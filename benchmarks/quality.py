@@ -17,11 +17,15 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from benchmarks.memory_task import STEPS
+
 SEEDS = (0, 1, 2)
 CARTPOLE = ("CartPole-v1", "imitation/cartpole.npz")
 PENDULUM = ("Pendulum-v1", "imitation/pendulum.npz")
 RECALL = "benchmarks.memory_task:Recall-v0"
-ALWAYS_LEFT = "always_left.npz"
+DOOR = ("AdroitHandDoor-v1", "minari/D4RL/door/human-v2")
+# Script-generated, beside the runs
+ALWAYS_LEFT, REMEMBERS = "always_left.npz", "remembers.npz"
 
 
 class Row(NamedTuple):
@@ -51,6 +55,11 @@ def _recall(preset: str, agent: str, steps: int, size: int) -> Row:
     return Row(f"recall-{preset}-memory{size}", preset, RECALL, None, steps, (binding,))
 
 
+def _history(frames: int) -> Row:
+    binding = f"tfgail.SequenceAgent.time_sequence_length = {frames}"
+    return Row(f"recall-sequence-history{frames}", "sequence", RECALL, REMEMBERS, 200, (binding,))
+
+
 ROWS = (
     *(Row(f"gail_ppo-{n}", "gail_ppo", *_walker(n)) for n in ("Hopper", "HalfCheetah", "Walker2d")),
     _scratch("gail_ppo", CARTPOLE, 300_000),
@@ -70,6 +79,8 @@ ROWS = (
     ),
     *(_recall("ppo", "PPOAgent", 30_000, size) for size in (16, 0)),
     *(_recall("reinforce", "ReinforceAgent", 10_000, size) for size in (16, 0)),
+    *(_history(frames) for frames in (6, 1)),
+    *(Row(f"door-{p}", p, *DOOR) for p in ("bc", "sequence")),
 )
 
 
@@ -82,6 +93,7 @@ def main() -> None:
     options = parser.parse_args()
     options.runs.mkdir(parents=True, exist_ok=True)
     write_always_left(options.runs / ALWAYS_LEFT)
+    write_remembers(options.runs / REMEMBERS)
     os.environ["HOPPER_TEACHER"] = str(options.data / "cs285/experts/Hopper.pkl")
 
     context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
@@ -112,9 +124,10 @@ def train(row: Row, seed: int, data: Path, runs: Path) -> dict[str, Any]:
     from tfgail import config
 
     flags: dict[str, object] = {"env": row.env, "seed": seed, "steps": row.steps}
+    flags["animation"] = False
     flags["root_dir"] = str(runs / f"{row.name}-{seed}")
     if row.demos:
-        flags["demos"] = str((runs if row.demos == ALWAYS_LEFT else data) / row.demos)
+        flags["demos"] = str((runs if row.demos in (ALWAYS_LEFT, REMEMBERS) else data) / row.demos)
     return config.execute(config.prepare_run(row.presets.split(), row.bindings, flags))
 
 
@@ -129,6 +142,8 @@ def line(row: Row, runs: list[dict[str, Any]]) -> str:
     for run in runs:
         mean, expert = run["return_mean"], run["expert_return"]
         share = f" ({mean / expert:.3f})" if expert and expert > 0 else ""
+        if run.get("success_rate") is not None:
+            share = f" ({run['success_rate']:.0%} succeed)"
         cells.append(f"{mean:.{2 if abs(mean) < 10 else 1}f}{share}")
     return "| " + " | ".join(cells) + " |"
 
@@ -150,6 +165,14 @@ def write_always_left(path: Path) -> None:
         rewards=np.ones(count),
         terminals=ends,
     )
+
+
+def write_remembers(path: Path) -> None:
+    """The cue is given away by no earlier action: all but the last are 0."""
+    cues, seen = np.arange(40) % 2, np.zeros((40, STEPS, 2), np.float32)
+    seen[:, 0, 0], seen[..., 1] = 2 * cues - 1, np.arange(STEPS) / STEPS
+    last = np.arange(STEPS) == STEPS - 1
+    np.savez(path, obs=seen, actions=cues[:, None] * last, terminals=np.tile(last, (40, 1)))
 
 
 if __name__ == "__main__":

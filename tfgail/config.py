@@ -92,9 +92,9 @@ def execute(
     """`arguments` are the command line's, for the report."""
     given = _bindings(gin.config_str(max_line_length=10**6))
     settings = _bindings(gin.operative_config_str(max_line_length=10**6)) | given
-    command = arguments and shlex.join(["tfgail", *arguments])
+    command = shlex.join(["tfgail", *arguments]) if arguments else None
     return run.execute(
-        Settings(settings, list(given)), gin.operative_config_str(), hooks, command or None
+        Settings(settings, list(given)), gin.operative_config_str(), hooks, command
     )
 
 

@@ -51,13 +51,17 @@ def test_a_network_written_for_rt1_trains(jit_compile, caplog):
     assert "3 parameters" in caplog.text and isinstance(agent.policy, ActorPolicy)
     assert isinstance(agent.as_transition, AsHalfTransition)
     train = (
-        agent.train if jit_compile is None else tf.function(agent.train, jit_compile=jit_compile, autograph=False)
+        agent.train
+        if jit_compile is None
+        else tf.function(agent.train, jit_compile=jit_compile, autograph=False)
     )
     batch = trajectory(np.zeros((2, 3, 2)), [[99.0, 1, 2], [3, 4, 99]], step_type=STEP_TYPE)
     info = train(batch, tf.constant([1.0, 2.0]))
     assert float(info.loss) == pytest.approx((1 + 4 + 2 * (9 + 16)) / 6)
     # One step of this size lands on the weighted mean. The root's slope at 0 is infinite.
-    np.testing.assert_allclose([v.numpy() for v in agent.policy.trainable_variables], [17 / 6, 0, 0], 1e-6)
+    np.testing.assert_allclose(
+        [v.numpy() for v in agent.policy.trainable_variables], [17 / 6, 0, 0], 1e-6
+    )
     assert int(info.extra.nonfinite_gradients) == int(agent.train_step_counter) == 1
     assert np.isfinite(agent.loss(agent.as_transition(batch)).loss)
 

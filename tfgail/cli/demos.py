@@ -84,7 +84,8 @@ def _inspect(options: argparse.Namespace) -> None:
         demonstrations = with_time_limits(demonstrations, None)
         demonstrations = subset(demonstrations, **flags.given(options, flags.CHOOSING))
         problems = findings(demonstrations)
-    facts = inspection.describe(demonstrations) | {"env": options.env, "fits": fits}
+    facts = inspection.describe(demonstrations)
+    facts.update(env=options.env, fits=fits)
     facts["findings"] = [*problems, *notices.said, *inspection.remarks(demonstrations)]
     if options.html:
         files.write_text(options.html, inspection.page(options.path, demonstrations, facts))

@@ -42,7 +42,7 @@ def whole(table: Table, *, finished: bool = True) -> Episode:
         bool(np.ravel(table.get(name, False))[-1:].any()) for name in ("terminals", "timeouts")
     )
     actions = table.get("actions")
-    if actions is None and np.ndim(table.get("terminals")):
+    if actions is None and np.ndim(table.get("terminals", 0)):
         actions = no_actions(len(table["terminals"]))
     told = "terminals" in table and "timeouts" in table
     return Episode(

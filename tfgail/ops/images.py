@@ -9,7 +9,7 @@ def fitted_size(height: int, width: int, side: int) -> tuple[int, int]:
     return max(round(height * scale), 1), max(round(width * scale), 1)
 
 
-def resized(images: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+def resized(images: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
     """Averages blocks first where it shrinks much, so that no pixel is skipped."""
     if tuple(images.shape[1:3]) == size:
         return images

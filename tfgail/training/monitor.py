@@ -13,6 +13,7 @@ from tensorflow.core.framework.summary_pb2 import Summary
 from tf_agents.agents.tf_agent import LossInfo
 from tqdm import tqdm
 
+from tfgail.core.clock import Clock
 from tfgail.core.errors import notice
 from tfgail.training.state import RunState
 
@@ -23,7 +24,8 @@ _CURVE_POINTS = 200
 class Monitor:
     """A hook, and a context manager that closes both outputs."""
 
-    def __init__(self, folder: Path, state: RunState, steps: int) -> None:
+    def __init__(self, folder: Path, state: RunState, steps: int, clock: Clock) -> None:
+        self._clock = clock
         self._state = state
         self._writer = tf.summary.create_file_writer(str(folder))
         self._last_written = -math.inf
@@ -39,6 +41,10 @@ class Monitor:
         )
 
     def __call__(self, loss_info: LossInfo) -> None:
+        with self._clock.measure("log"):
+            self._log(loss_info)
+
+    def _log(self, loss_info: LossInfo) -> None:
         self._bar.update(min(self._state.steps, self._bar.total) - self._bar.n)
         curves, step = self._state.curves, self._state.steps
         due = not curves or step - curves[-1]["step"] >= self._bar.total / _CURVE_POINTS

@@ -127,7 +127,9 @@ class Run:
                 parts.start()
         with contextlib.ExitStack() as stack:
             batches = stack.enter_context(parts.feed.open(self._sources()))
-            monitor = stack.enter_context(Monitor(self.folder.events, state, parts.steps))
+            monitor = stack.enter_context(
+                Monitor(self.folder.events, state, parts.steps, self.clock)
+            )
             selection = self._selection(monitor.report)
             own: list[Hook | None] = [monitor, selection, self._checkpoints]
             hooks, saved = [*filter(None, own), *extra_hooks], False

@@ -47,7 +47,7 @@ def read(folder: Path, request: Request) -> list[Episode]:
     data = data_folder(folder)
     assert data is not None
     metadata = json.loads((data / "metadata.json").read_bytes())
-    spaces = {}
+    spaces: dict[str, Any] = {}
     for field, key in (("observations", "observation_space"), ("actions", "action_space")):
         spaces |= _spaces(json.loads(metadata.get(key, "{}")), field)
     count = metadata.get("total_episodes")

@@ -82,16 +82,20 @@ def _listed_episodes(content: Mapping[Any, Any]) -> int:
     """The count of episodes where each key has a list with one array for each; otherwise 0."""
     for key, value in content.items():
         role = role_of(str(key))
-        if role and is_list(value) and all(is_list(x) or getattr(x, "ndim", 0) for x in value):
+        if role and is_list(value) and all(map(_has_rows, value)):
             lengths = {len(item) for item in value}
             if len(lengths) > 1 or (role in ("rewards", "terminals") and lengths - {1}):
                 return len(value)
     return 0
 
 
+def _has_rows(value: Any) -> bool:
+    return is_list(value) or getattr(value, "ndim", 0) > 0
+
+
 def _part(content: Mapping[Any, Any], index: int, count: int) -> dict[Any, Any]:
     return {
         key: value[index]
         for key, value in content.items()
-        if (is_list(value) or getattr(value, "ndim", 0)) and len(value) == count
+        if _has_rows(value) and len(value) == count
     }

@@ -110,7 +110,7 @@ def _episodes(batches: Iterable[dict[str, Any]]) -> list[Episode]:
     opens = (
         steps["row"] | (steps["step_type"] == ends.FIRST) | np.append(True, (closes | ~real)[:-1])
     )
-    episodes = []
+    episodes: list[Episode] = []
     for start, stop in itertools.pairwise([*np.flatnonzero(opens), len(real)]):
         stop = start + real[start:stop].sum()
         if stop == start:

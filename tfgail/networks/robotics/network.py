@@ -216,7 +216,8 @@ class RoboticsTransformer(Network):
     def _act(self, observations: Any, step_type: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any]:
         going_on = tf.cast(step_type != ends.FIRST, tf.float32)[:, None]
         tokens = self._senses(observations, tf.identity, tf.identity)[:, None]
-        seen, after = tf.ones_like(going_on), {}
+        seen = tf.ones_like(going_on)
+        after: dict[str, tf.Tensor] = {}
         if self._frames > 1:
             tokens = tf.concat([state["tokens"], tokens], 1)
             seen = tf.concat([state["seen"] * going_on, seen], 1)

@@ -1,0 +1,40 @@
+"""The time of one action, for each run's SavedModel and its TFLite and ONNX forms.
+
+python -m benchmarks.latency RUN...
+"""
+
+import argparse
+import functools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.timing import medians
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path, nargs="+")
+    runs = parser.parse_args().runs
+    from tfgail.cli.quiet import quiet_start
+
+    quiet_start()
+    from tfgail.policies import portable
+    from tfgail.policies.served import ServedPolicy
+
+    print("| Run | SavedModel, ms | TFLite, ms | ONNX, ms |\n|---|---|---|---|")
+    for run in runs:
+        policy = ServedPolicy(run)
+        runners = [portable.saved_runner(policy)]
+        for kind, (_, open_runner) in portable.KINDS.items():
+            with tempfile.TemporaryDirectory() as folder:
+                portable.convert(run, kind, Path(folder, "model"))
+                runners.append(open_runner(Path(folder, "model").read_bytes()))
+        inputs = portable.made_up_inputs(policy, 1, np.random.default_rng(0))
+        times = medians([functools.partial(runner, inputs) for runner in runners], repeats=300)
+        print(f"| {run.name} | " + " | ".join(f"{1000 * t:.3f}" for t in times) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
