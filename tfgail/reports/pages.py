@@ -45,7 +45,7 @@ def row_of(run: RunRecord) -> list[str]:
         str(summary["seed"]),
         f"{summary['env_steps'] or summary['train_steps']:,}",
         *(number(summary[key]) for key in ("return_mean", "expert_return")),
-        number(None) if success is None else f"{success:.0%}",
+        number(None) if success is None else f"{success:.1%}",
         number(summary["held_out_error"]),
         f"{summary['wall_seconds']:.0f}",
     ]

@@ -97,4 +97,5 @@ class _Game:
 
 
 def _unless_bulky(part: Any) -> Any:
-    return 0.0 if isinstance(part, str) or np.ndim(part) >= 3 else part
+    """Empty text holds the place of images and text, as nothing measures it."""
+    return "" if isinstance(part, str) or np.ndim(part) >= 3 else part
