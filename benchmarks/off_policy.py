@@ -73,7 +73,7 @@ def stock_timer(name: str, env_id: str) -> Callable[[], float]:
 
     import tfgail
     from benchmarks import stock_agents
-    from tfgail.feeds.server import serve
+    from tfgail.feeds.server import running
 
     env = tfgail.load_environment(env_id, seed=0)
     specs = tensor_spec.from_spec((env.time_step_spec(), env.action_spec()))
@@ -89,9 +89,9 @@ def stock_timer(name: str, env_id: str) -> Callable[[], float]:
             reverb.rate_limiters.MinSize(1),
             signature=tensor_spec.add_outer_dim(agent.collect_data_spec),
         )
-        with serve(table) as channel:
+        with running([table]) as server:
             replay = ReverbReplayBuffer(
-                agent.collect_data_spec, "replay", 2, f"localhost:{channel.port}"
+                agent.collect_data_spec, "replay", 2, f"localhost:{server.port}"
             )
             observer = ReverbAddTrajectoryObserver(replay.py_client, "replay", 2)
             policy = RandomPyPolicy(env.time_step_spec(), env.action_spec())

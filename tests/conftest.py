@@ -1,5 +1,6 @@
 import gc
 import os
+import subprocess
 import sys
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -12,8 +13,14 @@ import pytest
 import tensorflow as tf
 from hypothesis import settings
 
+# For MirroredStrategy. It must come before TensorFlow's first operation.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+from benchmarks import hosts
 from tests.helpers import ROOT
-from tfgail.cli import demos, main, runs, train
+from tfgail.cli import demos, main, roles, runs, train
 from tfgail.core.errors import LOGGER
 
 gc.freeze()  # Rescanning TensorFlow's objects slows tracing.
@@ -36,13 +43,23 @@ def shared_data():
 
 
 @pytest.fixture
+def namespaces():
+    try:
+        with hosts.network(2):
+            pass
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("cannot make network namespaces")
+
+
+@pytest.fixture
 def command(capsys, monkeypatch, tmp_path):
     """Runs `tfgail` in this process and in `tmp_path`. Returns its output, or its one error."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(LOGGER, "handlers", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(main.interrupts, "catch", lambda: None)
-    for module in (demos, runs, train):
+    monkeypatch.setattr(main.watchdog, "exit_if_stuck", lambda _: None)
+    for module in (demos, roles, runs, train):
         monkeypatch.setattr(module, "quiet_start", lambda **_: None)
 
     def run(*arguments, status=0):

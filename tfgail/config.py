@@ -1,8 +1,9 @@
 """Gin names. `import tfgail.config` registers them, also from inside a gin file."""
 
+import contextlib
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ _PRESETS = next(
 _FREE_SETTINGS = {
     *("root_dir", "steps", "use_envpool", "final_episodes", "checkpoint_seconds"),
     *("stall_seconds", "allow_changes", "animation", "max_gigabytes"),
+    *("collectors", "server", "max_staleness", "wait_seconds", "device", "replicas"),
     *("env", "demos", "seed"),
 }
 
@@ -59,8 +61,36 @@ def prepare_run(
     started: float | None = None,
 ) -> Run:
     """Builds a run from gin files, then bindings, then `flags` for `tfgail.train`, in order."""
-    gin.clear_config()
     paths = [_find(name) for name in files]
+    from_files = _parse(paths, bindings, flags)
+    bindings = [*bindings, *(f"tfgail.train.{name} = {x!r}" for name, x in flags.items())]
+    arguments = [*(f"--gin_file={x}" for x in paths), *(f"--gin_param={x}" for x in bindings)]
+    with plain_errors():
+        run = Run(_configured_job(), "+".join(path.stem for path in paths), started, arguments)
+    for key, values in gin.config._CONFIG.items():
+        unused = key[1].startswith("tfgail.") and key not in gin.config._OPERATIVE_CONFIG
+        if unused and values != from_files.get(key):
+            notice(f"This run does not use {key[1]}, so its settings have no effect.")
+    return run
+
+
+def prepare_job(files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]) -> Job:
+    _parse([_find(name) for name in files], bindings, flags)
+    return _configured_job()
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Gin adds its call stack to a message."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(str(error).split("\n  In call to configurable")[0]) from None
+
+
+def _parse(paths: list[Path], bindings: Sequence[str], flags: dict[str, object]) -> dict[Any, Any]:
+    """Returns the bindings as the files left them."""
+    gin.clear_config()
     try:
         for folder in dict.fromkeys([*(path.parent for path in paths), _PRESETS]):
             gin.add_config_file_search_path(str(folder))
@@ -75,15 +105,7 @@ def prepare_run(
     except Exception as error:
         raise UserError(f"Cannot read the gin settings: {_explained(error)}") from error
     _check_scopes()
-    try:
-        run = Run(_configured_job(), "+".join(path.stem for path in paths), started)
-    except UserError as error:
-        raise UserError(str(error).split("\n  In call to configurable")[0]) from None
-    for key, values in gin.config._CONFIG.items():
-        unused = key[1].startswith("tfgail.") and key not in gin.config._OPERATIVE_CONFIG
-        if unused and values != from_files.get(key):
-            notice(f"This run does not use {key[1]}, so its settings have no effect.")
-    return run
+    return from_files
 
 
 def execute(
@@ -93,9 +115,7 @@ def execute(
     given = _bindings(gin.config_str(max_line_length=10**6))
     settings = _bindings(gin.operative_config_str(max_line_length=10**6)) | given
     command = shlex.join(["tfgail", *arguments]) if arguments else None
-    return run.execute(
-        Settings(settings, list(given)), gin.operative_config_str(), hooks, command
-    )
+    return run.execute(Settings(settings, list(given)), gin.operative_config_str(), hooks, command)
 
 
 def _find(name: str) -> Path:

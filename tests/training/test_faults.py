@@ -1,9 +1,10 @@
 """Whatever goes wrong, there is one message, and the last checkpoint is there to resume from."""
 
 import errno
+import functools
+import multiprocessing
+import os
 import shutil
-import subprocess
-import sys
 import time
 
 import gymnasium
@@ -15,14 +16,15 @@ import tensorflow as tf
 import tfgail
 from benchmarks import faults
 from tests import helpers
-from tests.helpers import ROOT, run_job
+from tests.helpers import run_job
 from tests.training.test_run import exported_weights
 from tfgail import UserError
+from tfgail.core import watchdog
 from tfgail.core.clock import Clock
 from tfgail.core.watchdog import watching
 from tfgail.feeds.feed import Sources
 from tfgail.feeds.replay_table import serve_replay
-from tfgail.feeds.server import Channel, serve
+from tfgail.feeds.server import Channel, call_here, running
 from tfgail.training.checkpoints import Checkpoints
 
 OFTEN = {"checkpoint_seconds": 0, "final_episodes": 0, "evaluations": 4, "steps": 400}
@@ -76,8 +78,9 @@ def test_the_replay_and_its_priorities_come_back(tmp_path):
         for first in (0, 10, 20):
             replay.add(block(first))
         replay.draw((64,))
-        replay.reprioritize((np.array([0]), np.array([1])), np.array([0.0]))  # That is step 21.
-        sources.savers[0](saved)
+        replay.reprioritize((np.array([0]), np.array([1])), np.array([1e-9]))  # That is step 21.
+        for saver in sources.savers:
+            saver(saved)
     with serve_replay(2, 1, Sources(None, None, None, True, 0, Clock(), restored=saved)) as replay:
         replay.add(block(30))
         assert set(replay.draw((999,)).windows.observation.ravel()) == {20, 30, 31}
@@ -115,24 +118,22 @@ def test_an_environment_that_raises_or_hangs(action, message):
         env.step(action)
 
 
-def test_a_call_that_is_deaf_to_signals_ends_the_process():
-    stuck = """
-import signal, time
-from tfgail.core import watchdog
-watchdog._GRACE_SECONDS = 0.1
-with watchdog.watching(0.2), watchdog.waiting_for("The Reverb server"):
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    time.sleep(60)
-"""
-    result = subprocess.run([sys.executable, "-c", stuck], cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 2 and "Reverb server has not answered" in result.stderr
-
-
-def test_a_dead_reverb_server(monkeypatch):
-    servers, start = [], Channel.__init__
-    monkeypatch.setattr(Channel, "__init__", lambda c, s, t: servers.append(s) or start(c, s, t))
-    with serve(reverb.Table.queue("t", 2)) as channel:
+def _lose_the_server(log):
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
+    watchdog._GRACE_SECONDS = 0.1
+    with running([reverb.Table.queue("t", 2)]) as server:
+        channel = Channel(functools.partial(call_here, server.localhost_client()), "t")
         channel.put([np.zeros(1)])
-        servers[0].stop()
-        with pytest.raises(UserError, match="The Reverb server"), watching(0.5):
+        server.stop()
+        with watching(0.3):
             channel.put([np.zeros(1)])
+
+
+def test_a_dead_reverb_server_ends_the_process_though_its_call_is_deaf(tmp_path):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tfgail.config"])
+    process = context.Process(target=_lose_the_server, args=[tmp_path / "log"], daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 2
+    assert "Reverb server has not answered" in (tmp_path / "log").read_text()

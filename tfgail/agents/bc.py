@@ -20,6 +20,7 @@ from tfgail.networks.actor import Actor
 from tfgail.networks.encoder import Encoder
 from tfgail.networks.heads import head_for
 from tfgail.networks.mixture_head import MixtureHead
+from tfgail.ops import replicas
 from tfgail.ops.moments import weighted_mean
 
 
@@ -89,6 +90,8 @@ class BCAgent(ActorAgent):
         # XLA has no strings, and its convolutions are slow on a CPU.
         plain = not (encoder.has_text or encoder.image_shapes)
         self._update = compiled(self._step) if plain else tf.function(self._step, autograph=False)
+        if tf.distribute.has_strategy():  # Replicas cannot meet inside a function of their own.
+            self._update = self._step
         super().__init__(
             time_step_spec,
             action_spec,
@@ -107,7 +110,10 @@ class BCAgent(ActorAgent):
     def _step(self, experience: Trajectory, weights: Any) -> LossInfo:
         if self._follows_batches:
             counted = common.frame_weights(experience.step_type, weights)
-            self._actor.encoder.update(experience.observation, tf.reshape(counted, [-1]))
+            seen, counted = tf.nest.map_structure(
+                replicas.gathered, (experience.observation, counted)
+            )
+            self._actor.encoder.update(seen, tf.reshape(counted, [-1]))
 
         def objective() -> tuple[tf.Tensor, LossInfo]:
             loss_info = self._loss(experience, weights)
@@ -120,9 +126,10 @@ class BCAgent(ActorAgent):
         head, output = self._actor.head, self._output(experience)
         miss = head.as_taken(head.mode(output)) - head.as_taken(experience.action)
         errors = tf.square(miss) if specs.is_continuous(self.action_spec) else tf.sign(tf.abs(miss))
+        share = replicas.share_of(weights)
         return LossInfo(
-            weighted_mean(-head.log_prob(output, experience.action), weights),
-            BCLossInfo(weighted_mean(tf.reduce_mean(errors, -1), weights)),
+            share * weighted_mean(-head.log_prob(output, experience.action), weights),
+            BCLossInfo(share * weighted_mean(tf.reduce_mean(errors, -1), weights)),
         )
 
     def _output(self, experience: Trajectory) -> tf.Tensor:

@@ -9,6 +9,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core import ends
 from tfgail.core.errors import UserError
+from tfgail.ops.replicas import ALIKE
 
 
 class RandomStream(tf.Module):
@@ -47,7 +48,7 @@ def step_counter(given: tf.Variable | None) -> tf.Variable:
     """An agent's own counter; left to itself, `TFAgent` would share the global one."""
     if given is not None:
         return given
-    return tf.Variable(0, dtype=tf.int64, trainable=False, name="train_step")
+    return tf.Variable(0, dtype=tf.int64, trainable=False, name="train_step", aggregation=ALIKE)
 
 
 def arguments_of(factory: Callable[..., Any]) -> set[str]:

@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgail.ops import replicas
+
 # Returns the loss to descend, and figures to report.
 Objective = Callable[..., tuple[tf.Tensor, Any]]
 
@@ -48,12 +50,14 @@ class Descent(tf.Module):
             tape.watch(list(self.moved))
             loss, figures = objective()
         zero = tf.UnconnectedGradients.ZERO
-        return tape.gradient(loss, list(self.moved), unconnected_gradients=zero), figures
+        gradients = tape.gradient(loss, list(self.moved), unconnected_gradients=zero)
+        return replicas.summed(gradients), figures
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> None:
         if self._max_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self._max_norm)
-        self._optimizer.apply_gradients(zip(gradients, self.moved, strict=True))
+        summed = {"experimental_aggregate_gradients": False} if replicas.count() > 1 else {}
+        self._optimizer.apply_gradients(zip(gradients, self.moved, strict=True), **summed)
 
     def run(
         self,

@@ -203,8 +203,13 @@ class OnPolicyAgent(ActorAgent):
         return weighted_mean(flat(tf.square(errors)), flat(batch.weight))
 
     def _surrogate(self, log_probability: tf.Tensor, batch: Samples) -> tf.Tensor:
-        """Each step's loss, whose gradient is the policy gradient, negated."""
-        return -log_probability * flat(batch.advantage)
+        """Each step's loss, whose gradient is the policy gradient, negated.
+
+        A step that an older policy collected counts by the ratio of the probabilities, up to 1
+        (Espeholt et al. 2018).
+        """
+        ratio = tf.exp(tf.minimum(log_probability - flat(batch.log_probability), 0.0))
+        return -tf.stop_gradient(ratio) * log_probability * flat(batch.advantage)
 
     def _policy_terms(self, batch: Samples, expert_indices: tf.Tensor | None) -> list[tf.Tensor]:
         """The surrogate loss, the cloning loss, the entropy and the KL estimate."""

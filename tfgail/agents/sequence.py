@@ -25,6 +25,7 @@ from tfgail.core.errors import (
 )
 from tfgail.data.fit import fit
 from tfgail.networks.robotics.network import RoboticsTransformer
+from tfgail.ops import replicas
 from tfgail.ops.moments import weighted_mean
 from tfgail.policies.sequence_policy import SequencePolicy
 
@@ -132,7 +133,9 @@ class SequenceAgent(Agent):
             actor_optimizer = adam(_Schedule(learning_rate, total_steps))
         variables = self._actor_network.trainable_weights
         self._descent = Descent(actor_optimizer, variables, gradient_clipping)
-        self.nonfinite_gradients = tf.Variable(0, dtype=tf.int64, trainable=False, name="nonfinite")
+        self.nonfinite_gradients = tf.Variable(
+            0, dtype=tf.int64, trainable=False, name="nonfinite", aggregation=replicas.ALIKE
+        )
         self.parameter_count = sum(math.prod(variable.shape) for variable in variables)
         LOGGER.info("The network has %s parameters.", f"{self.parameter_count:,}")
 
@@ -151,7 +154,7 @@ class SequenceAgent(Agent):
         )
         self._descent.apply(gradients)
         self.train_step_counter.assign_add(1)
-        total = tf.identity(self.nonfinite_gradients.assign_add(count))
+        total = replicas.once(tf.identity(self.nonfinite_gradients.assign_add(count)))
         return loss_info._replace(extra=loss_info.extra._replace(nonfinite_gradients=total))
 
     def _loss(self, experience: Any, weights: Any, training: bool = False) -> LossInfo:
@@ -172,10 +175,11 @@ class SequenceAgent(Agent):
         if hasattr(network, "add_summaries"):
             network.add_summaries(time_steps.observation, aux_info, self.debug_summaries, training)
         weights = common.frame_weights(time_steps.step_type, weights)[:, : -self.lookahead or None]
+        share = replicas.share_of(weights)
 
         def mean(values: tf.Tensor) -> tf.Tensor:
             values = values[:, None] if values.shape.rank == 1 else values
-            return weighted_mean(tf.where(weights != 0, values, 0.0), weights)
+            return share * weighted_mean(tf.where(weights != 0, values, 0.0), weights)
 
         loss = mean(tf.convert_to_tensor(losses))
         reports_error = isinstance(aux_info, Mapping) and "action_error" in aux_info

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from tfgail.cli import demos, runs, train
-from tfgail.core import interrupts
+from tfgail.cli import demos, roles, runs, train
+from tfgail.core import interrupts, watchdog
 from tfgail.core.errors import UserError
 from tfgail.core.files import DRAFT
 
@@ -19,9 +19,15 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 for a user's mistake, and 130 when interrupted."""
+    status = _run(arguments)
+    watchdog.exit_if_stuck(status)
+    return status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     parser = _Parser(prog="tfgail", description="Imitation learning for TF-Agents.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, runs, demos):
+    for module in (train, runs, demos, roles):
         module.add_to(commands)
     interrupts.catch()
     # So that `module:name` finds a module in the current folder, however tfgail was started.
@@ -38,7 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"tfgail: error: {error.strerror or error}{where}.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        resumes = " The same command resumes the run." if arguments[0] == "train" else ""
+        resumes = (
+            " The same command resumes the run." if arguments[0] in ("train", "learner") else ""
+        )
         print(f"tfgail: interrupted.{resumes}", file=sys.stderr)
         return 130
     return 0

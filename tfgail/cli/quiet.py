@@ -44,11 +44,6 @@ def quiet_start(*, tensorflow: bool = True) -> None:
     # The libraries' objects live for ever; scanning them again and again costs seconds.
     gc.disable()
     with muted_stderr():
-        import tensorflow as tf
-
         import tfgail.config  # noqa: F401
-
-        # XLA announces its first compilation, whatever the log level.
-        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
     gc.freeze()
     gc.enable()

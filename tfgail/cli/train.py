@@ -9,17 +9,25 @@ from tfgail.cli.quiet import quiet_start
 from tfgail.cli.runs import measured
 
 # Each is shorthand for the gin binding tfgail.train.NAME.
-_SHORTHAND = ("root_dir", "env", "demos", "expert", "init_from", "steps", "seed", "allow_changes")
+_SHORTHAND = (
+    *("root_dir", "env", "demos", "expert", "init_from", "steps", "seed", "allow_changes"),
+    *("collectors", "server", "device"),
+)
 
 
 def add_to(commands: Any) -> None:
     parser = flags.add_command(
         commands,
         "train",
-        _train,
+        train,
         "train a policy and export it as a SavedModel",
         "The same command on the same folder resumes; a larger --steps extends.",
     )
+    add_flags(parser)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(server=None)
     parser.add_argument(
         "--gin_file",
         action="append",
@@ -51,6 +59,13 @@ def add_to(commands: Any) -> None:
     )
     parser.add_argument("--seed", type=flags.whole_number, metavar="N", help="default: 0")
     parser.add_argument(
+        "--collectors",
+        type=flags.whole_number,
+        metavar="N",
+        help="processes that share the environments, for a slow simulator",
+    )
+    parser.add_argument("--device", type=str.lower, choices=("auto", "cpu", "gpu"))
+    parser.add_argument(
         "--allow_changes",
         action="store_true",
         default=None,
@@ -59,14 +74,19 @@ def add_to(commands: Any) -> None:
     flags.add_demonstration_flags(parser)
 
 
-def _train(options: argparse.Namespace) -> None:
-    started = time.monotonic()
-    given = flags.given(options, _SHORTHAND + flags.CHOOSING) | flags.reading(options)
+def settings(options: argparse.Namespace) -> dict[str, Any]:
+    return flags.given(options, _SHORTHAND + flags.CHOOSING) | flags.reading(options)
+
+
+def train(options: argparse.Namespace) -> None:
+    started, given = time.monotonic(), settings(options)
     quiet_start()
     from tfgail import config
 
     run = config.prepare_run(options.gin_file, options.gin_param, given, started)
     summary = config.execute(run, arguments=options.arguments)
+    if not summary:
+        return print("Finished. The chief worker has the run folder.")
     print(f"Policy: {run.folder.policy} (from step {summary['selected_step']:,})")
     for line in measured(summary):
         print(line)

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tfgail.core.errors import UserError
+
 # What a killed process may leave behind starts with this.
 DRAFT = ".draft."
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
@@ -35,6 +37,18 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: Path, newest_version: int) -> dict[str, Any]:
+    """Reads one of a run's own files."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        newer = content["format_version"] > newest_version
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged. Choose another --root_dir.") from error
+    if newer:
+        raise UserError(f"{path} was written by a newer tfgail. Upgrade to open it.")
+    return content
 
 
 @contextlib.contextmanager

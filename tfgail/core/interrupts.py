@@ -28,15 +28,15 @@ def check() -> None:
 
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """A signal that arrives within the block takes effect after it."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
+def uninterrupted() -> Iterator[list[int]]:
+    """A signal that arrives within the block takes effect after it, and joins the yielded list."""
     arrived: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield arrived
+        return
     handlers = [signal.signal(each, lambda number, _: arrived.append(number)) for each in SIGNALS]
     try:
-        yield
+        yield arrived
     finally:
         for each, handler in zip(SIGNALS, handlers, strict=True):
             signal.signal(each, handler)

@@ -13,6 +13,15 @@ from tfgail.core.errors import UserError
 # What the main thread is waiting for, and since when.
 _waiting: tuple[str, float] | None = None
 _GRACE_SECONDS = 3
+# The name of a thread whose call may never return.
+UNSTOPPABLE = "tfgail-unstoppable"
+
+
+def exit_if_stuck(status: int) -> None:
+    """Python can hang or abort when it shuts down around such a thread."""
+    if any(thread.name == UNSTOPPABLE for thread in threading.enumerate()):
+        sys.stdout.flush()
+        os._exit(status)
 
 
 class waiting_for:
@@ -31,7 +40,7 @@ class waiting_for:
 
 
 @contextlib.contextmanager
-def watching(seconds: float | None) -> Iterator[None]:
+def watching(seconds: float | None, setting: str = "stall_seconds") -> Iterator[None]:
     """Raises `UserError` from a marked block that outlasts `seconds`.
 
     Compiled code is deaf to that, so if the block still does not end, the process does.
@@ -54,7 +63,7 @@ def watching(seconds: float | None) -> Iterator[None]:
                 continue
             message = (
                 f"{seen[0]} has not answered for {seconds:g} seconds. The same command resumes "
-                "from the last checkpoint; if it is merely slow, raise tfgail.train.stall_seconds."
+                f"from the last checkpoint; if it is merely slow, raise tfgail.train.{setting}."
             )
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
             if not done.wait(_GRACE_SECONDS) and _waiting is seen:

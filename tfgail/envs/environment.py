@@ -88,6 +88,4 @@ def _mapper(spec: Any, function_for: Callable[[Any], Callable]) -> Callable[[Any
     if not tree.is_nested(spec):
         return function_for(spec)
     functions = tree.map_structure(function_for, spec)
-    return lambda nest: tree.map_structure_up_to(
-        functions, lambda f, x: f(x), functions, nest, check_types=False
-    )
+    return lambda nest: tree.map_structure_up_to(functions, lambda f, x: f(x), functions, nest)

@@ -13,7 +13,11 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfgail.core.clock import Clock
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.envs.environment import Environment
+from tfgail.feeds.server import Channel
 from tfgail.policies.expert import Expert
+
+# Returns a round's rollouts, [B, T]. It is told whether the actions should be random.
+Collect = Callable[[bool], Trajectory]
 
 
 class Batch(NamedTuple):
@@ -46,6 +50,10 @@ class Sources:
         scratch: Where temporary folders go.
         restored: The checkpoint that the run resumes from.
         savers: A feed adds a function here to have it write into each checkpoint's folder.
+        collect: Stands in for environments in this process.
+        replay: Stands in for a replay in this process.
+        shard: This worker's index, and the count of workers that share each batch.
+        replicas: The count of equal parts that a batch is cut into, over all workers.
     """
 
     agent: TFAgent
@@ -60,6 +68,10 @@ class Sources:
     scratch: Path | None = None
     restored: Path | None = None
     savers: list[Callable[[Path], None]] = dataclasses.field(default_factory=list)
+    collect: Collect | None = None
+    replay: Channel | None = None
+    shard: tuple[int, int] = (0, 1)
+    replicas: int = 1
 
 
 def as_fed(experience: Trajectory, sources: Sources) -> Trajectory:

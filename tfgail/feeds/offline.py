@@ -9,7 +9,7 @@ import reverb
 
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves
-from tfgail.core.errors import check_integers, check_limits
+from tfgail.core.errors import UserError, check_integers, check_limits
 from tfgail.core.frames import is_image
 from tfgail.feeds.feed import Batch, Sources
 from tfgail.feeds.server import Channel, serve
@@ -61,13 +61,21 @@ class DemonstrationFeed:
         heavy = _has_images(sources.demonstrations) or sources.agent.train_sequence_length
         size = self._batch_size or (32 if heavy else 256)
         updates = int(np.clip(_MOST_BYTES // (size * windows.window_bytes), 1, _MOST_UPDATES))
-        skipped = sources.steps // updates
+        if size % sources.replicas:
+            raise UserError(
+                f"{sources.replicas} replicas cannot share a batch of {size} equally. Set "
+                "tfgail.DemonstrationFeed.batch_size to a multiple."
+            )
+        (index, count), skipped = sources.shard, sources.steps // updates
+        if not windows.fits:  # Each worker then reads only its own part from the disk.
+            windows.keep_shard(index, count)
+            size, index, count = size // count, 0, 1
         for places, gather in _pools(windows, sources.seed, updates * size):
             calls = np.resize(places, (-(-len(places) // (updates * size)), updates, size))
             calls, skipped = calls[skipped:], max(skipped - len(calls), 0)
             for call in calls:
                 with sources.clock.measure("read"):
-                    experience = gather(call)
+                    experience = gather(np.split(call, count, 1)[index])
                 with sources.clock.measure("reverb"):
                     channel.put(experience)
                     (experience,) = channel.take()

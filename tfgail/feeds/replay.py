@@ -7,24 +7,28 @@ from typing import Any
 
 import numpy as np
 import tree
-from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
+from tfgail.core.clock import Clock
 from tfgail.core.ends import LAST
+from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Sources, as_fed
+from tfgail.feeds.feed import Batch, Collect, Sources, as_fed
+from tfgail.feeds.link import Lost
+from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
 from tfgail.policies.players import Player, RandomPlayer, player_for
 
 _SMALLEST_ERROR = 1e-3
 
 
-class ReplayFeed:
+class ReplayFeed(OnlineFeed):
     """Takes turns: a few steps of every environment into the replay, then a few updates from it.
 
-    One thread does both in a fixed ratio, so neither side ever waits for the other.
+    So the ratio of samples to inserts is fixed, and collectors wait for a learner that lags.
 
     Args:
         num_envs: Environments stepped together.
@@ -38,7 +42,7 @@ class ReplayFeed:
         importance_exponent: How far the loss weights undo the uneven draw, from 0 to 1.
     """
 
-    online = True
+    rollout_steps: int
 
     def __init__(
         self,
@@ -65,10 +69,10 @@ class ReplayFeed:
         check_numbers(
             0, 1, priority_exponent=priority_exponent, importance_exponent=importance_exponent
         )
-        self._num_envs = num_envs
-        self._rollout_steps = rollout_steps
+        self.num_envs = num_envs
+        self.rollout_steps = rollout_steps
         self._shape = (updates, batch_size)
-        self._blocks = -(-capacity // (num_envs * rollout_steps))
+        self.replay_blocks = -(-capacity // (num_envs * rollout_steps))
         self._warmup_steps = warmup_steps
         self._prioritized = prioritized
         self._priority_exponent = priority_exponent
@@ -77,38 +81,49 @@ class ReplayFeed:
     def usual_steps(self, task_size: int) -> int:
         return min(max(12_000 * task_size, 50_000), 240_000)
 
-    @contextlib.contextmanager
-    def open(self, sources: Sources) -> Iterator[Iterator[Batch]]:
-        width = sources.agent.train_sequence_length
-        if width is None:
+    def check(self, agent: TFAgent) -> None:
+        if agent.train_sequence_length is None:
             raise UserError(
                 "This agent learns on-policy: set tfgail.train.feed = @tfgail.RolloutFeed."
             )
-        with (
-            sources.make_environment(self._num_envs, sources.seed) as env,
-            serve_replay(self._blocks, width, sources) as replay,
-        ):
-            yield self._batches(sources, env, replay, width)
 
-    def _batches(
-        self, sources: Sources, env: Environment, replay: ReplayTable, width: int
-    ) -> Iterator[Batch]:
-        policy = sources.agent.collect_policy
+    def collector(self, sources: Sources, env: Environment) -> Collect:
+        policy, earlier = sources.agent.collect_policy, None
         player: Player = player_for(policy, sources.seed)
         warmer = player if policy.info_spec else RandomPlayer(policy.action_spec, sources.seed)
-        warmup_steps = self._warmup_steps if replay.is_empty else 0
-        earlier, taken, reported = None, 0, 0
         env.reset()
+
+        def play(at_random: bool) -> Trajectory:
+            nonlocal earlier
+            rollout = collect(
+                env, warmer if at_random else player, self.rollout_steps, sources.clock
+            )
+            overlap = sources.agent.train_sequence_length - 2
+            earlier = _joined(earlier, as_fed(rollout, sources), overlap)
+            return earlier
+
+        return play
+
+    @contextlib.contextmanager
+    def _learner(self, sources: Sources, play: Collect) -> Iterator[Iterator[Batch]]:
+        width = sources.agent.train_sequence_length
+        with serve_replay(self.replay_blocks, width, sources) as replay:
+            yield self._batches(play, replay, sources.clock)
+
+    def _batches(self, play: Collect, replay: ReplayTable, clock: Clock) -> Iterator[Batch]:
+        warmup_steps = self._warmup_steps if replay.is_empty else 0
+        taken = reported = 0
         while True:
-            acting = warmer if taken < warmup_steps else player
-            rollout = as_fed(collect(env, acting, self._rollout_steps, sources.clock), sources)
-            taken += count_steps(rollout)
-            with sources.clock.measure("reverb"):
-                earlier = _joined(earlier, rollout, width - 2)
-                replay.add(earlier)
-                if taken < warmup_steps or replay.is_empty:
-                    continue
-                draw = replay.draw(self._shape)
+            frames = play(taken < warmup_steps)
+            taken += count_steps(rows(frames, np.s_[:, -1 - self.rollout_steps :]))
+            try:
+                with clock.measure("reverb"):
+                    replay.add(frames)
+                    if taken < warmup_steps or replay.is_empty:
+                        continue
+                    draw = replay.draw(self._shape)
+            except Lost:  # The next round waits for the server.
+                continue
             batch = Batch(draw.windows, taken - reported, self._shape[0])
             reported = taken
             if self._prioritized:
@@ -124,7 +139,8 @@ class ReplayFeed:
         if not errors:
             raise UserError("A prioritised replay needs an agent whose LossInfo has a td_error.")
         sizes = np.abs(np.reshape(errors[0], self._shape)) + _SMALLEST_ERROR
-        replay.reprioritize(places, sizes**self._priority_exponent)
+        with contextlib.suppress(Lost):
+            replay.reprioritize(places, sizes**self._priority_exponent)
 
 
 def _joined(earlier: Trajectory | None, rollout: Trajectory, overlap: int) -> Trajectory:

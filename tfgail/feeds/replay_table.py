@@ -19,7 +19,7 @@ from tfgail.feeds.server import Channel, serve
 # block resemble each other, so a batch should come from many.
 _WINDOWS_PER_BLOCK = 64
 _FEWEST_BLOCKS, _MOST_BLOCKS = 32, 128
-_TABLE, _PRIORITIES = "replay", "priorities.npz"
+REPLAY, _PRIORITIES = "replay", "priorities.npz"
 
 
 class Draw(NamedTuple):
@@ -81,12 +81,17 @@ class ReplayTable:
         samples = self._channel.sample(
             int(np.clip(count // _WINDOWS_PER_BLOCK, _FEWEST_BLOCKS, _MOST_BLOCKS))
         )
+        if any(sample.data[0].size != self._layout.itemsize for sample in samples):
+            raise UserError("The server holds another run's replay. Give it another --root_dir.")
         blocks = np.concatenate([sample.data[0] for sample in samples]).view(self._layout)
         self._keys = {
             int(slot): s.info.key for slot, s in zip(blocks["slot"], samples, strict=True)
         }
 
-        priorities = self._priorities[blocks["slot"]].astype(float)
+        # A server of its own may have restarted from another moment than these priorities.
+        real = ends.is_step(blocks["0"][..., : self._starts]).reshape(len(blocks), -1)
+        known = self._priorities[blocks["slot"]].astype(float)
+        priorities = real * np.where(known > 0, known, self._highest)
         shares = priorities / priorities.sum(1, keepdims=True)
         picks = self._random.choice(shares.size, shape, p=shares.ravel() / len(blocks))
         block, place = np.divmod(picks, shares.shape[1])
@@ -109,7 +114,7 @@ class ReplayTable:
         )
 
     def save(self, folder: Path) -> None:
-        self._channel.save(folder / _TABLE)
+        """Writes what is kept outside Reverb."""
         np.savez(
             folder / _PRIORITIES,
             used=self._priorities[: self._added],
@@ -119,28 +124,33 @@ class ReplayTable:
         )
 
     def restore(self, folder: Path) -> None:
-        """Of a table that was started from the same folder. A block must be added before a draw."""
+        """A block must be added before the next draw."""
         with np.load(folder / _PRIORITIES) as saved:
             self._added, self._highest = int(saved["added"]), float(saved["highest"])
             self._priorities = np.zeros(saved["shape"], np.float32)
             self._priorities[: self._added] = saved["used"]
 
 
-@contextlib.contextmanager
-def serve_replay(blocks: int, width: int, sources: Sources) -> Iterator[ReplayTable]:
-    """The oldest of `blocks` blocks makes way for the next; windows are `width` frames long.
-
-    The table goes into the run's checkpoints, and comes back from them.
-    """
-    table = reverb.Table(
-        "replay",
+def table(blocks: int) -> reverb.Table:
+    """The oldest of `blocks` blocks makes way for the next."""
+    return reverb.Table(
+        REPLAY,
         sampler=reverb.selectors.Prioritized(1.0),
         remover=reverb.selectors.Fifo(),
         max_size=blocks,
         rate_limiter=reverb.rate_limiters.MinSize(1),
     )
-    saved = sources.restored and sources.restored / _TABLE
-    with serve(table, sources.scratch, saved) as channel:
+
+
+@contextlib.contextmanager
+def serve_replay(blocks: int, width: int, sources: Sources) -> Iterator[ReplayTable]:
+    """Windows are `width` frames long. It goes into the run's checkpoints, and comes back."""
+    with contextlib.ExitStack() as stack:
+        channel = sources.replay
+        if channel is None:
+            saved = next(sources.restored.glob(REPLAY), None) if sources.restored else None
+            channel = own = stack.enter_context(serve(table(blocks), sources.scratch, saved))
+            sources.savers.append(lambda folder: own.save(folder / REPLAY))
         replay = ReplayTable(channel, blocks, width, sources.seed)
         if sources.restored:
             replay.restore(sources.restored)

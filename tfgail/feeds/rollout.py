@@ -6,47 +6,52 @@ from collections.abc import Iterator
 import numpy as np
 import reverb
 import tree
+from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import FIRST, LAST
 from tfgail.core.errors import UserError, check_integers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Sources, as_fed
+from tfgail.feeds.feed import Batch, Collect, Sources, as_fed
+from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.server import Channel, serve
 from tfgail.policies.players import Player, player_for
 
 
-class _QueueFeed:
+class _QueueFeed(OnlineFeed):
     """Each round's rollout crosses a Reverb queue as one item; nothing is fetched ahead."""
-
-    online = True
-    _num_envs: int
 
     def _rollout(self, sources: Sources, env: Environment, player: Player) -> Trajectory:
         raise NotImplementedError
 
-    @contextlib.contextmanager
-    def open(self, sources: Sources) -> Iterator[Iterator[Batch]]:
-        if sources.agent.train_sequence_length is not None:
+    def check(self, agent: TFAgent) -> None:
+        if agent.train_sequence_length is not None:
             raise UserError(
                 "This agent learns from a replay: set tfgail.train.feed = @tfgail.ReplayFeed."
             )
-        with (
-            sources.make_environment(self._num_envs, sources.seed) as env,
-            serve(reverb.Table.queue("rollouts", 1), sources.scratch) as channel,
-        ):
-            yield self._batches(sources, env, channel)
 
-    def _batches(self, sources: Sources, env: Environment, channel: Channel) -> Iterator[Batch]:
+    def collector(self, sources: Sources, env: Environment) -> Collect:
         player = player_for(sources.agent.collect_policy, sources.seed)
         env.reset()
-        while True:
-            rollout = as_fed(self._rollout(sources, env, player), sources)
-            with sources.clock.measure("reverb"):
-                channel.put(rollout)
-                (experience,) = channel.take()
-            yield Batch(experience, count_steps(rollout))
+        return lambda _: as_fed(self._rollout(sources, env, player), sources)
+
+    @contextlib.contextmanager
+    def _learner(self, sources: Sources, play: Collect) -> Iterator[Iterator[Batch]]:
+        def batches(channel: Channel | None) -> Iterator[Batch]:
+            while True:
+                rollout = play(False)
+                if channel:
+                    with sources.clock.measure("reverb"):
+                        channel.put(rollout)
+                        (rollout,) = channel.take()
+                yield Batch(rollout, count_steps(rollout))
+
+        if sources.collect:  # It has crossed a queue already.
+            yield batches(None)
+            return
+        with serve(reverb.Table.queue("rollouts", 1), sources.scratch) as channel:
+            yield batches(channel)
 
 
 class RolloutFeed(_QueueFeed):
@@ -57,16 +62,18 @@ class RolloutFeed(_QueueFeed):
         rollout_steps: Steps of each environment in one round.
     """
 
+    rollout_steps: int
+
     def __init__(self, *, num_envs: int = 16, rollout_steps: int = 256) -> None:
         check_integers(1, num_envs=num_envs, rollout_steps=rollout_steps)
-        self._num_envs = num_envs
-        self._rollout_steps = rollout_steps
+        self.num_envs = num_envs
+        self.rollout_steps = rollout_steps
 
     def usual_steps(self, task_size: int) -> int:
         return min(max(20_000 * task_size, 150_000), 500_000)
 
     def _rollout(self, sources: Sources, env: Environment, player: Player) -> Trajectory:
-        return collect(env, player, self._rollout_steps, sources.clock)
+        return collect(env, player, self.rollout_steps, sources.clock)
 
 
 class EpisodeFeed(_QueueFeed):
@@ -78,7 +85,7 @@ class EpisodeFeed(_QueueFeed):
 
     def __init__(self, *, episodes: int = 8) -> None:
         check_integers(1, episodes=episodes)
-        self._num_envs = episodes
+        self.num_envs = episodes
 
     def usual_steps(self, task_size: int) -> int:
         return min(max(40_000 * task_size, 200_000), 1_000_000)
@@ -89,7 +96,7 @@ class EpisodeFeed(_QueueFeed):
         ended = played.step_type == LAST
         ended[:, -1] = True
         lengths, time = ended.argmax(1)[:, None], np.arange(sources.horizon + 1)
-        index = np.arange(self._num_envs)[:, None], np.minimum(time, lengths)
+        index = np.arange(self.num_envs)[:, None], np.minimum(time, lengths)
         frames, over = tree.map_structure(lambda column: column[index], played), time >= lengths
         next_step_type = np.where(time == lengths - 1, LAST, frames.next_step_type)
         return frames._replace(

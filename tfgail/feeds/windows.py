@@ -66,6 +66,10 @@ class Windows:
         ]
         self._resident = self._gatherer(self._stretches) if fits else None
 
+    def keep_shard(self, index: int, count: int) -> None:
+        """Of data that does not fit in memory, keeps one of `count` parts."""
+        self._stretches = self._stretches[index::count] or self._stretches
+
     def epoch(self, random: np.random.Generator) -> Iterator[Pool]:
         """Every step is in a window. Windows overlap little, and lie differently each time."""
         if self._resident:

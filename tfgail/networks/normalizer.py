@@ -1,10 +1,11 @@
 """Running means and deviations, kept in variables."""
 
+import functools
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfgail.ops import moments
+from tfgail.ops import moments, replicas
 
 
 class Normalizer(tf.Module):
@@ -18,9 +19,10 @@ class Normalizer(tf.Module):
     def __init__(self, shape: Sequence[int] = (), *, memory: float = 1.0) -> None:
         super().__init__()
         self._memory = memory
-        self.count = tf.Variable(0.0, dtype=tf.float64, trainable=False, name="count")
-        self.mean = tf.Variable(tf.zeros(shape), trainable=False, name="mean")
-        self.variance = tf.Variable(tf.ones(shape), trainable=False, name="variance")
+        variable = functools.partial(tf.Variable, trainable=False, aggregation=replicas.ALIKE)
+        self.count = variable(0.0, dtype=tf.float64, name="count")
+        self.mean = variable(tf.zeros(shape), name="mean")
+        self.variance = variable(tf.ones(shape), name="variance")
 
     @property
     def scale(self) -> tf.Tensor:

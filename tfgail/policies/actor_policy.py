@@ -42,6 +42,11 @@ class ActorPolicy(TFPolicy):
         """The info that an actor without memory would have emitted with `action`."""
         return self._info(self.actor(observation), action, (), self._leading_shape(observation))
 
+    def best(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
+        """The greedy step, whether or not the policy is."""
+        output, state = self._output(time_step, policy_state)
+        return self._step(time_step, output, self.actor.head.mode(output), policy_state, state)
+
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
         output, state = self._output(time_step, policy_state)
         head = self.actor.head

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 from tf_agents.policies.policy_saver import PolicySaver
 from tf_agents.policies.tf_policy import TFPolicy
+from tf_agents.specs.tensor_spec import BoundedTensorSpec
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.utils import nest_utils
@@ -17,6 +19,7 @@ from tfgail.core import files
 from tfgail.core.ends import FIRST, MID
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
+from tfgail.policies.actor_policy import ActorPolicy
 from tfgail.policies.sequence_policy import SequencePolicy
 
 FORMAT_VERSION = 1
@@ -119,20 +122,45 @@ class _Deployed(TFPolicy):
     """Greedy, clipped, and without a distribution, whose loading needs TensorFlow Probability."""
 
     def __init__(self, policy: TFPolicy) -> None:
-        super().__init__(policy.time_step_spec, policy.action_spec, policy.policy_state_spec)
+        specs = policy.time_step_spec, policy.action_spec, policy.policy_state_spec
+        super().__init__(*specs, clip=False)
         self._policy = policy
 
     def _get_initial_state(self, batch_size: Any) -> Any:
         return self._policy.get_initial_state(batch_size)
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        step = self._greedy(time_step, policy_state)
+        return PolicyStep(
+            tf.nest.map_structure(_clipped, step.action, self.action_spec), step.state
+        )
+
+    def _greedy(self, time_step: TimeStep, state: Any) -> PolicyStep:
+        """Ours do without distributions, whose operations ONNX lacks."""
         if isinstance(self._policy, SequencePolicy):
-            return self._policy.action(time_step, policy_state)
+            return self._policy._action(time_step, state)
+        if isinstance(self._policy, ActorPolicy):
+            return self._policy.best(time_step, state)
         try:
-            step = self._policy.distribution(time_step, policy_state)
-            return PolicyStep(tf.nest.map_structure(lambda d: d.mode(), step.action), step.state)
+            step = self._policy.distribution(time_step, state)
         except NotImplementedError:
-            return self._policy.action(time_step, policy_state)._replace(info=())
+            return self._policy.action(time_step, state)
+        return step._replace(action=tf.nest.map_structure(_mode, step.action))
+
+
+def _mode(distribution: Any) -> tf.Tensor:
+    is_certain = isinstance(distribution, tfp.distributions.Deterministic)
+    return distribution.loc if is_certain else distribution.mode()
+
+
+def _clipped(action: tf.Tensor, spec: Any) -> tf.Tensor:
+    if not isinstance(spec, BoundedTensorSpec):
+        return action
+    if spec.dtype.is_floating:
+        return tf.minimum(tf.maximum(action, spec.minimum), spec.maximum)
+    # TFLite would turn a clip from 0 to 6 into an operation that it has only for floats.
+    action = tf.where(action < spec.minimum, spec.minimum, action)
+    return tf.where(action > spec.maximum, spec.maximum, action)
 
 
 def named(nest: Any, whole: str) -> dict[str, Any]:
@@ -169,9 +197,9 @@ def _serving_signature(policy: TFPolicy) -> Any:
         )
         state = tf.nest.pack_sequence_as(policy.policy_state_spec, [given[k] for k in states])
         step = policy.action(time_step, state)
-        # Reshapes lose static sizes, which the signature should state.
+        # The signature should state the sizes, and TFLite has no `ensure_shape`.
         action, state = tf.nest.map_structure(
-            lambda x, spec: tf.ensure_shape(x, [None, *spec.shape]),
+            lambda x, spec: tf.reshape(x, [-1, *spec.shape]),
             (step.action, step.state),
             (policy.action_spec, policy.policy_state_spec),
         )

@@ -111,7 +111,8 @@ def saved_runner(policy: ServedPolicy) -> Runner:
 
 def made_up_inputs(policy: ServedPolicy, batch: int, random: np.random.Generator) -> Arrays:
     """Numbers of many sizes. Some rows start an episode, and the memory is empty."""
-    inputs, values = {}, np.zeros(0)
+    inputs = {}
+    values: np.ndarray
     for name, spec in policy.signatures["serving_default"].structured_input_signature[1].items():
         shape = (batch, *spec.shape[1:])
         if name == "is_first":

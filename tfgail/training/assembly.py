@@ -17,10 +17,12 @@ from tfgail.data.split import split
 from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.feed import Feed
 from tfgail.policies.expert import Expert, load_expert
+from tfgail.training.devices import strategy_for
 from tfgail.training.job import Job
 from tfgail.training.judges import EpisodeJudge, HeldOutJudge, Judge
 from tfgail.training.task import Task, load_task
 from tfgail.training.warm_start import WarmStart
+from tfgail.training.workers import Workers
 
 
 class Use(enum.IntEnum):
@@ -41,22 +43,28 @@ def seed_for(job: Job, use: Use, step: int = 0) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """`training_data` is the task's demonstrations less any that are `held_out`."""
+    """`training_data` is the task's demonstrations less any that are `held_out`.
+
+    `generator` is the agent itself, unless that wraps one.
+    """
 
     task: Task
     feed: Feed
     agent: TFAgent
+    generator: TFAgent
     start: Callable[[], Any]
     judge: Judge | None
     training_data: Demonstrations | None
     held_out: Demonstrations | None
     expert: Expert | None
     steps: int
+    workers: Workers
 
 
 def assemble(job: Job) -> Parts:
     assert job.feed is not None and job.agent is not None
     feed = job.feed()
+    workers = Workers(strategy_for(job, online=feed.online))
     asks_expert = isinstance(feed, DAggerFeed)
     needs_demos = not feed.online or (job.imitation and not asks_expert)
     task = load_task(job, needs_env=feed.online, needs_demos=needs_demos)
@@ -77,9 +85,11 @@ def assemble(job: Job) -> Parts:
         "demonstrations": training_data,
         "total_steps": None if feed.online else steps,
     }
-    if job.generator is not None:
-        offered["generator"] = _build(job.generator, offered)
-    agent = _build(job.agent, offered)
+    with workers.scope():
+        if job.generator is not None:
+            offered["generator"] = _build(job.generator, offered)
+        agent = _build(job.agent, offered)
+    generator = offered.get("generator", agent)
 
     judge: Judge | None = None
     if held_out is not None and training_data is not None:
@@ -91,7 +101,18 @@ def assemble(job: Job) -> Parts:
     start = agent.initialize
     if job.init_from is not None:
         start = WarmStart(job.init_from, agent, task, seed_for(job, Use.START))
-    return Parts(task, feed, agent, start, judge, training_data, held_out, expert, steps)
+    return Parts(
+        task, feed, agent, generator, start, judge, training_data, held_out, expert, steps, workers
+    )
+
+
+def assemble_collector(job: Job) -> tuple[Task, TFAgent]:
+    """Just what acts, which needs no demonstrations."""
+    factory = job.generator or job.agent
+    assert factory is not None
+    task = load_task(dataclasses.replace(job, demos=None), needs_env=True, needs_demos=False)
+    offered = dict(zip(("time_step_spec", "action_spec"), task.tensor_specs, strict=True))
+    return task, _build(factory, offered | {"bc_steps": 0, "bc_weight": 0.0})
 
 
 def _expert(job: Job, task: Task) -> Expert:

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import shutil
 import time
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,11 +15,11 @@ from tfgail.core import files
 from tfgail.core.clock import Clock
 from tfgail.core.errors import UserError, notice
 from tfgail.policies.export import check_finite
+from tfgail.training import checksums
 from tfgail.training.state import Candidate, RunState
 
 FORMAT_VERSION = 1
 _KEPT = 2
-_SUMS = "checksums.json"
 
 
 class Checkpoints:
@@ -70,7 +69,7 @@ class Checkpoints:
                     saver(draft)
                 record["format_version"] = FORMAT_VERSION
                 (draft / "state.json").write_text(json.dumps(record))
-                (draft / _SUMS).write_text(json.dumps(_checksums(draft)))
+                checksums.write(draft)
             for old in self._saved()[:-_KEPT]:
                 shutil.rmtree(old.rename(old.with_name(files.DRAFT + old.name)))
         self._last_saved = time.monotonic()
@@ -80,7 +79,7 @@ class Checkpoints:
 
     def _newest_sound(self) -> Path | None:
         saved = self._saved()
-        sound = next((path for path in reversed(saved) if _is_sound(path)), None)
+        sound = next((path for path in reversed(saved) if checksums.is_sound(path)), None)
         if sound is None:
             if saved:
                 raise UserError(
@@ -95,9 +94,8 @@ class Checkpoints:
         return sound
 
     def _restore(self, path: Path) -> RunState:
-        record = json.loads((path / "state.json").read_bytes())
-        if record.pop("format_version") > FORMAT_VERSION:
-            raise UserError(f"{path} was written by a newer tfgail. Upgrade to open it.")
+        record = files.read_json(path / "state.json", FORMAT_VERSION)
+        del record["format_version"]
         candidates = []
         for rank, candidate in enumerate(record.pop("candidates")):
             with np.load(path / f"candidate-{rank}.npz") as arrays:
@@ -112,22 +110,3 @@ class Checkpoints:
                 "start a new run from its policy with --init_from."
             ) from error
         return RunState(**record, candidates=candidates)
-
-
-def _checksums(folder: Path) -> dict[str, int]:
-    sums = {}
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and path.name != _SUMS:
-            total = 0
-            with path.open("rb") as file:
-                while block := file.read(1 << 22):
-                    total = zlib.crc32(block, total)
-            sums[str(path.relative_to(folder))] = total
-    return sums
-
-
-def _is_sound(folder: Path) -> bool:
-    try:
-        return json.loads((folder / _SUMS).read_bytes()).items() <= _checksums(folder).items()
-    except (OSError, ValueError, AttributeError):
-        return False

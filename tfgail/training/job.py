@@ -2,12 +2,15 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers, chosen
 from tfgail.data.request import MAX_GIGABYTES, Choices
 from tfgail.feeds.feed import Feed
+
+_ADDRESS = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\]):(\d+)")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -50,6 +53,13 @@ class Job:
     allow_changes: bool = False
     animation: bool = True
 
+    collectors: int = 0
+    server: str | None = None
+    max_staleness: int = 2
+    wait_seconds: float = 600.0
+    device: str = "auto"
+    replicas: int | None = None
+
     def __post_init__(self) -> None:
         if not callable(self.agent) or not callable(self.feed):
             raise UserError(
@@ -70,7 +80,7 @@ class Job:
             raise UserError(f"env_kwargs must be a dict, not {self.env_kwargs!r}.")
         if isinstance(self.steps, float) and self.steps.is_integer():  # As in 1e6
             self.steps = int(self.steps)
-        optional = {"steps": self.steps, "patience": self.patience}
+        optional = {"steps": self.steps, "patience": self.patience, "replicas": self.replicas}
         check_integers(1, **{name: value for name, value in optional.items() if value is not None})
         check_integers(
             1, eval_episodes=self.eval_episodes, recorded_episodes=self.recorded_episodes
@@ -81,3 +91,9 @@ class Job:
         )
         check_numbers(0, 0.9, held_out_fraction=self.held_out_fraction)
         check_numbers(0, checkpoint_seconds=self.checkpoint_seconds)
+        check_integers(0, collectors=self.collectors, max_staleness=self.max_staleness)
+        check_numbers(1, wait_seconds=self.wait_seconds)
+        self.device = chosen("device", self.device, ("auto", "cpu", "gpu"))
+        address = _ADDRESS.fullmatch(str(self.server))
+        if self.server is not None and not (address and 0 < int(address[2]) < 2**16):
+            raise UserError(f"The server must be given as HOST:PORT, not {self.server!r}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.agents.tf_agent import LossInfo
 
 from tfgail.core import interrupts
 from tfgail.core.clock import Clock
@@ -17,7 +17,7 @@ Hook = Callable[[LossInfo], None]
 
 
 def run_loop(
-    agent: TFAgent,
+    update: Callable[..., LossInfo],
     batches: Iterator[Batch],
     hooks: Sequence[Hook],
     state: RunState,
@@ -26,12 +26,12 @@ def run_loop(
     *,
     online: bool,
 ) -> None:
-    """Trains until `state` has `steps` steps or stops early.
+    """Calls `update`, an agent's `train`, until `state` has `steps` steps or stops early.
 
     Online, the steps are the environment's and a round is always used whole. Offline, they are
     updates.
     """
-    train = tf.function(agent.train, autograph=False)
+    train = tf.function(update, autograph=False)
     train_in_turn = _in_turn(train)
     while state.steps < steps and not state.stopped_early:
         interrupts.check()

@@ -1,6 +1,7 @@
 """One run, from its settings to an exported policy and a summary."""
 
 import contextlib
+import dataclasses
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +14,19 @@ from tfgail.core.clock import Clock
 from tfgail.core.errors import UserError, notice
 from tfgail.core.interrupts import uninterrupted
 from tfgail.core.watchdog import watching
-from tfgail.feeds.feed import Sources
+from tfgail.feeds.exchange import Exchange
+from tfgail.feeds.feed import Batch, Sources
+from tfgail.feeds.pulse import dismiss
 from tfgail.training.assembly import Use, assemble, seed_for
 from tfgail.training.checkpoints import Checkpoints
+from tfgail.training.crew import crew_of, online_feed
 from tfgail.training.job import Job
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
 from tfgail.training.results import Results
 from tfgail.training.run_folder import RunFolder, Settings
-from tfgail.training.selection import Selection
+from tfgail.training.selection import Helper, Selection, judged_variables
+from tfgail.training.state import RunState
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 
@@ -33,12 +38,22 @@ class Run:
         job: The settings.
         name: Starts the folder's name where the job gives no `root_dir`.
         started: The `time.monotonic` from which wall time counts; by default, now.
+        arguments: The flags that give another process the same job.
     """
 
-    def __init__(self, job: Job, name: str = "run", started: float | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        name: str = "run",
+        started: float | None = None,
+        arguments: Sequence[str] = (),
+    ) -> None:
+        self._arguments = arguments
         self._started = started or time.monotonic()
         self._job = job
         self.parts = assemble(job)
+        if job.collectors or job.server:
+            online_feed(self.parts.feed).check(self.parts.agent)
         subject = self.parts.task.env_id or Path(job.demos or "").stem
         default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{subject}_seed{job.seed}"))
         self.folder = RunFolder(Path(job.root_dir or default).expanduser())
@@ -55,7 +70,7 @@ class Run:
         hooks: Sequence[Hook] = (),
         command: str | None = None,
     ) -> dict[str, Any]:
-        """Trains, or resumes, and returns the summary.
+        """Trains, or resumes, and returns the summary; or {} on a worker that is not the chief.
 
         On Ctrl-C it saves, exports the best policy so far, and lets the interrupt through.
 
@@ -72,6 +87,26 @@ class Run:
             "demonstrations": parts.task.demonstrations_hash(),
         }
         settings = Settings(settings.settings | identity, [*settings.given, *identity])
+        with parts.workers.together():
+            parts.workers.check_alike((settings.settings, parts.steps))
+            if parts.workers.index:
+                return self._follow()
+            summary = self._lead(settings, config, hooks, command)
+        if job.server:
+            dismiss(Exchange(job.server))
+        return summary
+
+    def _follow(self) -> dict[str, Any]:
+        parts, self._state = self.parts, RunState()
+        parts.workers.follow_chief(self._state)
+        with parts.feed.open(self._sources()) as batches:
+            self._loop(batches, [])
+        return {}
+
+    def _lead(
+        self, settings: Settings, config: str, hooks: Sequence[Hook], command: str | None
+    ) -> dict[str, Any]:
+        job, parts = self._job, self.parts
         with (
             self._room_on_disk(),
             self.folder.claim(settings, command, allow_changes=job.allow_changes) as begin,
@@ -80,6 +115,7 @@ class Run:
             summary = self.folder.read_summary()
             if summary and self._is_finished(summary):
                 notice(f"{self.folder.root} is already finished, and is left as it is.")
+                parts.workers.follow_chief(RunState(stopped_early=True))
                 return summary
             self._checkpoints = Checkpoints(
                 self.folder.checkpoints,
@@ -122,22 +158,33 @@ class Run:
     def _train(self, extra_hooks: Sequence[Hook], results: Results) -> dict[str, Any]:
         """Returns the summary of the policy that it has exported."""
         parts, state = self.parts, self._state
-        if not self._checkpoints.restored:
-            with self.clock.measure("initialize"):
-                parts.start()
+        restored, crew = self._checkpoints.restored, None
         with contextlib.ExitStack() as stack:
-            batches = stack.enter_context(parts.feed.open(self._sources()))
+            sources = dataclasses.replace(
+                self._sources(),
+                scratch=self.folder.root,
+                restored=restored,
+                savers=self._checkpoints.savers,
+            )
+            if self._job.collectors or self._job.server:
+                setting = self._job, parts, self._arguments, self.folder.root, self.clock
+                crew = stack.enter_context(crew_of(*setting, anew=not restored))
+                sources = dataclasses.replace(sources, collect=crew.gatherer, replay=crew.replay)
+            if not restored:
+                with self.clock.measure("initialize"):
+                    parts.start()
+            parts.workers.follow_chief(state)
+            batches = stack.enter_context(parts.feed.open(sources))
             monitor = stack.enter_context(
                 Monitor(self.folder.events, state, parts.steps, self.clock)
             )
-            selection = self._selection(monitor.report)
+            selection = self._selection(monitor.report, crew.evaluator if crew else None)
             own: list[Hook | None] = [monitor, selection, self._checkpoints]
             hooks, saved = [*filter(None, own), *extra_hooks], False
             try:
                 if selection:
                     selection.evaluate()
-                online = parts.feed.online
-                run_loop(parts.agent, batches, hooks, state, parts.steps, self.clock, online=online)
+                self._loop(batches, hooks)
                 if selection:
                     selection.evaluate()
                 # From here on the policy holds a candidate's weights, which no checkpoint may.
@@ -158,6 +205,19 @@ class Run:
                 raise
         return results.export(*winner)
 
+    def _loop(self, batches: Iterator[Batch], hooks: Sequence[Hook]) -> None:
+        parts, state = self.parts, self._state
+        with parts.workers.stopping_together(state) as last_hooks:
+            run_loop(
+                parts.workers.trainer(parts.agent),
+                batches,
+                [*hooks, *last_hooks],
+                state,
+                parts.steps,
+                self.clock,
+                online=parts.feed.online,
+            )
+
     def _sources(self) -> Sources:
         job, parts, steps = self._job, self.parts, self._state.steps
         return Sources(
@@ -171,23 +231,23 @@ class Run:
             expert=parts.expert,
             horizon=parts.task.horizon,
             steps=steps,
-            scratch=self.folder.root,
-            restored=self._checkpoints.restored,
-            savers=self._checkpoints.savers,
+            shard=(parts.workers.index, parts.workers.count),
+            replicas=parts.workers.replicas,
         )
 
-    def _selection(self, report: Callable[[dict[str, float]], None]) -> Selection | None:
+    def _selection(
+        self, report: Callable[[dict[str, float]], None], helper: Helper | None
+    ) -> Selection | None:
         job, parts = self._job, self.parts
         if parts.judge is None:
             return None
-        # A TF-Agents network counts any variable that it was made with as its own.
-        counter = parts.agent.train_step_counter
         return Selection(
-            [variable for variable in parts.agent.policy.variables() if variable is not counter],
+            judged_variables(parts.agent),
             parts.judge,
             self._state,
             interval=max(parts.steps // job.evaluations, 1),
             patience=job.patience,
             report=report,
+            helper=helper,
             clock=self.clock,
         )

@@ -42,25 +42,7 @@ class RunFolder:
 
         It yields a function that records them, with the text of operative_config.gin.
         """
-        if set("*?[") & set(str(self.root.resolve())):
-            raise UserError(
-                f"TensorFlow would read the *, ? or [ in {self.root.resolve()} as a pattern, and "
-                "not find its checkpoints. Choose another --root_dir."
-            )
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            lock = (self.root / ".lock").open("w")
-        except OSError as error:
-            raise UserError(
-                f"Cannot write to {self.root}: {error.strerror}. Choose another --root_dir."
-            ) from error
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(
-                    f"Another run is using {self.root}. Wait for it, or choose another --root_dir."
-                ) from None
+        with locked(self.root):
             self._check(settings, allow_changes)
             for folder in (self.root, self.checkpoints):
                 files.remove_drafts(folder)
@@ -123,12 +105,30 @@ class RunFolder:
             notice(f"Going on with other settings:{changes}")
 
 
-def _read(path: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """Makes the folder if need be, and holds it for one process."""
+    if set("*?[") & set(str(root.resolve())):
+        raise UserError(
+            f"TensorFlow would read the *, ? or [ in {root.resolve()} as a pattern, and not find "
+            "its checkpoints. Choose another --root_dir."
+        )
     try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-        newer = content["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged. Choose another --root_dir.") from error
-    if newer:
-        raise UserError(f"{path} was written by a newer tfgail. Upgrade to open it.")
-    return content
+        root.mkdir(parents=True, exist_ok=True)
+        lock = (root / ".lock").open("w")
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {root}: {error.strerror}. Choose another --root_dir."
+        ) from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"Another run is using {root}. Wait for it, or choose another --root_dir."
+            ) from None
+        yield
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return files.read_json(path, FORMAT_VERSION)

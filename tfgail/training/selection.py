@@ -1,16 +1,38 @@
 """Periodic evaluation, early stopping, and the choice of the policy to export."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
+import numpy as np
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
 from tfgail.core.clock import Clock
+from tfgail.core.interrupts import uninterrupted
 from tfgail.policies.export import check_finite
 from tfgail.training.judges import Judge, Judgement
 from tfgail.training.state import Candidate, RunState
 
 _FINALISTS = 3
+_MOST_UNANSWERED = 3
+
+
+def judged_variables(agent: TFAgent) -> list[tf.Variable]:
+    """A TF-Agents network counts any variable that it was made with as its own."""
+    return [v for v in agent.policy.variables() if v is not agent.train_step_counter]
+
+
+class Helper(Protocol):
+    """Judges policies elsewhere, while training goes on."""
+
+    def ask(self, step: int, weights: list[np.ndarray]) -> bool:
+        """Returns whether it has taken the policy on."""
+
+    def answers(self) -> Iterator[tuple[int, Judgement]]:
+        """Those that have arrived."""
+
+    def give_up(self) -> None:
+        """Takes nothing more on until it next shows a sign of life."""
 
 
 class Selection:
@@ -24,6 +46,7 @@ class Selection:
         patience: Evaluations without a new best after which the run stops, or None.
         report: Is given each evaluation's figures.
         clock: Times the evaluations.
+        helper: What it leaves unanswered is judged here.
     """
 
     def __init__(
@@ -36,6 +59,7 @@ class Selection:
         patience: int | None,
         report: Callable[[dict[str, float]], None],
         clock: Clock,
+        helper: Helper | None = None,
     ) -> None:
         self._variables = variables
         self._judge = judge
@@ -44,22 +68,58 @@ class Selection:
         self._patience = patience
         self._report = report
         self._clock = clock
+        self._helper = helper
+        self._asked: dict[int, list[np.ndarray]] = {}
+        self._latest = state.history[-1]["step"] if state.history else -1
 
     def __call__(self, loss_info: LossInfo) -> None:
-        if self._state.steps // self._interval > self._state.history[-1]["step"] // self._interval:
-            self.evaluate()
+        self._hear()
+        if self._state.steps // self._interval > self._latest // self._interval:
+            self._nominate(self._helper)
+        if self._helper and len(self._asked) > _MOST_UNANSWERED:
+            self._helper.give_up()
+            self._take_back()
 
     def evaluate(self) -> None:
-        """Makes the policy a candidate, unless this step has been judged already."""
-        state = self._state
-        if state.history and state.history[-1]["step"] == state.steps:
-            return
+        """Makes the policy a candidate, unless this step is one already, and judges all."""
+        if self._latest != self._state.steps:
+            self._nominate(None)
+        self._hear()
+        while self._asked:
+            self._take_back()
+            self._hear()
+
+    def _nominate(self, helper: Helper | None) -> None:
         check_finite(self._variables)
-        judgement = self._judged(final=False)
-        newest = Candidate(state.steps, judgement.score, [v.numpy() for v in self._variables])
-        # The sort is stable, so that a tie goes to the policy that has trained longer.
-        state.candidates = sorted([newest, *state.candidates], key=lambda c: c.score)[:_FINALISTS]
-        state.history.append({"step": state.steps, **judgement.figures})
+        self._latest, weights = self._state.steps, [v.numpy() for v in self._variables]
+        if helper and helper.ask(self._latest, weights):
+            self._asked[self._latest] = weights
+        else:
+            self._admit(self._latest, weights, self._judged(final=False))
+
+    def _hear(self) -> None:
+        for step, judgement in self._helper.answers() if self._helper else ():
+            self._state.evaluation_steps += judgement.env_steps
+            if step in self._asked:
+                self._admit(step, self._asked.pop(step), judgement)
+
+    def _take_back(self) -> None:
+        """The newest, which the helper would come to last."""
+        (step, weights), now = self._asked.popitem(), [v.numpy() for v in self._variables]
+        try:
+            self._assign(weights)
+            self._admit(step, weights, self._judged(final=False))
+        finally:
+            with uninterrupted():
+                self._assign(now)
+
+    def _admit(self, step: int, weights: list[np.ndarray], judgement: Judgement) -> None:
+        state = self._state
+        candidates = [Candidate(step, judgement.score, weights), *state.candidates]
+        # A tie goes to the policy that has trained longer.
+        state.candidates = sorted(candidates, key=lambda c: (c.score, -c.step))[:_FINALISTS]
+        state.history.append({"step": step, **judgement.figures})
+        state.history.sort(key=lambda entry: entry["step"])
         self._report(judgement.figures)
         since_best = sum(entry["step"] > state.candidates[0].step for entry in state.history)
         state.stopped_early = self._patience is not None and since_best >= self._patience
@@ -88,6 +148,9 @@ class Selection:
         return judgement
 
     def _adopt(self, candidate: Candidate) -> int:
-        for variable, value in zip(self._variables, candidate.weights, strict=True):
-            variable.assign(value)
+        self._assign(candidate.weights)
         return candidate.step
+
+    def _assign(self, weights: list[np.ndarray]) -> None:
+        for variable, value in zip(self._variables, weights, strict=True):
+            variable.assign(value)

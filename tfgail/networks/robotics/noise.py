@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgail.ops import images
+from tfgail.ops import images, replicas
 
 
 class Noise:
@@ -22,7 +22,7 @@ class Noise:
     def add(self, x: tf.Tensor, deviation: float) -> tf.Tensor:
         if not (self._training and deviation):
             return x
-        return x + tf.random.stateless_normal(tf.shape(x), self._seed(), stddev=deviation)
+        return x + deviation * self._draw(tf.random.stateless_normal, tf.shape(x))
 
     def augment(self, pixels: tf.Tensor, amount: float, frames: int) -> tf.Tensor:
         if not (self._training and amount):
@@ -34,7 +34,10 @@ class Noise:
         return tf.minimum(brighter, 1.0)
 
     def _uniform(self, shape: Any) -> tf.Tensor:
-        return tf.random.stateless_uniform(shape, self._seed())
+        return self._draw(tf.random.stateless_uniform, shape)
+
+    def _draw(self, distribution: Any, shape: Any) -> tf.Tensor:
+        return replicas.own_rows(lambda whole: distribution(whole, self._seed()), shape)
 
     def _seed(self) -> tf.Tensor:
         step = tf.random.uniform((), maxval=2**30) if self._counter is None else self._counter

@@ -1,0 +1,76 @@
+"""One run as several commands: `tfgail server`, `learner`, `collector` and `evaluator`."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tfgail.cli import flags, train
+from tfgail.cli.quiet import quiet_start
+from tfgail.core.errors import UserError
+
+_PORT = 8008
+_MORE = "Give every role of a run the same gin files and flags. They may start in any order."
+
+
+def add_to(commands: Any) -> None:
+    parser = flags.add_command(commands, "server", _server, "hold a run's Reverb tables", _MORE)
+    train.add_flags(parser)
+    parser.add_argument(
+        "--listen",
+        default="lo",
+        metavar="INTERFACE",
+        help="its name or address; anyone who can reach it can read and change the run's data "
+        "(default: lo, this machine only)",
+    )
+    parser.add_argument(
+        "--port", type=flags.whole_number, default=_PORT, metavar="N", help=f"default: {_PORT}"
+    )
+    for name, function, summary in (
+        ("learner", train.train, "train on what collectors send to a server"),
+        ("collector", _collector, "play a learner's policy and send the experience"),
+        ("evaluator", _evaluator, "judge a learner's policies, so that it need not"),
+    ):
+        parser = flags.add_command(commands, name, function, summary, _MORE)
+        train.add_flags(parser)
+        parser.add_argument(
+            "--server",
+            type=lambda text: text if ":" in text.rpartition("]")[2] else f"{text}:{_PORT}",
+            required=True,
+            metavar="HOST:PORT",
+        )
+
+
+@contextlib.contextmanager
+def _job(options: argparse.Namespace) -> Iterator[Any]:
+    given = train.settings(options) | {"device": "cpu"}
+    quiet_start()
+    from tfgail import config
+    from tfgail.training import devices
+
+    devices.use("cpu")
+    with config.plain_errors():
+        yield config.prepare_job(options.gin_file, options.gin_param, given)
+
+
+def _server(options: argparse.Namespace) -> None:
+    if not 0 < options.port < 2**16:
+        raise UserError(f"--port must be from 1 to 65535, not {options.port}.")
+    with _job(options) as job:
+        from tfgail.training.server_role import serve
+
+        serve(job, options.listen, options.port)
+
+
+def _collector(options: argparse.Namespace) -> None:
+    with _job(options) as job:
+        from tfgail.training.roles import collect
+
+        collect(job)
+
+
+def _evaluator(options: argparse.Namespace) -> None:
+    with _job(options) as job:
+        from tfgail.training.roles import evaluate
+
+        evaluate(job)

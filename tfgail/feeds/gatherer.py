@@ -1,0 +1,140 @@
+"""The learner's side of remote collection: weights go out, and rollouts come in."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents.tf_agent import TFAgent
+from tf_agents.trajectories.trajectory import Trajectory
+
+from tfgail.core.clock import Clock
+from tfgail.core.episode import concatenate, rows
+from tfgail.core.errors import UserError, notice
+from tfgail.feeds.exchange import ROLLOUTS, WEIGHTS, Exchange
+from tfgail.feeds.link import Lost, polls
+from tfgail.feeds.online import OnlineFeed
+from tfgail.feeds.pulse import Patience
+from tfgail.feeds.replay_table import REPLAY
+
+
+def shared_variables(agent: TFAgent) -> list[tf.Variable]:
+    """What a collector needs. A stock agent's exploration may follow its step counter."""
+    counter = agent.train_step_counter
+    return [counter, *(v for v in agent.collect_policy.variables() if v is not counter)]
+
+
+class Gatherer:
+    """A `Collect` whose rounds are the feed's usual size, from whichever collectors deliver.
+
+    Args:
+        exchange: With the collectors.
+        agent: The one that they copy.
+        feed: Gives the size of a round.
+        sitting: Names this process, since a resumed learner counts versions anew.
+        max_staleness: On-policy rollouts from more updates ago than this are dropped.
+        patience: For the server and the collectors.
+        clock: Times the waiting.
+        supervise: Is called while it waits.
+
+    Attributes:
+        dropped: The rollouts, one for each environment, that were too stale.
+    """
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        agent: TFAgent,
+        feed: OnlineFeed,
+        *,
+        sitting: str,
+        max_staleness: int,
+        patience: Patience,
+        clock: Clock,
+        supervise: Callable[[], None],
+    ) -> None:
+        self._exchange, self._sitting = exchange, sitting
+        self._variables, self._structure = shared_variables(agent), agent.collect_data_spec
+        self._num_envs = feed.num_envs
+        self._max_staleness = np.inf if feed.replay_blocks else max_staleness
+        self._patience, self._clock, self._supervise = patience, clock, supervise
+        self._version = 0
+        self._waiting: list[tuple[int, Trajectory]] = []
+        self._prepare: Callable[[], None] | None = None
+        self.dropped = 0
+
+    def use_servers_replay(self, blocks: int, *, anew: bool) -> None:
+        """Has it checked, and with `anew` emptied, when the server first answers."""
+
+        def prepare() -> None:
+            table = self._exchange.link.tables().get(REPLAY)
+            if table is None or table.max_size != blocks:
+                raise UserError(
+                    f"The server at {self._exchange.link.address} does not have this run's replay. "
+                    "Give every role the same gin files and flags."
+                )
+            if anew:
+                self._exchange.channel(REPLAY).clear()
+
+        self._prepare = prepare
+
+    def __call__(self, at_random: bool) -> Trajectory:
+        self._version += 1
+        note = {"sitting": self._sitting, "version": self._version, "at_random": at_random}
+        self._waiting = [pair for pair in self._waiting if self._is_fresh(*pair)]
+        self._patience.renew()
+        with self._clock.measure("wait"):
+            self._fill(note)
+        taken, room = [], self._num_envs
+        while room:
+            version, rollout = self._waiting.pop(0)
+            if len(rollout.step_type) > room:
+                self._waiting.insert(0, (version, rows(rollout, slice(room, None))))
+            taken.append(rows(rollout, slice(room)))
+            room -= len(taken[-1].step_type)
+        return concatenate(taken)
+
+    def _fill(self, note: dict[str, Any]) -> None:
+        published = False
+        for _ in polls():
+            self._supervise()
+            try:
+                sizes = self._exchange.sizes()
+                if self._prepare:
+                    self._prepare()
+                    self._prepare = None
+                if not (published and sizes[WEIGHTS]):  # A restarted server has none.
+                    self._exchange.push_weights(note, self._variables)
+                    published = True
+                for _ in range(sizes[ROLLOUTS]):
+                    if not self._is_full():
+                        self._receive()
+            except Lost:
+                published = False
+                self._patience.waiting_for(f"the server at {self._exchange.link.address}")
+                continue
+            if self._is_full():
+                return
+            self._patience.waiting_for("a collector")
+
+    def _is_full(self) -> bool:
+        return sum(len(rollout.step_type) for _, rollout in self._waiting) >= self._num_envs
+
+    def _receive(self) -> None:
+        note, arrays = self._exchange.receive(ROLLOUTS)
+        if note["sitting"] == self._sitting:
+            rollout = tf.nest.pack_sequence_as(self._structure, arrays)
+            if self._is_fresh(note["version"], rollout):
+                self._waiting.append((note["version"], rollout))
+                self._patience.renew()
+
+    def _is_fresh(self, version: int, rollout: Trajectory) -> bool:
+        if self._version - version <= self._max_staleness:
+            return True
+        before, self.dropped = self.dropped, self.dropped + len(rollout.step_type)
+        if before < 5 * self._num_envs <= self.dropped:
+            notice(
+                "Rollouts are arriving too stale to learn from, and are dropped. Use fewer or more "
+                "equal collectors, or raise tfgail.train.max_staleness."
+            )
+        return False

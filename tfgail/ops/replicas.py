@@ -1,0 +1,48 @@
+"""Maths over the replicas of a `tf.distribute` strategy. Outside of one, it changes nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+# For a variable that every replica gives the same update.
+ALIKE = tf.VariableAggregation.ONLY_FIRST_REPLICA
+
+
+def count() -> int:
+    context = tf.distribute.get_replica_context()
+    return context.num_replicas_in_sync if context else 1
+
+
+def summed(nest: Any) -> Any:
+    if count() == 1:
+        return nest
+    return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, nest)
+
+
+def gathered(rows: tf.Tensor) -> tf.Tensor:
+    return rows if count() == 1 else tf.distribute.get_replica_context().all_gather(rows, 0)
+
+
+def share_of(weights: tf.Tensor) -> tf.Tensor | float:
+    """Times a weighted mean over this replica's rows, it sums to the mean over all rows."""
+    if count() == 1:
+        return 1.0
+    own = tf.reduce_sum(weights)
+    return tf.math.divide_no_nan(own, summed(own))
+
+
+def once(value: tf.Tensor) -> tf.Tensor:
+    """Zero on all replicas but one, so that their sum is `value`."""
+    return value if count() == 1 else value * tf.cast(_index() == 0, value.dtype)
+
+
+def own_rows(draw: Callable[[Any], tf.Tensor], shape: Any) -> tf.Tensor:
+    """This replica's part of a random draw for the whole batch, so that replicas change nothing."""
+    if count() == 1:
+        return draw(shape)
+    return draw(tf.concat([[count()], shape], 0))[_index()]
+
+
+def _index() -> tf.Tensor:
+    return tf.distribute.get_replica_context().replica_id_in_sync_group

@@ -1,0 +1,93 @@
+"""Where training runs: the kind of device, and the `tf.distribute` strategy."""
+
+import contextlib
+import json
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from tfgail.core.errors import UserError
+from tfgail.core.muting import muted_stderr
+from tfgail.core.watchdog import waiting_for, watching
+from tfgail.feeds.listening import bypass_proxy
+from tfgail.training.job import Job
+
+
+def use(kind: str) -> None:
+    """Comes before TensorFlow's first operation, after which the devices cannot change."""
+    if kind == "cpu":
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices([], "GPU")
+
+
+def strategy_for(job: Job, *, online: bool) -> tf.distribute.Strategy:
+    """With "auto", only offline training takes a GPU: acting calls small networks at every step."""
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    if job.device == "gpu" and not gpus:
+        raise UserError(
+            "TensorFlow finds no GPU. Install its CUDA libraries (pip install "
+            "'tensorflow[and-cuda]==2.15.1'), or choose --device cpu."
+        )
+    kind = "cpu" if job.device == "cpu" or not gpus or (job.device == "auto" and online) else "gpu"
+    use(kind)
+    workers = _workers()
+    replicas = job.replicas or (gpus if kind == "gpu" and not online else 1)
+    if online and (workers or replicas > 1):
+        raise UserError(
+            "Only BC and the sequence agent train on several replicas or workers. Unset TF_CONFIG "
+            "and tfgail.train.replicas; --collectors spreads this preset's work."
+        )
+    if workers:
+        strategy = _multi_worker(workers, job.wait_seconds)
+    elif replicas > 1:
+        strategy = tf.distribute.MirroredStrategy(_devices(kind.upper(), replicas))
+    else:
+        strategy = tf.distribute.get_strategy()
+    with muted_stderr():  # XLA announces its first compilation, whatever the log level.
+        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+    return strategy
+
+
+def _devices(kind: str, count: int) -> list[Any]:
+    if kind == "CPU":
+        with contextlib.suppress(RuntimeError):
+            parts = [tf.config.LogicalDeviceConfiguration()] * count
+            (processor, *_) = tf.config.list_physical_devices(kind)
+            tf.config.set_logical_device_configuration(processor, parts)
+    found = tf.config.list_logical_devices(kind)
+    if len(found) < count:
+        raise UserError(f"replicas is {count}, but TensorFlow has {len(found)} {kind} devices.")
+    return found[:count]
+
+
+def _workers() -> list[str]:
+    """The addresses in TF_CONFIG, if it has several."""
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        cluster = config.get("cluster", {})
+        addresses = [*cluster.get("chief", []), *cluster.get("worker", [])]
+        if len(addresses) < 2:
+            return []
+        task = config["task"]
+        sound = cluster[task["type"]][int(task["index"])] in addresses
+        if sound and all(address.rpartition(":")[2].isdigit() for address in addresses):
+            return addresses
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise UserError(
+        'TF_CONFIG must be JSON like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
+        '"task": {"type": "worker", "index": 0}}, in which the task is one of the workers.'
+    )
+
+
+def _multi_worker(addresses: list[str], seconds: float) -> tf.distribute.Strategy:
+    for address in addresses:
+        bypass_proxy(address.rpartition(":")[0])
+    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=seconds)
+    try:
+        with watching(seconds, "wait_seconds"), waiting_for("Another worker in TF_CONFIG"):
+            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    except (tf.errors.OpError, RuntimeError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UserError(f"Cannot join the workers in TF_CONFIG: {cause}") from error

@@ -1,0 +1,78 @@
+"""Runs collectors and an evaluator as processes of this machine, and restarts those that die."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from tfgail.core.errors import UserError, notice
+
+_MOST_DEATHS, _SECONDS_TO_FORGIVE = 3, 600
+# Standard input closes when the learner dies, even by SIGKILL.
+_PROGRAM = """
+import os, sys, threading
+threading.Thread(target=lambda: (os.read(0, 1), os.killpg(0, 9)), daemon=True).start()
+from tfgail.cli.main import main
+sys.exit(main())
+"""
+
+
+class _Process:
+    def __init__(self, role: str, arguments: Sequence[str]) -> None:
+        self._role, self._arguments = role, arguments
+        self._deaths = 0
+        self._start()
+
+    def _start(self) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._started = time.monotonic()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM, self._role, *self._arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=self._output,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TF_CONFIG": ""},
+            start_new_session=True,  # Ctrl-C is for the learner, which then stops these.
+        )
+
+    def check(self) -> None:
+        if (status := self._process.poll()) is None:
+            return
+        self._output.seek(0)
+        said = self._output.read().decode(errors="replace").strip()
+        reason = said.rpartition("tfgail: error: " if status == 2 else "\n")[2]
+        if status < 0:
+            reason = f"{signal.strsignal(-status)}."
+        lasted = time.monotonic() - self._started
+        self._deaths = 1 + self._deaths * (lasted < _SECONDS_TO_FORGIVE)
+        if self._deaths >= _MOST_DEATHS:
+            raise UserError(f"One {self._role} process has died {self._deaths} times. {reason}")
+        notice(f"One {self._role} process has died, and is restarted. {reason}")
+        self.stop()
+        self._start()
+
+    def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+        self._output.close()
+
+
+@contextlib.contextmanager
+def supervised(roles: Sequence[str], arguments: Sequence[str]) -> Iterator[Callable[[], None]]:
+    """Yields a function that restarts the dead, or raises if one keeps dying."""
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for role in roles:
+            processes.append(_Process(role, arguments))
+            stack.callback(processes[-1].stop)
+
+        def check() -> None:
+            for process in processes:
+                process.check()
+
+        yield check
