@@ -27,7 +27,7 @@ class SlowCartPole(CartPoleEnv):
 
 
 if __name__ != "__main__":
-    gymnasium.register("SlowCartPole-v0", SlowCartPole, max_episode_steps=500)
+    gymnasium.register("SlowCartPole-v0", f"{__name__}:SlowCartPole", max_episode_steps=500)
 
 
 def rate(collectors: int) -> float:

@@ -59,7 +59,7 @@ def test_a_process_that_keeps_dying_ends_the_run_with_its_own_message():
 
 def test_a_run_on_five_hosts_outlives_each_role_and_a_cut_link(tmp_path, namespaces):
     flags = ["--gin_file=gail_dqn", "--gin_param=tfgail.DQNAgent.bc_steps = 500"]
-    flags += settings(*BRIEF, "checkpoint_seconds = 0.1")
+    flags += settings(*BRIEF, "checkpoint_seconds = 0.3")
     summary = hosts.survive(flags, 14_000, tmp_path, cut_seconds=7)
     logs = {path.stem: path.read_text() for path in tmp_path.glob("*.log")}
     assert summary["return_mean"] > 400 and summary["env_steps"] >= 14_000

@@ -33,6 +33,12 @@ def assert_close(ours, theirs):
         np.testing.assert_allclose(one, other, atol=1e-4, rtol=1e-4)
 
 
+@functools.cache
+def mirrored():
+    """Two in one process would use the same keys for their collective operations."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
 @pytest.mark.parametrize("name", AGENTS)
 def test_mirrored_replicas_with_unequal_padding_and_weights(name):
     random, step_type = np.random.default_rng(0), np.full((4, 3), MID)
@@ -40,10 +46,7 @@ def test_mirrored_replicas_with_unequal_padding_and_weights(name):
     seen = random.normal(size=(4, 3, *helpers.STEP_SPEC.observation.shape))
     batch = helpers.trajectory(seen, random.integers(3, size=(4, 3)), step_type=step_type)
     results = []
-    for strategy in (
-        tf.distribute.get_strategy(),
-        tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]),
-    ):
+    for strategy in (tf.distribute.get_strategy(), mirrored()):
         tf.keras.utils.set_random_seed(0)
         with (workers := Workers(strategy)).scope():
             agent = AGENTS[name](helpers.STEP_SPEC, helpers.DISCRETE)

@@ -81,7 +81,7 @@ def _target(path: str | os.PathLike[str]) -> Path:
 
 def check_finite(variables: Sequence[tf.Variable]) -> None:
     for variable in variables:
-        if variable.dtype.is_floating and not np.isfinite(variable).all():
+        if variable.dtype.is_floating and not np.isfinite(variable.numpy()).all():
             raise UserError(
                 f"The weights hold NaN or infinity ({variable.name}), so they are not saved. "
                 "Check that the observations are finite, or lower the learning rate."

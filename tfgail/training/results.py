@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.agents.airl import AIRLAgent
@@ -108,7 +109,7 @@ class Results:
             "env": task.env_id,
             "seed": self._job.seed,
             "env_steps": state.steps if parts.feed.online else 0,
-            "train_steps": int(parts.agent.train_step_counter),
+            "train_steps": int(parts.agent.train_step_counter.numpy()),
             "evaluation_steps": state.evaluation_steps,
             "stopped_early": state.stopped_early,
             "selected_step": step,
@@ -119,7 +120,7 @@ class Results:
             "expert_length": steps and demonstrations and steps / len(demonstrations),
             "held_out_error": figures.get("held_out_error"),
             "training_error": figures.get("training_error"),
-            "nonfinite_gradients": int(getattr(parts.agent, "nonfinite_gradients", 0)),
+            "nonfinite_gradients": int(tf.identity(getattr(parts.agent, "nonfinite_gradients", 0))),
             "wall_seconds": self._checkpoints.wall_seconds,
             "seconds": self._clock.seconds,
             "history": state.history,

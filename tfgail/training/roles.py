@@ -34,6 +34,9 @@ def _joined(job: Job) -> Iterator[tuple[Exchange, Listener]]:
 def collect(job: Job) -> None:
     assert job.feed is not None
     feed = online_feed(job.feed())
+    # Not from the run's seed, which the other collectors share. And only once, since seeding
+    # TensorFlow destroys a variable container's client.
+    tf.random.set_seed(secrets.randbits(30))
     task, agent = assemble_collector(job)
     feed.check(agent)
     terms, variables = collector_terms(task, feed, agent), shared_variables(agent)
@@ -53,9 +56,7 @@ def collect(job: Job) -> None:
 
     with _joined(job) as (exchange, listener):
         while learner := listener.terms(terms):
-            # Not from the run's seed, which the other collectors share.
             seed, count = secrets.randbits(30), learner["environments"]
-            tf.random.set_seed(seed)
             LOGGER.info("Collecting from %d of %s, with seed %d.", count, task.env_id, seed)
             sources = Sources(
                 agent,

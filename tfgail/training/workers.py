@@ -16,6 +16,12 @@ from tfgail.training.loop import Hook
 from tfgail.training.state import RunState
 
 
+def _summed(loss_info: LossInfo) -> LossInfo:
+    """One reduction takes one type of number."""
+    alike = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), loss_info)
+    return replicas.summed(alike)
+
+
 class Workers:
     """With the default strategy there is one, and every method does next to nothing.
 
@@ -75,9 +81,7 @@ class Workers:
                 )
 
             parts = self._strategy.experimental_distribute_values_from_function(part)
-            return self._first(
-                self._strategy.run(lambda x: replicas.summed(agent.train(*x)), [parts])
-            )
+            return self._first(self._strategy.run(lambda x: _summed(agent.train(*x)), [parts]))
 
         return train
 
@@ -122,7 +126,10 @@ class Workers:
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.float64)], autograph=False)
     def _sum(self, values: tf.Tensor) -> tf.Tensor:
-        return self._first(self._strategy.run(replicas.summed, [values])) / self._own
+        return (
+            self._first(self._strategy.run(lambda: replicas.summed(tf.identity(values))))
+            / self._own
+        )
 
     def _first(self, per_replica: Any) -> Any:
         return self._strategy.experimental_local_results(per_replica)[0]
