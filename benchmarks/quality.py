@@ -24,6 +24,7 @@ CARTPOLE = ("CartPole-v1", "imitation/cartpole.npz")
 PENDULUM = ("Pendulum-v1", "imitation/pendulum.npz")
 RECALL = "benchmarks.memory_task:Recall-v0"
 DOOR = ("AdroitHandDoor-v1", "minari/D4RL/door/human-v2")
+FOUR = ("tfgail.train.collectors = 4",)
 # Script-generated, beside the runs
 ALWAYS_LEFT, REMEMBERS = "always_left.npz", "remembers.npz"
 
@@ -81,6 +82,9 @@ ROWS = (
     *(_recall("reinforce", "ReinforceAgent", 10_000, size) for size in (16, 0)),
     *(_history(frames) for frames in (6, 1)),
     *(Row(f"door-{p}", p, *DOOR) for p in ("bc", "sequence")),
+    Row("collectors4-gail_ppo-Hopper", "gail_ppo", *_walker("Hopper"), bindings=FOUR),
+    Row("gail_sac-Pendulum-v1", "gail_sac", *PENDULUM),
+    Row("collectors4-gail_sac-Pendulum-v1", "gail_sac", *PENDULUM, bindings=FOUR),
 )
 
 

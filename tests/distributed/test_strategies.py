@@ -28,6 +28,11 @@ AGENTS = {
 }
 
 
+def two_workers():
+    cluster = {"worker": [f"localhost:{portpicker.pick_unused_port()}" for _ in range(2)]}
+    return [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
+
+
 def assert_close(ours, theirs):
     for one, other in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-4, rtol=1e-4)
@@ -60,11 +65,10 @@ def test_mirrored_replicas_with_unequal_padding_and_weights(name):
 def test_two_workers_stop_together_resume_from_the_chief_and_match_one(tmp_path):
     demos = tmp_path / "demos.npz"
     helpers.save_npz(demos, tfgail.data.builtin.builtin_demonstrations("CartPole-v1"))
-    settings = {"demos": str(demos), "steps": 300, "evaluations": 0, "checkpoint_seconds": 0}
+    settings = {"demos": str(demos), "steps": 100, "evaluations": 0, "checkpoint_seconds": 0}
     run_job("bc", tmp_path / "one", **settings)
 
     def start(steps):
-        cluster = {"worker": [f"localhost:{portpicker.pick_unused_port()}" for _ in range(2)]}
         flags = [f"--gin_param=tfgail.train.{k} = {x!r}" for k, x in settings.items()]
         return [
             hosts.start(
@@ -76,11 +80,9 @@ def test_two_workers_stop_together_resume_from_the_chief_and_match_one(tmp_path)
                     f"--root_dir={tmp_path}/{index}",
                 ],
                 tmp_path / f"{index}.log",
-                TF_CONFIG=json.dumps(
-                    {"cluster": cluster, "task": {"type": "worker", "index": index}}
-                ),
+                TF_CONFIG=json.dumps(worker),
             )
-            for index in range(2)
+            for index, worker in enumerate(two_workers())
         ]
 
     def statuses(workers):
@@ -89,16 +91,16 @@ def test_two_workers_stop_together_resume_from_the_chief_and_match_one(tmp_path)
             worker.kill()
         return [worker.exitcode for worker in workers]
 
-    assert statuses(start(100)) == statuses(start(300)) == [0, 0]
+    assert statuses(start(50)) == statuses(start(100)) == [0, 0]
     assert_close(*(exported_weights(tmp_path / name) for name in ("one", "0")))
     assert not (tmp_path / "1").exists()
 
     workers = start(10**7)
-    while hosts.saved_step(tmp_path / "0") == 300 and workers[0].is_alive():
+    while hosts.saved_step(tmp_path / "0") == 100 and workers[0].is_alive():
         time.sleep(0.05)
     workers[1].terminate()
     assert statuses(workers) == [130, 130]
-    assert json.loads((tmp_path / "0/summary.json").read_text())["train_steps"] > 300
+    assert json.loads((tmp_path / "0/summary.json").read_text())["train_steps"] > 100
 
 
 def test_workers_read_separate_parts_of_data_on_disk():
@@ -121,10 +123,13 @@ def test_workers_read_separate_parts_of_data_on_disk():
         (["bc"], '{"cluster": {"worker": ["a:1", "b:1"]}}', "TF_CONFIG must be JSON"),
         (["bc", "--gin_param=tfgail.train.device = 'tpu'"], "", "must be one of"),
         (["ppo", "--gin_param=tfgail.train.replicas = 2"], "", "Only BC and the sequence agent"),
+        (["bc", "--gin_param=tfgail.train.wait_seconds = 1"], None, "waiting for the worker at"),
         (["bc", "--device=GPU"], "", "finds no GPU"),
     ],
 )
 def test_mistakes(command, monkeypatch, arguments, tf_config, message):
-    monkeypatch.setenv("TF_CONFIG", tf_config)
+    monkeypatch.setenv(
+        "TF_CONFIG", json.dumps(two_workers()[0]) if tf_config is None else tf_config
+    )
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: [])
     assert message in command("train", "--gin_file", *arguments, status=2)

@@ -28,6 +28,17 @@ def check() -> None:
 
 
 @contextlib.contextmanager
+def fatal() -> Iterator[None]:
+    """Within the block, either signal ends the process at once."""
+    handlers = [signal.signal(each, signal.SIG_DFL) for each in SIGNALS]
+    try:
+        yield
+    finally:
+        for each, handler in zip(SIGNALS, handlers, strict=True):
+            signal.signal(each, handler)
+
+
+@contextlib.contextmanager
 def uninterrupted() -> Iterator[list[int]]:
     """A signal that arrives within the block takes effect after it, and joins the yielded list."""
     arrived: list[int] = []

@@ -40,7 +40,7 @@ class waiting_for:
 
 
 @contextlib.contextmanager
-def watching(seconds: float | None, setting: str = "stall_seconds") -> Iterator[None]:
+def watching(seconds: float | None) -> Iterator[None]:
     """Raises `UserError` from a marked block that outlasts `seconds`.
 
     Compiled code is deaf to that, so if the block still does not end, the process does.
@@ -63,7 +63,7 @@ def watching(seconds: float | None, setting: str = "stall_seconds") -> Iterator[
                 continue
             message = (
                 f"{seen[0]} has not answered for {seconds:g} seconds. The same command resumes "
-                f"from the last checkpoint; if it is merely slow, raise tfgail.train.{setting}."
+                "from the last checkpoint; if it is merely slow, raise tfgail.train.stall_seconds."
             )
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
             if not done.wait(_GRACE_SECONDS) and _waiting is seen:

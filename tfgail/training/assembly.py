@@ -93,10 +93,13 @@ def assemble(job: Job) -> Parts:
 
     judge: Judge | None = None
     if held_out is not None and training_data is not None:
-        judge = HeldOutJudge(agent, held_out, training_data)
+        judge = HeldOutJudge(
+            agent, held_out, training_data, "latest" if job.export_latest else "held_out"
+        )
     elif feed.online and job.evaluations:
         seed = seed_for(job, Use.SELECTION)
-        name = "latest" if asks_expert else "distance" if job.imitation else "return"
+        name = "distance" if job.imitation else "return"
+        name = "latest" if asks_expert or job.export_latest else name
         judge = EpisodeJudge(name, agent, task, job.eval_episodes, seed)
     start = agent.initialize
     if job.init_from is not None:

@@ -3,14 +3,19 @@
 import contextlib
 import json
 import os
+import socket
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
 
-from tfgail.core.errors import UserError
+from tfgail.core import interrupts
+from tfgail.core.errors import LOGGER, UserError
 from tfgail.core.muting import muted_stderr
-from tfgail.core.watchdog import waiting_for, watching
+from tfgail.feeds.link import polls
 from tfgail.feeds.listening import bypass_proxy
+from tfgail.feeds.pulse import Patience
 from tfgail.training.job import Job
 
 
@@ -81,12 +86,36 @@ def _workers() -> list[str]:
     )
 
 
+def _wait_for_ports(addresses: list[str], patience: Patience) -> None:
+    """The chief's strategy would wait for ever for the other workers."""
+    for address in addresses:
+        host, port = address.rsplit(":", 1)
+        for _ in polls():
+            with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 2):
+                break
+            patience.waiting_for(f"the worker at {address}")
+
+
 def _multi_worker(addresses: list[str], seconds: float) -> tf.distribute.Strategy:
     for address in addresses:
         bypass_proxy(address.rpartition(":")[0])
     options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=seconds)
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    cluster = resolver.cluster_spec().as_dict()
+    jobs = [name for name in ("chief", "worker") if cluster.get(name)]
+    if (resolver.task_type, resolver.task_id) == (jobs[0], 0):
+        _wait_for_ports(addresses[1:], Patience(seconds))
+    else:
+        LOGGER.info("Waiting for the chief at %s, for up to %g seconds.", addresses[0], seconds)
     try:
-        with watching(seconds, "wait_seconds"), waiting_for("Another worker in TF_CONFIG"):
+        # The strategy would set the same, but wait an hour for a chief that never starts.
+        context.context().configure_coordination_service(
+            "standalone",
+            f"/job:{jobs[0]}/replica:0/task:0",
+            cluster_register_timeout_in_ms=int(1000 * seconds),
+            coordinated_jobs=[CoordinatedJob(name=n, num_tasks=len(cluster[n])) for n in jobs],
+        )
+        with interrupts.fatal():  # Python stands still meanwhile.
             return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except (tf.errors.OpError, RuntimeError) as error:
         cause = str(error).strip().splitlines()[0]

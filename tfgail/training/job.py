@@ -48,6 +48,7 @@ class Job:
     final_episodes: int = 50
     held_out_fraction: float = 0.1
     patience: int | None = None
+    export_latest: bool = False
     checkpoint_seconds: float = 60.0
     stall_seconds: float | None = 300.0
     allow_changes: bool = False

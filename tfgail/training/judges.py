@@ -30,6 +30,7 @@ class Judgement(NamedTuple):
 
 class Judge(Protocol):
     name: str
+    plays: bool
 
     def __call__(self, *, final: bool = False) -> Judgement:
         """With `final`, a more careful judgement, to decide between the best few."""
@@ -38,12 +39,13 @@ class Judge(Protocol):
 class EpisodeJudge:
     """Plays episodes, and scores them as `name` says.
 
-    That is "distance" from the expert's, "return", or "latest", which finds all equally good and
-    so leaves the choice to the tie-break.
+    That is "distance" from the expert's, "return", or "latest", which only measures.
 
     Every candidate meets the same starts. The finalists meet new ones, three times as many, since
     the best of several noisy scores is partly luck.
     """
+
+    plays = True
 
     def __init__(self, name: str, agent: TFAgent, task: Task, episodes: int, seed: int) -> None:
         self.name = name
@@ -66,9 +68,7 @@ class EpisodeJudge:
             "length": episodes.num_steps / count,
         }
         if self._distance is None:
-            return Judgement(
-                -figures["return"] if self.name == "return" else 0.0, figures, episodes.num_steps
-            )
+            return Judgement(-figures["return"], figures, episodes.num_steps)
         distance = self._distance(episodes)
         return Judgement(distance, figures | {"distance": distance}, episodes.num_steps)
 
@@ -78,11 +78,19 @@ class HeldOutJudge:
 
     Continuous actions go by their error, since the likelihood turns on the learned deviation,
     which a greedy policy never uses. Discrete ones go by the likelihood, which has fewer ties.
+    Named "latest", it only measures.
     """
 
-    name = "held_out"
+    plays = False
 
-    def __init__(self, agent: TFAgent, held_out: Demonstrations, training: Demonstrations) -> None:
+    def __init__(
+        self,
+        agent: TFAgent,
+        held_out: Demonstrations,
+        training: Demonstrations,
+        name: str = "held_out",
+    ) -> None:
+        self.name = name
         self._agent, self._held_out, self._training = agent, held_out, training
         self._loss = tf.function(agent.loss, autograph=False, reduce_retracing=True)
         self._continuous = any(map(specs.is_continuous, tf.nest.flatten(agent.action_spec)))

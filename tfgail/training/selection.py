@@ -115,7 +115,8 @@ class Selection:
 
     def _admit(self, step: int, weights: list[np.ndarray], judgement: Judgement) -> None:
         state = self._state
-        candidates = [Candidate(step, judgement.score, weights), *state.candidates]
+        score = 0.0 if self._judge.name == "latest" else judgement.score
+        candidates = [Candidate(step, score, weights), *state.candidates]
         # A tie goes to the policy that has trained longer.
         state.candidates = sorted(candidates, key=lambda c: (c.score, -c.step))[:_FINALISTS]
         state.history.append({"step": step, **judgement.figures})
@@ -133,7 +134,8 @@ class Selection:
     def adopt_winner(self) -> tuple[int, dict[str, float]]:
         """Judges the finalists afresh, and gives the policy the winner's weights."""
         if self._judge.name == "latest":
-            return self.adopt_leader(), {}
+            step = self.adopt_leader()
+            return step, {} if self._judge.plays else self._judged(final=True).figures
         results = []
         for candidate in self._state.candidates:
             self._adopt(candidate)
