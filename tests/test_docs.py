@@ -1,10 +1,14 @@
 import dataclasses
 import re
+import shlex
 
 import numpy as np
+import pytest
 
 from tests import helpers
 from tests.helpers import ROOT, served
+from tfgail import UserError
+from tfgail.cli import roles, train
 from tfgail.data.builtin import builtin_demonstrations
 from tfgail.training.job import Job
 
@@ -19,8 +23,41 @@ def test_the_pipeline_example_runs_and_imitates(tmp_path, monkeypatch):
     assert np.mean(actions == episode.actions) > 0.85
 
 
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    found = [re.search(r"(?:^|/|\s)tfgail (.*?)&?$", line) for line in lines]
+    return [shlex.split(match[1]) for match in found if match]
+
+
+def test_the_tutorial_and_the_deployment_page_work_as_written(command, tmp_path):
+    expert, deployment = blocks("docs/tutorial.md", "python")
+    (tmp_path / "expert.py").write_text(expert)
+    for arguments in commands("docs/tutorial.md") + commands("docs/deployment.md"):
+        said = command(*arguments)
+    assert float(re.match(r"Return: (\S+)", said)[1]) > 475
+    assert all((tmp_path / name).exists() for name in ("run.mp4", "policy.onnx", "policy.tflite"))
+    exec("\n".join([deployment, *blocks("docs/deployment.md", "python")]), names := {})
+    assert names["action"].numpy().tolist() == [1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/distributed.md"])
+def test_the_other_pages_flags_are_real(command, monkeypatch, page):
+    def stop(**_):
+        raise UserError("The flags were taken.")
+
+    for module in (roles, train):
+        monkeypatch.setattr(module, "quiet_start", stop)
+    said = {command(*arguments, status=2) for arguments in commands(page)}
+    assert said == {"tfgail: error: The flags were taken.\n"}
+
+
 def test_every_run_setting_and_preset_is_documented():
     manual = (ROOT / "docs/configuration.md").read_text()
     names = [field.name for field in dataclasses.fields(Job)]
-    names += [path.name for path in (ROOT / "gin_configs").glob("*.gin")]
+    presets = ROOT / "gin_configs"
+    names += [path.relative_to(presets) for path in presets.rglob("*.gin")]
     assert not [name for name in names if f"`{name}`" not in manual]

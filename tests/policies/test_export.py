@@ -9,10 +9,12 @@ from tf_agents.networks.actor_distribution_rnn_network import ActorDistributionR
 from tf_agents.policies.actor_policy import ActorPolicy
 from tf_agents.policies.policy_saver import PolicySaver
 from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
+from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
 
 import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations, served
+from tfgail.policies import portable
 
 PLAIN_TENSORFLOW = """
 import json, sys
@@ -114,6 +116,13 @@ def test_a_policy_with_memory_carries_and_resets_its_state(tmp_path):
         )
         np.testing.assert_allclose(state.pop("action"), expected.action.mode(), atol=1e-5)
         np.testing.assert_allclose(state["state_1"], memory[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("spec", [CONTINUOUS, BoundedTensorSpec((), tf.int64, 0, 6)])
+def test_tflite_and_onnx_take_continuous_actions_and_seven_choices(tmp_path, spec):
+    tfgail.export_policy(scrambled_agent(spec).collect_policy, tmp_path / "p")
+    for kind in portable.KINDS:
+        assert portable.convert(tmp_path / "p", kind, tmp_path / kind) == 1
 
 
 def test_other_files_are_never_replaced(tmp_path):
