@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 from tfgail.envs.make import make
 
-_BRIEF_FRAMES, _BRIEF_STEPS, _BRIEF_SIDE, _BRIEF_SECONDS = 40, 200, 280, 20
+_BRIEF_FRAMES, _BRIEF_SIDE, _BRIEF_SECONDS = 40, 280, 20
 _GIF_SIDE = 480
 
 
@@ -32,7 +33,7 @@ class Film:
         env_id: The task.
         env_kwargs: For `gymnasium.make`.
         episodes: The seed and the actions of each.
-        brief: Makes a small animation of the start, within a time limit.
+        brief: Makes a small animation of few frames, within a time limit.
     """
 
     def __init__(
@@ -45,26 +46,30 @@ class Film:
         brief: bool = False,
     ) -> None:
         self._path, self._limit = path, _BRIEF_SECONDS if brief else None
-        self._order = (path, env_id, dict(env_kwargs), episodes, brief)
         settings = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         settings |= {"PYTHONPATH": os.pathsep.join(sys.path)}  # Where `module:Id` was found
         headless = {} if "DISPLAY" in os.environ else {"MUJOCO_GL": "egl"}
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            env=headless | os.environ | settings,
-        )
+        try:
+            order = pickle.dumps((path, env_id, dict(env_kwargs), episodes, brief))
+        except (pickle.PicklingError, AttributeError, TypeError):
+            order = b""
+        with tempfile.TemporaryFile() as given:
+            given.write(order)
+            given.seek(0)
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", __name__],
+                stdin=given,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                env=headless | os.environ | settings,
+            )
 
     def wait(self) -> str | None:
         """Returns None if the film is there, and otherwise why it is not."""
         try:
-            _, errors = self._process.communicate(pickle.dumps(self._order), self._limit)
+            _, errors = self._process.communicate(timeout=self._limit)
         except subprocess.TimeoutExpired:
             return f"rendering took more than {self._limit} seconds"
-        except (pickle.PicklingError, AttributeError, TypeError):
-            return "env_kwargs cannot be passed to another process"
         said = [
             line for line in errors.decode(errors="replace").splitlines() if line.startswith("!")
         ]
@@ -89,7 +94,7 @@ def _shoot(path: Path, env_id: str, kwargs: Any, episodes: Any, brief: bool) -> 
     is_gif = path.suffix.lower() == ".gif"
     every = max(round(fps / 25), 1) if is_gif else 1
     if brief:
-        episodes = [(seed, rows(actions, slice(_BRIEF_STEPS))) for seed, actions in episodes]
+        _cheapen(env.unwrapped)
         every = -(-len(leaves(episodes[0][1])[0]) // _BRIEF_FRAMES)
     frames = _frames(env, episodes, every)
     with files.replacing_file(path) as draft:
@@ -97,6 +102,14 @@ def _shoot(path: Path, env_id: str, kwargs: Any, episodes: Any, brief: bool) -> 
             _write_gif(draft, frames, _BRIEF_SIDE if brief else _GIF_SIDE, fps / every)
         else:
             _write_video(draft, frames, fps)
+
+
+def _cheapen(env: Any) -> None:
+    """Without a GPU, MuJoCo's shadows, reflections and smoothing take most of a frame's time."""
+    if renderer := getattr(env, "mujoco_renderer", None):
+        env.model.light_castshadow[:] = env.model.mat_reflectance[:] = 0
+        env.model.vis.quality.offsamples = 0
+        renderer.width = renderer.height = _BRIEF_SIDE
 
 
 def _frames(env: Any, episodes: Any, every: int) -> Iterator[np.ndarray]:
@@ -127,18 +140,19 @@ def _write_video(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libvpx" if path.suffix == ".webm" else "h264", round(fps))
         for index, frame in enumerate(frames):
-            frame = frame[
-                : len(frame) // 2 * 2, : frame.shape[1] // 2 * 2
-            ]  # Codecs want even sides.
+            height, width = (side // 2 * 2 for side in frame.shape[:2])  # Codecs want even sides.
+            frame = frame[:height, :width]
             if not index:
-                stream.height, stream.width = frame.shape[:2]
+                stream.height, stream.width = height, width
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.copy(), format="rgb24")))
         container.mux(stream.encode())
 
 
 if __name__ == "__main__":
     try:
-        _shoot(*pickle.load(sys.stdin.buffer))
+        if not (order := sys.stdin.buffer.read()):
+            raise UserError("env_kwargs cannot be passed to another process")
+        _shoot(*pickle.loads(order))
     except Exception as error:
         sys.exit("\n!" + " ".join(str(error).split())[:300])
     os._exit(0)  # Graphics contexts often fail as they are torn down.

@@ -26,6 +26,7 @@ from tfgail.training.evaluation import evaluate
 from tfgail.training.job import Job
 from tfgail.training.run_folder import RunFolder
 
+_FILMED_STEPS = 200
 _REPLAYED_EPISODES, _REPLAYED_STEPS, _REPLAYED_BYTES = 16, 100, 50_000_000
 
 
@@ -62,24 +63,21 @@ class Results:
         """Measures the SavedModel itself, on unseen starts, and completes the results."""
         job, parts, task = self._job, self._parts, self._parts.task
         shown, film = None, None
+        first = seed_for(job, Use.REPORT)
+        game = task.make_gymnasium, range(first, first + job.final_episodes), task.horizon
+        plays = task.env_id is not None and job.final_episodes
         with contextlib.ExitStack() as stack:
+            served = self._served() if plays else None
+            if served and job.animation:  # First, so that filming overlaps the measuring.
+                with self._clock.measure("report"):
+                    film = stack.enter_context(self._film(served, first))
             with self._clock.measure("evaluate"):
-                if task.env_id is not None and job.final_episodes:
-                    first = seed_for(job, Use.REPORT)
-                    game = (
-                        task.make_gymnasium,
-                        range(first, first + job.final_episodes),
-                        task.horizon,
-                    )
-                    evaluation = evaluate(self._served(), *game)
+                if served:
+                    evaluation = evaluate(served, *game)
                     summary, shown = summary | evaluation.figures(), evaluation.episodes
-                    if job.animation:
-                        scene = task.env_id, task.env_kwargs, [(first, shown.episodes[0].actions)]
-                        film = stack.enter_context(Film(self._folder.animation, *scene, brief=True))
                     if parts.expert:
-                        summary["expert_return"] = evaluate(
-                            parts.expert, *game
-                        ).episodes.return_mean
+                        expert = evaluate(parts.expert, *game).episodes
+                        summary["expert_return"] = expert.return_mean
                 elif parts.held_out is not None:
                     shown = _replayed(self._served(), parts.held_out)
             with self._clock.measure("report"):
@@ -89,6 +87,14 @@ class Results:
         with uninterrupted():
             self._report(details, summary)
             return self._folder.write_summary(summary)
+
+    def _film(self, policy: ServedPolicy, seed: int) -> Film:
+        task = self._parts.task
+        assert task.env_id is not None
+        steps = min(task.horizon, _FILMED_STEPS)
+        (episode,) = evaluate(policy, task.make_gymnasium, [seed], steps).episodes.episodes
+        scenes = [(seed, episode.actions)]
+        return Film(self._folder.animation, task.env_id, task.env_kwargs, scenes, brief=True)
 
     def _served(self) -> ServedPolicy:
         policy = ServedPolicy(self._folder.policy)
