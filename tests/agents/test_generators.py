@@ -7,7 +7,7 @@ from tf_agents.trajectories import time_step as ts
 
 from tests import helpers
 from tests.helpers import CONTINUOUS, DISCRETE, FIRST, LAST, MID, STEP_SPEC, same, values_of
-from tfgail import DDPGAgent, DQNAgent, ReinforceAgent, SACAgent
+from tfgail import A2CAgent, DDPGAgent, DQNAgent, ReinforceAgent, SACAgent
 
 
 def constant(network, outputs):
@@ -172,3 +172,15 @@ def test_the_wrong_window_is_explained():
     agent = DQNAgent(STEP_SPEC, DISCRETE, n_step=3)
     with pytest.raises(ValueError, match=r"\[B, 4\].*\(4, 2\)"):
         agent.train(helpers.random_rollout(agent, 4, 2))
+
+
+@pytest.mark.parametrize(("then", "weight"), [(2 / 3, 0.5), (1 / 3, 1), (1 / 6, 1)])
+def test_a_stale_step_counts_by_its_ratio_of_probabilities_up_to_one(then, weight):
+    agent = A2CAgent(STEP_SPEC, DISCRETE, actor_layers=(), value_layers=(), lambda_value=0)
+    constant(agent._actor.body, [0, 0, 0])
+    constant(agent._critic, [0])
+    # The advantages are 1 and -1, and only the first step is stale.
+    info = {"log_probability": np.log(np.float32([[then, 1 / 3, 1]]))}
+    steps = helpers.trajectory(np.zeros((1, 3, 2)), [[0, 1, 0]], reward=[[1, -1, 0]], info=info)
+    found = agent.loss(steps).extra.policy_gradient_loss
+    assert float(found) == pytest.approx(np.log(3) * (weight - 1) / 2, abs=1e-5)

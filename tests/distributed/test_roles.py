@@ -18,7 +18,7 @@ from tests.helpers import run_job
 from tfgail import UserError
 from tfgail.training import supervisor
 
-BRIEF = ["final_episodes = 5", "evaluations = 4", "eval_episodes = 2", "animation = False"]
+BRIEF = ["final_episodes = 5", "evaluations = 8", "eval_episodes = 2", "animation = False"]
 
 
 def settings(*bindings):
@@ -59,10 +59,10 @@ def test_a_process_that_keeps_dying_ends_the_run_with_its_own_message():
 
 def test_a_run_on_five_hosts_outlives_each_role_and_a_cut_link(tmp_path, namespaces):
     flags = ["--gin_file=gail_dqn", "--gin_param=tfgail.DQNAgent.bc_steps = 500"]
-    flags += settings(*BRIEF, "checkpoint_seconds = 0.3")
-    summary = hosts.survive(flags, 14_000, tmp_path, cut_seconds=7)
+    flags += settings(*BRIEF, "checkpoint_seconds = 0.3", "use_envpool = False")
+    summary = hosts.survive(flags, 10_000, tmp_path, cut_seconds=7)
     logs = {path.stem: path.read_text() for path in tmp_path.glob("*.log")}
-    assert summary["return_mean"] > 400 and summary["env_steps"] >= 14_000
+    assert summary["return_mean"] > 400 and summary["env_steps"] >= 10_000
     assert "Resuming" in logs["learner-2"] and "Waiting for the server" in logs["learner-2"]
     assert re.search(r"with 0 rounds.*with [1-9]\d* rounds", logs["server-4"], re.S)
     assert "Step " in logs["evaluator-1"]
@@ -93,7 +93,11 @@ def test_the_default_server_is_closed_to_another_host(tmp_path, namespaces):
 
 def test_other_specs_are_turned_away_and_lonely_roles_give_up(tmp_path):
     port = portpicker.pick_unused_port()
-    flags = ["--gin_file=ppo", f"--root_dir={tmp_path}/run", *settings("evaluations = 0")]
+    flags = [
+        "--gin_file=ppo",
+        f"--root_dir={tmp_path}/run",
+        *settings("evaluations = 0", "use_envpool = False"),
+    ]
     where = f"--server=localhost:{port}"
     commands = {
         "server": [f"--port={port}", *settings("wait_seconds = 60")],

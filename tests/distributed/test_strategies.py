@@ -65,8 +65,8 @@ def test_mirrored_replicas_with_unequal_padding_and_weights(name):
 def test_two_workers_stop_together_resume_from_the_chief_and_match_one(tmp_path):
     demos = tmp_path / "demos.npz"
     helpers.save_npz(demos, tfgail.data.builtin.builtin_demonstrations("CartPole-v1"))
-    settings = {"demos": str(demos), "steps": 100, "evaluations": 0, "checkpoint_seconds": 0}
-    run_job("bc", tmp_path / "one", **settings)
+    settings = {"demos": str(demos), "evaluations": 0, "checkpoint_seconds": 0}
+    run_job("bc", tmp_path / "one", steps=150, **settings)
 
     def start(steps):
         flags = [f"--gin_param=tfgail.train.{k} = {x!r}" for k, x in settings.items()]
@@ -92,15 +92,16 @@ def test_two_workers_stop_together_resume_from_the_chief_and_match_one(tmp_path)
         return [worker.exitcode for worker in workers]
 
     assert statuses(start(50)) == statuses(start(100)) == [0, 0]
+    run_job("bc", tmp_path / "0", steps=150, **settings)  # On one device
     assert_close(*(exported_weights(tmp_path / name) for name in ("one", "0")))
     assert not (tmp_path / "1").exists()
 
     workers = start(10**7)
-    while hosts.saved_step(tmp_path / "0") == 100 and workers[0].is_alive():
+    while hosts.saved_step(tmp_path / "0") == 150 and workers[0].is_alive():
         time.sleep(0.05)
     workers[1].terminate()
     assert statuses(workers) == [130, 130]
-    assert json.loads((tmp_path / "0/summary.json").read_text())["train_steps"] > 100
+    assert json.loads((tmp_path / "0/summary.json").read_text())["train_steps"] > 150
 
 
 def test_workers_read_separate_parts_of_data_on_disk():

@@ -1,4 +1,5 @@
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -63,3 +64,28 @@ def test_a_lucky_leader_loses_the_final():
 def test_patience_stops_a_run():
     _, _, state = select([3, 2, 4, 1, 4, 4, 0], patience=2)
     assert (state.steps, state.stopped_early) == (5, True)
+
+
+def test_what_a_helper_leaves_unanswered_is_judged_with_its_own_weights():
+    weight, state, asked, judged = tf.Variable(0), RunState(), [], []
+
+    def judge(*, final=False):
+        judged.append(int(weight))
+        return Judgement(abs(int(weight) - 3), {})
+
+    judge.name = "score"
+    helper = types.SimpleNamespace(
+        ask=lambda step, weights: asked.append(step) or True,
+        answers=lambda: [(1, Judgement(0.5, {}))] * (state.steps == 2),
+        give_up=lambda: asked.append("given up"),
+    )
+    settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()}
+    selection = Selection([weight], judge, state, helper=helper, **settings)
+    selection.evaluate()
+    for _ in range(5):
+        state.steps = int(weight.assign_add(1))
+        selection(None)
+    selection.evaluate()
+    assert asked == [1, 2, 3, 4, 5, "given up"] and judged == [0, 5, 4, 3, 2] and int(weight) == 5
+    assert [entry["step"] for entry in state.history] == list(range(6))
+    assert [(c.step, int(c.weights[0])) for c in state.candidates] == [(3, 3), (1, 1), (4, 4)]

@@ -14,7 +14,7 @@ from tfgail.feeds.link import Lost, polls
 
 BEAT_SECONDS = 0.5
 _SECONDS_BEFORE_A_MESSAGE = 5
-_SECONDS_TO_SAY_GOODBYE = 60
+_SECONDS_TO_SAY_GOODBYE = 30
 _SECONDS_TO_STOP = 3
 
 
@@ -76,13 +76,13 @@ def beating(exchange: Exchange, note: Note) -> Iterator[None]:
         yield
 
 
-def dismiss(exchange: Exchange, seconds: float = _SECONDS_TO_SAY_GOODBYE) -> None:
-    """Tells the other roles to exit, if their server can be reached within `seconds`."""
+def dismiss(exchange: Exchange) -> None:
+    """Tells the other roles to exit, if their server can be reached soon."""
     for waited in polls():
         with contextlib.suppress(Lost):
             exchange.sizes()
             return exchange.send(PULSE, {"ended": True})
-        if waited > seconds:
+        if waited > _SECONDS_TO_SAY_GOODBYE:
             return
 
 

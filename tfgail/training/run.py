@@ -91,10 +91,11 @@ class Run:
             parts.workers.check_alike((settings.settings, parts.steps))
             if parts.workers.index:
                 return self._follow()
-            summary = self._lead(settings, config, hooks, command)
-        if job.server:
-            dismiss(Exchange(job.server))
-        return summary
+            return self._lead(settings, config, hooks, command)
+
+    def _dismiss_roles(self) -> None:
+        if self._job.server:
+            dismiss(Exchange(self._job.server))
 
     def _follow(self) -> dict[str, Any]:
         parts, self._state = self.parts, RunState()
@@ -116,6 +117,7 @@ class Run:
             if summary and self._is_finished(summary):
                 notice(f"{self.folder.root} is already finished, and is left as it is.")
                 parts.workers.follow_chief(RunState(stopped_early=True))
+                self._dismiss_roles()
                 return summary
             self._checkpoints = Checkpoints(
                 self.folder.checkpoints,
@@ -171,6 +173,11 @@ class Run:
                 crew = stack.enter_context(crew_of(*setting, anew=not restored))
                 sources = dataclasses.replace(sources, collect=crew.gatherer, replay=crew.replay)
             if not restored:
+                if self._job.init_from and parts.workers.replicas > 1:
+                    raise UserError(
+                        "--init_from needs one device. Run --steps 1 on one, and then resume on "
+                        "several."
+                    )
                 with self.clock.measure("initialize"):
                     parts.start()
             parts.workers.follow_chief(state)
@@ -192,6 +199,7 @@ class Run:
                     self._checkpoints.save()
                     saved = True
                 stack.close()
+                self._dismiss_roles()
                 winner = selection.adopt_winner() if selection else (state.steps, {})
             except KeyboardInterrupt:
                 if not saved:
