@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 
 CASES = (
-    Case("gail_ppo from_scratch", 300_000),
+    Case("gail_ppo from_scratch", 1_000_000),
     Case("gail_dqn from_scratch", 60_000),
     Case("sequence", 6000),
 )

@@ -46,9 +46,9 @@ def _scratch(preset: str, task: tuple[str, str], steps: int | None = None) -> Ro
     return Row(f"scratch-{preset}-{task[0]}", f"{preset} from_scratch", *task, steps)
 
 
-def _stock(name: str) -> Row:
+def _stock(name: str, steps: int | None = None) -> Row:
     lines = ("import benchmarks.stock_agents", f"tfgail.train.generator = @stock_{name}")
-    return Row(f"scratch-stock_{name}-CartPole-v1", f"gail_{name}", *CARTPOLE, None, lines)
+    return Row(f"scratch-stock_{name}-CartPole-v1", f"gail_{name}", *CARTPOLE, steps, lines)
 
 
 def _recall(preset: str, agent: str, steps: int, size: int) -> Row:
@@ -68,7 +68,7 @@ ROWS = (
     Row("scratch-gail_sac-Hopper", "gail_sac from_scratch", *_walker("Hopper"), 240_000),
     *(_scratch(p, CARTPOLE) for p in ("gail_dqn", "gail_a2c", "gail_reinforce", "airl")),
     *(_scratch(p, PENDULUM) for p in ("gail_ppo", "gail_ddpg", "gail_sac")),
-    _stock("ppo"),
+    _stock("ppo", 300_000),
     _stock("dqn"),
     *(Row(f"alone-{p}-CartPole-v1", p, "CartPole-v1") for p in ("ppo", "dqn", "a2c", "reinforce")),
     *(Row(f"alone-{p}-Pendulum-v1", p, "Pendulum-v1") for p in ("ppo", "ddpg", "sac")),
