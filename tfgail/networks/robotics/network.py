@@ -165,7 +165,7 @@ class RoboticsTransformer(Network):
         self.lookahead = chunk_size - 1
         self._dropout, self._state_noise, self._augmentation = dropout, state_noise, augmentation
         # Keras would track these as the network's own, and a saver would follow.
-        self._call = types.SimpleNamespace(
+        self._latest = types.SimpleNamespace(
             actions=None,
             counter=train_step_counter,
             seed=int(tf.random.uniform((), maxval=2**30, dtype=tf.int32)),
@@ -177,14 +177,14 @@ class RoboticsTransformer(Network):
 
     def set_actions(self, actions: Any) -> None:
         """The targets of the next call, with as many frames as its observations; or None."""
-        self._call.actions = actions
+        self._latest.actions = actions
 
     def get_actor_loss(self) -> tf.Tensor:
         """[B, T], of the latest call with targets."""
-        return self._call.loss
+        return self._latest.loss
 
     def get_aux_info(self) -> dict[str, tf.Tensor]:
-        return {"action_error": self._call.error}
+        return {"action_error": self._latest.error}
 
     def call(
         self,
@@ -238,11 +238,11 @@ class RoboticsTransformer(Network):
     ) -> Any:
         """With targets, the last `lookahead` frames only supply the ends of the chunks."""
         given = leading[1] if isinstance(leading[1], int) else self._frames + self.lookahead
-        frames = given if self._call.actions is None else given - self.lookahead
+        frames = given if self._latest.actions is None else given - self.lookahead
         if not 0 < frames <= self._frames:
             raise UserError(f"The network reads 1 to {self._frames} frames, not {frames}.")
         observations = tf.nest.map_structure(lambda x: x[:, :frames], observations)
-        noise = Noise(self._call.seed, self._call.counter, training)
+        noise = Noise(self._latest.seed, self._latest.counter, training)
         tokens = self._senses(
             observations,
             functools.partial(noise.augment, amount=self._augmentation, frames=frames),
@@ -258,8 +258,8 @@ class RoboticsTransformer(Network):
         )
         outputs = self._actions.outputs(features)
         best = tf.reshape(self._actions.best(outputs)[:, 0], [-1, frames, self._actions.size])
-        if self._call.actions is not None:
-            wanted = self._actions.flatten(self._call.actions, [-1, given])
+        if self._latest.actions is not None:
+            wanted = self._actions.flatten(self._latest.actions, [-1, given])
             ahead = np.arange(frames)[:, None] + np.arange(self.lookahead + 1)
             targets = tf.reshape(
                 tf.gather(wanted, ahead, axis=1), [-1, ahead.shape[1], wanted.shape[-1]]
@@ -268,6 +268,6 @@ class RoboticsTransformer(Network):
             counted = tf.cast(
                 tf.gather(episode, ahead, axis=1) == episode[:, :frames, None], tf.float32
             )
-            self._call.loss = tf.reduce_sum(losses * counted, -1) / tf.reduce_sum(counted, -1)
-            self._call.error = self._actions.errors(best, wanted[:, :frames])
+            self._latest.loss = tf.reduce_sum(losses * counted, -1) / tf.reduce_sum(counted, -1)
+            self._latest.error = self._actions.errors(best, wanted[:, :frames])
         return self._actions.unflatten(best)
