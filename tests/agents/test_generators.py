@@ -106,7 +106,9 @@ def test_reinforces_loss_weighs_each_step_by_its_return_to_go():
     truncated = helpers.random_rollout(
         agent, 1, 3, step_type=[[FIRST, MID, LAST]], reward=[[1, 4, 99]]
     )
-    info = agent.loss(truncated._replace(action=tf.constant([[0, 2, 1]], tf.int64)))
+    action = np.array([[0, 2, 1]])
+    then = {"log_probability": np.log(shares[action], dtype=np.float32)}
+    info = agent.loss(truncated._replace(action=tf.constant(action), policy_info=then))
     entropy = -shares @ np.log(shares)
     assert float(info.extra.entropy) == pytest.approx(entropy, rel=1e-5)
     assert float(info.loss) == pytest.approx(

@@ -27,7 +27,7 @@ from tfgail.core.episode import concatenate, rows
 from tfgail.core.frames import Frames
 from tfgail.core.windows import frames
 from tfgail.data.convert import convert
-from tfgail.feeds.server import serve
+from tfgail.feeds.server import Channel, running
 
 SEEN = np.arange(14, dtype=np.float32).reshape(7, 2)
 WHOLE = Demonstrations(
@@ -344,10 +344,13 @@ def test_from_a_reverb_table(is_queue):
     signature = tensor_spec.add_outer_dim(spec)
     selectors = reverb.selectors.Uniform(), reverb.selectors.Fifo()
     table = reverb.Table("t", *selectors, 9, reverb.rate_limiters.MinSize(1), signature=signature)
-    with serve(reverb.Table.queue("t", 9, signature=signature) if is_queue else table) as channel:
+    with running(
+        [reverb.Table.queue("t", 9, signature=signature) if is_queue else table]
+    ) as server:
+        client = server.localhost_client()
         for part in parts:
-            channel.put(part)
-        found = load_demonstrations(reverb.Client(f"localhost:{channel.port}"))
+            Channel(lambda function: function(client), "t").put(part)
+        found = load_demonstrations(client)
     assert_equal(Demonstrations(sorted(found.episodes, key=len)), WHOLE)
 
 

@@ -79,11 +79,12 @@ def test_n_step_windows_run_across_blocks_and_start_on_every_real_step(rollout_s
         num_envs=1, rollout_steps=rollout_steps, warmup_steps=17, updates=64, batch_size=64
     )
     with feed.open(sources(functools.partial(tfgail.DQNAgent, n_step=3))) as batches:
-        batch = next(batches)
+        batch, *later = itertools.islice(batches, 12)  # One draw misses some blocks.
     windows = batch.experience
     counts = windows.observation[..., 0]
     assert counts.shape == (64, 64, 4) and (np.diff(counts) == 1).all() and batch.env_steps >= 17
-    assert set(counts[..., 0].ravel()) == {n for n in range(int(counts.max()) - 2) if n % 7 != 6}
+    starts = {n for each in later for n in each.experience.observation[:, :, 0, 0].ravel()}
+    assert {n for n in starts if n < 17} == {n for n in range(17) if n % 7 != 6}
     real = windows.step_type[..., :-1] != LAST
     np.testing.assert_array_equal(
         windows.action[..., :-1][real], windows.observation[..., 1:, 1][real]

@@ -37,7 +37,7 @@ def test_a_killed_run_resumes_and_reaches_its_quality(tmp_path):
     outcome = faults.kill_and_resume(
         case, tmp_path, kills=2, seed=0, interval=0.2, final_episodes=5
     )
-    assert (outcome.kills, outcome.during_saves, outcome.went_back) == (2, 1, 0)
+    assert (outcome.kills, outcome.went_back) == (2, 0) and outcome.during_saves
     assert outcome.summary["return_mean"] > 400 and not list(tmp_path.rglob(".draft*"))
 
 

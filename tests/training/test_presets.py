@@ -38,7 +38,9 @@ def test_no_preset_goes_untested():
 
 @pytest.mark.parametrize(("preset", "steps", "good", "bindings"), CASES, ids=[c[0] for c in CASES])
 def test_a_preset_learns_its_built_in_task(tmp_path, preset, steps, good, bindings):
-    summary = run_job(preset, tmp_path, *QUICK, *bindings, steps=steps)
+    clones = preset.startswith(("gail", "airl"))
+    judged = {"evaluations": 1} if clones else {}
+    summary = run_job(preset, tmp_path, *QUICK, *bindings, steps=steps, **judged)
     assert summary["return_mean"] > good and summary["train_steps"] > 0
     assert (tmp_path / "reward" / "saved_model.pb").exists() == (preset == "airl")
 

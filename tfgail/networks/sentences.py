@@ -56,5 +56,5 @@ class SentenceEncoder:
         inputs = {
             each.name: offered[each.name].astype(np.int64) for each in self._session.get_inputs()
         }
-        mean = self._session.run(None, inputs)[0][0].mean(0)
-        return (mean / np.linalg.norm(mean)).astype(np.float32)
+        total = self._session.run(None, inputs)[0][0].sum(0)
+        return (total / (np.linalg.norm(total) or 1)).astype(np.float32)
