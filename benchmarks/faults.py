@@ -8,7 +8,6 @@ imported TensorFlow, which saves seconds and changes nothing else.
 
 import argparse
 import json
-import multiprocessing
 import os
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.hosts import forkserver
 from tfgail.core.files import DRAFT
 
 
@@ -64,8 +64,7 @@ def sitting(case: Case, flags: dict[str, Any], progress: Any) -> None:
 def kill_and_resume(
     case: Case, folder: Path, *, kills: int, seed: int, interval: float, **flags: Any
 ) -> Outcome:
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tfgail.config"])
+    context = forkserver()
     random, saves = np.random.default_rng(seed), folder / "checkpoints"
     flags |= {"root_dir": str(folder), "steps": case.steps, "seed": seed, "animation": False}
     flags["checkpoint_seconds"] = interval
@@ -101,7 +100,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     shares = np.array_split(range(parser.parse_args().kills), len(CASES))
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     print("| Run | Kills | During a save | Saves lost | Most seconds lost | Return |")
     print("|---" * 6 + "|")
     for case, share in zip(CASES, shares, strict=True):

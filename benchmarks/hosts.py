@@ -57,13 +57,18 @@ def _command(arguments: list[str], log: Path, host: str | None, variables: dict[
     sys.exit(main(arguments))
 
 
-def start(arguments: Sequence[Any], log: Path, host: str | None = None, **variables: str) -> Any:
-    """Runs `tfgail`, forked from a process that has imported TensorFlow, which saves seconds."""
+def forkserver() -> Any:
+    """Its processes are forked from one that has imported TensorFlow, which saves seconds."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tfgail.config"])
+    return context
+
+
+def start(arguments: Sequence[Any], log: Path, host: str | None = None, **variables: str) -> Any:
+    """Runs `tfgail` in a process of its own."""
     words = [str(argument) for argument in arguments]
-    process = context.Process(target=_command, args=(words, log, host, variables), daemon=True)
+    process = forkserver().Process(target=_command, args=(words, log, host, variables), daemon=True)
     process.start()
     return process
 

@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import multiprocessing
 import os
 import shutil
 import time
@@ -14,7 +13,7 @@ import reverb
 import tensorflow as tf
 
 import tfgail
-from benchmarks import faults
+from benchmarks import faults, hosts
 from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights
@@ -130,9 +129,9 @@ def _lose_the_server(log):
 
 
 def test_a_dead_reverb_server_ends_the_process_though_its_call_is_deaf(tmp_path):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tfgail.config"])
-    process = context.Process(target=_lose_the_server, args=[tmp_path / "log"], daemon=True)
+    process = hosts.forkserver().Process(
+        target=_lose_the_server, args=[tmp_path / "log"], daemon=True
+    )
     process.start()
     process.join(60)
     assert process.exitcode == 2

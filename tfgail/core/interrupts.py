@@ -4,6 +4,7 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _interrupted = False
@@ -28,14 +29,18 @@ def check() -> None:
 
 
 @contextlib.contextmanager
-def fatal() -> Iterator[None]:
-    """Within the block, either signal ends the process at once."""
-    handlers = [signal.signal(each, signal.SIG_DFL) for each in SIGNALS]
+def _handled_by(handler: Any) -> Iterator[None]:
+    earlier = [signal.signal(each, handler) for each in SIGNALS]
     try:
         yield
     finally:
-        for each, handler in zip(SIGNALS, handlers, strict=True):
-            signal.signal(each, handler)
+        for each, previous in zip(SIGNALS, earlier, strict=True):
+            signal.signal(each, previous)
+
+
+def fatal() -> contextlib.AbstractContextManager[None]:
+    """Within the block, either signal ends the process at once."""
+    return _handled_by(signal.SIG_DFL)
 
 
 @contextlib.contextmanager
@@ -45,11 +50,7 @@ def uninterrupted() -> Iterator[list[int]]:
     if threading.current_thread() is not threading.main_thread():
         yield arrived
         return
-    handlers = [signal.signal(each, lambda number, _: arrived.append(number)) for each in SIGNALS]
-    try:
+    with _handled_by(lambda number, _: arrived.append(number)):
         yield arrived
-    finally:
-        for each, handler in zip(SIGNALS, handlers, strict=True):
-            signal.signal(each, handler)
     if arrived:
         signal.raise_signal(arrived[0])

@@ -55,7 +55,7 @@ def collector_terms(task: Task, feed: OnlineFeed, agent: TFAgent) -> Note:
 
 def evaluator_terms(job: Job, parts: Parts) -> Note:
     return collector_terms(parts.task, online_feed(parts.feed), parts.generator) | {
-        "demonstrations": parts.task.demonstrations_hash(),
+        "demonstrations": parts.task.demonstrations_hash,
         "score": parts.judge and parts.judge.name,
         "episodes": job.eval_episodes,
         "seed": job.seed,

@@ -12,7 +12,7 @@ from tfgail.agents.airl import AIRLAgent
 from tfgail.core.clock import Clock
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import FIRST, MID
-from tfgail.core.episode import Episode, concatenate, each, leaves, rows
+from tfgail.core.episode import Episode, concatenate, duration, each, leaves, rows
 from tfgail.core.interrupts import uninterrupted
 from tfgail.data.recording import stacked
 from tfgail.envs.film import Film
@@ -47,7 +47,7 @@ class Results:
                 "horizon": task.horizon,
                 "text_encoder": job.text_encoder,
             },
-            "demonstrations_sha256": task.demonstrations_hash(),
+            "demonstrations_sha256": task.demonstrations_hash,
         }
         with self._clock.measure("export"), uninterrupted():
             # First, so that no earlier policy's returns ever stand beside this one.
@@ -108,7 +108,7 @@ class Results:
     def _summary(self, step: int, figures: dict[str, float]) -> dict[str, Any]:
         parts, state, task = self._parts, self._checkpoints.state, self._parts.task
         demonstrations = task.demonstrations
-        steps = demonstrations and sum(len(e) * e.stride for e in demonstrations.episodes)
+        steps = demonstrations and sum(map(duration, demonstrations.episodes))
         unmeasured = ("return_mean", "return_std", "return_interval", "length_mean")
         return {
             "finished": False,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from tfgail.agents.common import assign
 from tfgail.core import interrupts
 from tfgail.core.clock import Clock
 from tfgail.core.errors import LOGGER, UserError
@@ -91,8 +92,7 @@ def evaluate(job: Job) -> None:
                 if sizes[CANDIDATES]:
                     note, weights = exchange.receive(CANDIDATES)
                     if note["sitting"] == sitting:
-                        for variable, value in zip(variables, weights, strict=True):
-                            variable.assign(value)
+                        assign(variables, weights)
                         judgement = parts.judge()
                         exchange.send(JUDGEMENTS, note | {"judgement": judgement})
                         figures = (f"{name} {x:.4g}" for name, x in judgement.figures.items())

@@ -84,7 +84,7 @@ class Run:
         identity = {
             "env": parts.task.env_id,
             "seed": job.seed,
-            "demonstrations": parts.task.demonstrations_hash(),
+            "demonstrations": parts.task.demonstrations_hash,
         }
         settings = Settings(settings.settings | identity, [*settings.given, *identity])
         with parts.workers.together():

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
+from tfgail.agents.common import assign
 from tfgail.core.clock import Clock
 from tfgail.core.interrupts import uninterrupted
 from tfgail.policies.export import check_finite
@@ -107,11 +108,11 @@ class Selection:
         """The newest, which the helper would come to last."""
         (step, weights), now = self._asked.popitem(), [v.numpy() for v in self._variables]
         try:
-            self._assign(weights)
+            assign(self._variables, weights)
             self._admit(step, weights, self._judged(final=False))
         finally:
             with uninterrupted():
-                self._assign(now)
+                assign(self._variables, now)
 
     def _admit(self, step: int, weights: list[np.ndarray], judgement: Judgement) -> None:
         state = self._state
@@ -150,9 +151,5 @@ class Selection:
         return judgement
 
     def _adopt(self, candidate: Candidate) -> int:
-        self._assign(candidate.weights)
+        assign(self._variables, candidate.weights)
         return candidate.step
-
-    def _assign(self, weights: list[np.ndarray]) -> None:
-        for variable, value in zip(self._variables, weights, strict=True):
-            variable.assign(value)

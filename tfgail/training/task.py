@@ -1,6 +1,7 @@
 """What a run is about: its environment, its demonstrations, and their specs."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Mapping
 from typing import Any
@@ -74,6 +75,7 @@ class Task:
         assert self.env_id is not None
         return make(self.env_id, self.env_kwargs, self.embed)
 
+    @functools.cached_property
     def demonstrations_hash(self) -> str | None:
         if self.demonstrations is None:
             return None
