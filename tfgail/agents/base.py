@@ -12,6 +12,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfgail.agents import common
 from tfgail.agents.cloning import CloningStart, cloning_loss
 from tfgail.agents.expert import ExpertSteps
+from tfgail.agents.inverse import InverseDynamics
 from tfgail.core.demonstrations import Demonstrations, has_actions
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.networks.actor import Actor
@@ -48,6 +49,8 @@ class ActorAgent(Agent):
         demonstrations: Fix the encoder's statistics, which otherwise follow the experience.
         bc_steps: Gradient steps of behavioural cloning that `initialize` takes.
         bc_weight: The weight of the cloning loss.
+        infer_actions: Clones the guesses of `_inverse`, which the subclass must train, and leaves
+            the BC start to the subclass too.
         greedy: Whether `policy` is.
         train_sequence_length: As `TFAgent` has it.
         train_step_counter: By default the agent's own.
@@ -63,6 +66,7 @@ class ActorAgent(Agent):
         demonstrations: Demonstrations | None,
         bc_steps: int = 0,
         bc_weight: float = 0.0,
+        infer_actions: bool = False,
         greedy: bool = True,
         train_sequence_length: int | None = None,
         train_step_counter: tf.Variable | None,
@@ -81,11 +85,16 @@ class ActorAgent(Agent):
                 "A policy with memory has no BC start or BC term. Set bc_steps and bc_weight to 0, "
                 "as from_scratch.gin does."
             )
-        self._expert = None
+        self._expert: ExpertSteps | None = None
+        self._inverse: InverseDynamics | None = None
         if demonstrations is not None:
-            spec = action_spec if clones or has_actions(demonstrations) else None
-            self._expert = ExpertSteps(demonstrations, time_step_spec.observation, spec)
+            infers = clones and infer_actions
+            spec = action_spec if not infers and (clones or has_actions(demonstrations)) else None
+            seen = time_step_spec.observation
+            self._expert = ExpertSteps(demonstrations, seen, spec, paired=infers)
             self._actor.encoder.update(self._expert.all.observation)
+            if infers:
+                self._inverse = InverseDynamics(self._actor.encoder, action_spec, self._expert)
         self._bc_weight = bc_weight
         self._cloning_start = CloningStart(self._actor, bc_steps)
         self._random = common.RandomStream()
@@ -100,7 +109,7 @@ class ActorAgent(Agent):
         )
 
     def _initialize(self) -> None:
-        if self._expert is not None:
+        if self._expert is not None and self._inverse is None:
             fresh = self._cloning_start.is_due
             self._cloning_start.run(self._expert, self._random)
             tf.cond(fresh, self._spread_actor, lambda: None)
@@ -129,6 +138,7 @@ class ActorAgent(Agent):
             self._actor.encoder.update(steps.all.observation)
             CloningStart(self._actor, _DISTILLATION_STEPS).run(steps, self._random)
         self._actor.encoder.normalizer.freeze()
+        self._cloning_start.waive()
         self._spread_actor()
         return copied
 

@@ -1,5 +1,7 @@
 """Behavioural cloning in the service of a reinforcement learner: as its start, and in its loss."""
 
+import functools
+
 import tensorflow as tf
 
 from tfgail.agents import common
@@ -7,11 +9,14 @@ from tfgail.agents.descent import Descent, adam, compiled
 from tfgail.agents.expert import ExpertSteps
 from tfgail.core.transitions import Transitions
 from tfgail.networks.actor import Actor
+from tfgail.networks.heads import GaussianHead
 
 BATCH_SIZE = 256
 _LEARNING_RATE = 3e-3
 # Python regains control, and so notices Ctrl-C, after this many steps.
 _STEPS_PER_CALL = 500
+# A normal prior on a Gaussian policy's weights, which smooths it between a few demonstrated steps.
+_PRIOR_VARIANCE = 0.25
 
 
 def cloning_loss(actor: Actor, steps: Transitions, *, training: bool = False) -> tf.Tensor:
@@ -34,17 +39,26 @@ class CloningStart(tf.Module):
     def is_due(self) -> tf.Tensor:
         return self._taken < self._steps
 
-    def run(self, expert: ExpertSteps, random: common.RandomStream) -> None:
-        @compiled
-        def fit(batches: tf.Tensor) -> None:
-            def objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                return cloning_loss(
-                    self._actor, expert.take(batches[index]), training=True
-                ), tf.zeros(0)
+    def waive(self) -> None:
+        self._taken.assign(self._steps)
 
-            steps = tf.minimum(self._steps - self._taken, _STEPS_PER_CALL)
-            self._descent.run(objective, steps, figure_count=0)
-            self._taken.assign_add(steps)
+    def run(self, expert: ExpertSteps, random: common.RandomStream, instalments: int = 1) -> None:
+        """Takes the steps, or one of that many shares of them."""
+        fit, wanted = compiled(functools.partial(self._fit, expert)), -(-self._steps // instalments)
+        for done in range(0, wanted, _STEPS_PER_CALL):
+            batches = random.indices([_STEPS_PER_CALL, BATCH_SIZE], expert.count)
+            fit(batches, tf.constant(min(wanted - done, _STEPS_PER_CALL)))
 
-        for _ in range(0, self._steps, _STEPS_PER_CALL):
-            fit(random.indices([_STEPS_PER_CALL, BATCH_SIZE], expert.count))
+    def _fit(self, expert: ExpertSteps, batches: tf.Tensor, most: tf.Tensor) -> None:
+        def objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            loss = cloning_loss(self._actor, expert.take(batches[index]), training=True)
+            return loss + self._prior_loss() / expert.count, tf.zeros(0)
+
+        steps = tf.minimum(self._steps - self._taken, most)
+        self._descent.run(objective, steps, figure_count=0)
+        self._taken.assign_add(steps)
+
+    def _prior_loss(self) -> tf.Tensor:
+        if not isinstance(self._actor.head, GaussianHead):
+            return tf.constant(0.0)
+        return tf.nn.l2_loss(self._actor.body.parameters) / _PRIOR_VARIANCE

@@ -24,7 +24,7 @@ from tfgail.ops import likelihoods, returns
 from tfgail.ops.moments import weighted_mean, weighted_moments
 from tfgail.policies.actor_policy import ActorPolicy
 
-_STD_FROM_SCRATCH = 0.6
+STD_FROM_SCRATCH = 0.6
 _STD_AFTER_CLONING = 0.1
 
 
@@ -83,6 +83,7 @@ class OnPolicyAgent(ActorAgent):
         gradient_clipping: float | None,
         train_step_counter: tf.Variable | None,
         learn_std: bool = True,
+        infer_actions: bool = False,
         greedy: bool = True,
     ) -> None:
         tf.Module.__init__(self)
@@ -96,7 +97,7 @@ class OnPolicyAgent(ActorAgent):
         check_limits(initial_std=initial_std, gradient_clipping=gradient_clipping)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         self._std_is_given = initial_std is not None
-        self._initial_std = initial_std or (_STD_AFTER_CLONING if bc_steps else _STD_FROM_SCRATCH)
+        self._initial_std = initial_std or (_STD_AFTER_CLONING if bc_steps else STD_FROM_SCRATCH)
         actor = Actor(
             Encoder(time_step_spec.observation, observation_fn),
             head_for(action_spec, self._initial_std, learn_std=learn_std),
@@ -126,6 +127,7 @@ class OnPolicyAgent(ActorAgent):
             demonstrations=demonstrations,
             bc_steps=bc_steps,
             bc_weight=bc_weight,
+            infer_actions=infer_actions,
             greedy=greedy,
             train_step_counter=train_step_counter,
         )
@@ -240,7 +242,10 @@ class OnPolicyAgent(ActorAgent):
     def _policy_loss(
         self, surrogate: tf.Tensor, bc_loss: tf.Tensor, entropy: tf.Tensor
     ) -> tf.Tensor:
-        return surrogate + self._bc_weight * bc_loss - self._entropy_regularization * entropy
+        return surrogate + self._bc_weight_now() * bc_loss - self._entropy_regularization * entropy
+
+    def _bc_weight_now(self) -> Any:
+        return self._bc_weight
 
     def _loss_info(self, figures: Sequence[tf.Tensor]) -> LossInfo:
         extra = PolicyGradientLossInfo(*figures)

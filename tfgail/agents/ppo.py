@@ -10,7 +10,9 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
 from tfgail.agents.descent import compiled
-from tfgail.agents.on_policy import OnPolicyAgent, Samples, flat
+from tfgail.agents.experience import without_rewards
+from tfgail.agents.inverse import InverseDynamics
+from tfgail.agents.on_policy import STD_FROM_SCRATCH, OnPolicyAgent, Samples, flat
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import check_integers, check_limits, check_numbers
 from tfgail.networks.heads import GaussianHead
@@ -31,6 +33,9 @@ class PPOAgent(OnPolicyAgent):
             the experience. The BC start and the BC term need them.
         bc_steps: Gradient steps of behavioural cloning that `initialize` takes.
         bc_weight: The weight of the cloning loss in the policy's loss.
+        bc_half_life: The calls of `train` in which that weight halves, or None for never.
+        infer_actions: Clones guesses in place of the expert's actions, which are never read. The
+            BC start is then spread over the warm-up, whose experience teaches the guesses.
         actor_layers: The widths of the policy's hidden layers.
         value_layers: The widths of the critic's.
         memory_size: The width of the policy's recurrent state; 0 for none.
@@ -65,6 +70,8 @@ class PPOAgent(OnPolicyAgent):
         demonstrations: Demonstrations | None = None,
         bc_steps: int = 0,
         bc_weight: float = 0.0,
+        bc_half_life: float | None = None,
+        infer_actions: bool = False,
         actor_layers: Sequence[int] = (64, 64),
         value_layers: Sequence[int] = (64, 64),
         memory_size: int = 0,
@@ -97,13 +104,14 @@ class PPOAgent(OnPolicyAgent):
             std_decay_rounds=std_decay_rounds,
         )
         check_numbers(0, importance_ratio_clipping=importance_ratio_clipping)
-        check_limits(target_kl=target_kl, final_std=final_std)
+        check_limits(bc_half_life=bc_half_life, target_kl=target_kl, final_std=final_std)
         super().__init__(
             time_step_spec,
             action_spec,
             demonstrations=demonstrations,
             bc_steps=bc_steps,
             bc_weight=bc_weight,
+            infer_actions=infer_actions,
             actor_layers=actor_layers,
             value_layers=value_layers or (),
             memory_size=memory_size,
@@ -128,6 +136,9 @@ class PPOAgent(OnPolicyAgent):
         self._target_kl = target_kl or float("inf")
         self._warmup_rounds = warmup_rounds
         self._final_std = final_std
+        self._bc_half_life = bc_half_life or float("inf")
+        if self._inverse and bc_steps:  # Wide play shows what every action does.
+            self._schedule_std(STD_FROM_SCRATCH, self._initial_std, 1)
         self._std_decay_rounds = std_decay_rounds
         self._compiled_round = compiled(self._round)
 
@@ -140,8 +151,28 @@ class PPOAgent(OnPolicyAgent):
         batches = self._random.minibatches(sequences, per_batch, self._num_epochs)
         expert_batches = self._expert_indices(tf.shape(batches))
         figures = self._compiled_round(experience, weights, batches, expert_batches)
+        if self._inverse:
+            self._learn_to_infer(self._inverse, experience, weights)
         self.train_step_counter.assign_add(1)
         return self._loss_info(figures)
+
+    def _learn_to_infer(
+        self, inverse: InverseDynamics, experience: Trajectory, weights: Any
+    ) -> None:
+        steps, step_type = without_rewards(experience, paired=True)
+        is_due, rounds = self._cloning_start.is_due, max(self._warmup_rounds, 1)
+        inverse.update(steps, common.frame_weights(step_type, weights), is_early=is_due)
+
+        def clone() -> None:
+            assert self._expert is not None
+            self._cloning_start.run(self._expert, self._random, instalments=rounds)
+            self._schedule_std(STD_FROM_SCRATCH, self._initial_std, rounds)
+
+        tf.cond(is_due, clone, lambda: None)
+
+    def _schedule_std(self, start: float, end: float, rounds: int) -> None:
+        if isinstance(self._actor.head, GaussianHead):
+            self._actor.head.set_std(common.linear_schedule(start, end, rounds, self._rounds))
 
     def _round(
         self, experience: Trajectory, weights: Any, batches: tf.Tensor, expert_batches: tf.Tensor
@@ -162,11 +193,13 @@ class PPOAgent(OnPolicyAgent):
             go_on=lambda latest: latest[3] < self._target_kl,
         )
         self._follow_observations(experience, weights, self._actor.encoder.normalizer)
-        rounds = self._rounds.assign_add(1)
-        if self._final_std is not None and isinstance(self._actor.head, GaussianHead):
-            ends = self._initial_std, self._final_std
-            self._actor.head.set_std(common.linear_schedule(*ends, self._std_decay_rounds, rounds))
+        self._rounds.assign_add(1)
+        if self._final_std is not None:
+            self._schedule_std(self._initial_std, self._final_std, self._std_decay_rounds)
         return [value_loss[0], *tf.unstack(terms)]
+
+    def _bc_weight_now(self) -> tf.Tensor:
+        return self._bc_weight * 0.5 ** (tf.cast(self._rounds, tf.float32) / self._bc_half_life)
 
     def _cut(self, column: tf.Tensor) -> tf.Tensor:
         """Cuts rows into sequences. The padding is zeros, and so has no weight."""

@@ -70,7 +70,7 @@ class RolloutFeed(_QueueFeed):
         self.rollout_steps = rollout_steps
 
     def usual_steps(self, task_size: int) -> int:
-        return min(max(20_000 * task_size, 150_000), 500_000)
+        return min(max(4_000 * task_size**2, 150_000), 1_000_000)
 
     def _rollout(self, sources: Sources, env: Environment, player: Player) -> Trajectory:
         return collect(env, player, self.rollout_steps, sources.clock)

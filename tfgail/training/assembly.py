@@ -19,7 +19,7 @@ from tfgail.feeds.feed import Feed
 from tfgail.policies.expert import Expert, load_expert
 from tfgail.training.devices import strategy_for
 from tfgail.training.job import Job
-from tfgail.training.judges import EpisodeJudge, HeldOutJudge, Judge
+from tfgail.training.judges import EpisodeJudge, HeldOutJudge, Judge, usual_episodes
 from tfgail.training.task import Task, load_task
 from tfgail.training.warm_start import WarmStart
 from tfgail.training.workers import Workers
@@ -100,7 +100,7 @@ def assemble(job: Job) -> Parts:
         seed = seed_for(job, Use.SELECTION)
         name = "distance" if job.imitation else "return"
         name = "latest" if asks_expert or job.export_latest else name
-        judge = EpisodeJudge(name, agent, task, job.eval_episodes, seed)
+        judge = EpisodeJudge(name, agent, task, job.eval_episodes or usual_episodes(task), seed)
     start = agent.initialize
     if job.init_from is not None:
         start = WarmStart(job.init_from, agent, task, seed_for(job, Use.START))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfgail.core.demonstrations import Demonstrations, transitions_of
-from tfgail.core.episode import duration, rows
+from tfgail.core.episode import concatenate, duration, rows
 from tfgail.data.endings import without_slips
 from tfgail.networks.encoder import Encoder
 
@@ -17,9 +17,12 @@ _ABSORBED_DISTANCE = 2.0
 
 
 class StateDistance:
-    """The sliced Wasserstein distance between standardised states, plus a term for endings.
+    """The sum of three terms, in the expert's deviations: where, how long, and how episodes end.
 
-    Without that term, a policy that walks like the expert and then falls would score well.
+    The first is the sliced Wasserstein distance between states. By it alone, a policy that walks
+    like the expert and then falls would score well, so the second compares the time left after
+    terminations. A crash may take as long as a landing, so the third is how far each terminal
+    state lies from the expert's nearest state.
     """
 
     def __init__(self, expert: Demonstrations, observation_spec: Any, horizon: int) -> None:
@@ -29,21 +32,44 @@ class StateDistance:
         self._horizon = max(horizon, *map(duration, expert.episodes))
         directions = np.random.default_rng(0).normal(size=(self._encoder.size, _DIRECTIONS))
         self._directions = (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
-        self._expert_quantiles = self._quantiles(expert)
-        self._expert_absorbed = self._absorbed(expert)
+        states = self._states(expert)
+        self._expert_quantiles = self._quantiles(states)
+        self._expert_time_left = self._time_left(expert)
+        self._expert_states = np.concatenate([states, *self._terminal_states(expert)])
 
     def __call__(self, episodes: Demonstrations) -> float:
-        states = np.abs(self._quantiles(episodes) - self._expert_quantiles).mean()
-        endings = abs(self._absorbed(episodes) - self._expert_absorbed)
-        return float(states + _ABSORBED_DISTANCE * endings)
+        states = np.abs(self._quantiles(self._states(episodes)) - self._expert_quantiles).mean()
+        time_left = np.abs(self._time_left(episodes) - self._expert_time_left).mean()
+        endings = sum(
+            np.sqrt(np.square(self._expert_states - state).mean(1).min())
+            for state in self._terminal_states(episodes)
+        )
+        return float(states + _ABSORBED_DISTANCE * time_left + endings / len(episodes))
 
-    def _quantiles(self, episodes: Demonstrations) -> np.ndarray:
-        chosen = np.random.default_rng(0).permutation(episodes.num_steps)[:_MOST_STATES]
-        states = self._encoder(rows(transitions_of(episodes).observation, chosen)).numpy()
+    def _states(self, episodes: Demonstrations) -> np.ndarray:
+        """As many from each episode, so that one which drags on does not drown the rest."""
+        count = min(-(-_MOST_STATES // len(episodes)), max(map(len, episodes.episodes)))
+        # Each lies anywhere in its stretch, since even spacing could fall in step with a gait.
+        random = np.random.default_rng(0)
+        picks = [
+            rows(
+                e.observations,
+                ((np.arange(count) + random.random(count)) * len(e) // count).astype(int),
+            )
+            for e in episodes.episodes[:_MOST_STATES]
+        ]
+        return self._encoder(concatenate(picks)).numpy()
+
+    def _terminal_states(self, episodes: Demonstrations) -> list[np.ndarray]:
+        """[1, size] each."""
+        last = [rows(e.observations, np.s_[-1:]) for e in episodes.episodes if e.terminated]
+        return list(self._encoder(concatenate(last)).numpy()[:, None]) if last else []
+
+    def _quantiles(self, states: np.ndarray) -> np.ndarray:
         ordered = np.sort(self._directions.T @ states.T)
         return ordered[:, (_QUANTILES * len(states)).astype(int)]
 
-    def _absorbed(self, episodes: Demonstrations) -> float:
-        """The mean share of the horizon that is left after a termination."""
+    def _time_left(self, episodes: Demonstrations) -> np.ndarray:
+        """Quantiles of the share of the horizon that is left after a termination."""
         left = [e.terminated * (1 - duration(e) / self._horizon) for e in episodes.episodes]
-        return float(np.mean(left))
+        return np.sort(left)[(_QUANTILES * len(left)).astype(int)]

@@ -44,10 +44,11 @@ class Job:
     seed: int = 0
 
     evaluations: int = 10
-    eval_episodes: int = 8
+    eval_episodes: int | None = None
     final_episodes: int = 50
     held_out_fraction: float = 0.1
     patience: int | None = None
+    settle_steps: int | None = None
     export_latest: bool = False
     checkpoint_seconds: float = 60.0
     stall_seconds: float | None = 300.0
@@ -81,11 +82,10 @@ class Job:
             raise UserError(f"env_kwargs must be a dict, not {self.env_kwargs!r}.")
         if isinstance(self.steps, float) and self.steps.is_integer():  # As in 1e6
             self.steps = int(self.steps)
-        optional = {"steps": self.steps, "patience": self.patience, "replicas": self.replicas}
-        check_integers(1, **{name: value for name, value in optional.items() if value is not None})
-        check_integers(
-            1, eval_episodes=self.eval_episodes, recorded_episodes=self.recorded_episodes
-        )
+        for name in ("steps", "eval_episodes", "patience", "settle_steps", "replicas"):
+            if getattr(self, name) is not None:
+                check_integers(1, **{name: getattr(self, name)})
+        check_integers(1, recorded_episodes=self.recorded_episodes)
         check_limits(stall_seconds=self.stall_seconds)
         check_integers(
             0, seed=self.seed, evaluations=self.evaluations, final_episodes=self.final_episodes

@@ -9,7 +9,7 @@ from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.core import ends, specs
 from tfgail.core.demonstrations import Demonstrations, returns_of
-from tfgail.core.episode import rows
+from tfgail.core.episode import duration, rows
 from tfgail.feeds.windows import Windows
 from tfgail.policies.players import player_for
 from tfgail.training.distance import StateDistance
@@ -18,6 +18,9 @@ from tfgail.training.task import Task
 
 # The most that a held-out error is measured on, and the most in one call.
 _MOST_WINDOWS, _MOST_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
+_FEWEST_EPISODES, _MOST_EPISODES, _USUAL_STEPS = 8, 32, 8000
+# Episodes are played side by side and kept whole, so there is no room for many with images.
+_BULKY_SIZE = 1000
 
 
 class Judgement(NamedTuple):
@@ -34,6 +37,14 @@ class Judge(Protocol):
 
     def __call__(self, *, final: bool = False) -> Judgement:
         """With `final`, a more careful judgement, to decide between the best few."""
+
+
+def usual_episodes(task: Task) -> int:
+    """More where the expert's are short, since each then says less and costs less."""
+    if task.demonstrations is None or task.size > _BULKY_SIZE:
+        return _FEWEST_EPISODES
+    length = np.mean([duration(episode) for episode in task.demonstrations.episodes])
+    return int(np.clip(_USUAL_STEPS / length, _FEWEST_EPISODES, _MOST_EPISODES))
 
 
 class EpisodeJudge:

@@ -118,6 +118,7 @@ class Results:
             "train_steps": int(parts.agent.train_step_counter.numpy()),
             "evaluation_steps": state.evaluation_steps,
             "stopped_early": state.stopped_early,
+            "step_limit": parts.steps,
             "selected_step": step,
             "selected_by": parts.judge.name if parts.judge else None,
             "episodes": 0,

@@ -29,6 +29,7 @@ from tfgail.training.selection import Helper, Selection, judged_variables
 from tfgail.training.state import RunState
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
+_EVALUATIONS_TO_SETTLE = 4
 
 
 class Run:
@@ -135,6 +136,8 @@ class Run:
                     f"{self.folder.root} is finished, and has no checkpoint to extend. Start a new "
                     "run from it with --init_from."
                 )
+            if summary and summary["stopped_early"] and parts.steps > summary["step_limit"]:
+                self._state.stopped_early = self._state.may_stop_early = False
             begin(config)
             results = Results(job, parts, self.folder, self._checkpoints, self.clock)
             return results.finish(self._train(hooks, results))
@@ -154,8 +157,8 @@ class Run:
 
     def _is_finished(self, summary: dict[str, Any]) -> bool:
         steps = summary["env_steps" if self.parts.feed.online else "train_steps"]
-        enough = steps >= self.parts.steps or summary["stopped_early"]
-        return summary["finished"] and enough and self.folder.policy.exists()
+        covered = summary["step_limit"] if summary["stopped_early"] else steps
+        return summary["finished"] and covered >= self.parts.steps and self.folder.policy.exists()
 
     def _train(self, extra_hooks: Sequence[Hook], results: Results) -> dict[str, Any]:
         """Returns the summary of the policy that it has exported."""
@@ -211,6 +214,8 @@ class Run:
                     "so far."
                 )
                 raise
+        if state.stopped_early and parts.feed.online:
+            notice(f"Stopped at step {state.steps:,}, since the policy was no longer improving.")
         return results.export(*winner)
 
     def _loop(self, batches: Iterator[Batch], hooks: Sequence[Hook]) -> None:
@@ -249,12 +254,17 @@ class Run:
         job, parts = self._job, self.parts
         if parts.judge is None:
             return None
+        interval = parts.steps // job.evaluations
+        settle_steps = job.settle_steps if parts.judge.name == "distance" else None
+        if settle_steps:
+            interval = min(interval, settle_steps // _EVALUATIONS_TO_SETTLE)
         return Selection(
             judged_variables(parts.agent),
             parts.judge,
             self._state,
-            interval=max(parts.steps // job.evaluations, 1),
+            interval=max(interval, 1),
             patience=job.patience,
+            settle_steps=settle_steps,
             report=report,
             helper=helper,
             clock=self.clock,

@@ -16,6 +16,8 @@ from tfgail.training.state import Candidate, RunState
 
 _FINALISTS = 3
 _MOST_UNANSWERED = 3
+# Distances, in the expert's deviations.
+_NEAR, _SLIGHT_GAIN = 0.2, 0.02
 
 
 def judged_variables(agent: TFAgent) -> list[tf.Variable]:
@@ -45,6 +47,7 @@ class Selection:
         state: Holds the candidates and the history.
         interval: Steps between evaluations.
         patience: Evaluations without a new best after which the run stops, or None.
+        settle_steps: The same in steps, for a distance that is small and barely falls, or None.
         report: Is given each evaluation's figures.
         clock: Times the evaluations.
         helper: What it leaves unanswered is judged here.
@@ -58,6 +61,7 @@ class Selection:
         *,
         interval: int,
         patience: int | None,
+        settle_steps: int | None = None,
         report: Callable[[dict[str, float]], None],
         clock: Clock,
         helper: Helper | None = None,
@@ -67,6 +71,7 @@ class Selection:
         self._state = state
         self._interval = interval
         self._patience = patience
+        self._settle_steps = settle_steps
         self._report = report
         self._clock = clock
         self._helper = helper
@@ -124,7 +129,18 @@ class Selection:
         state.history.sort(key=lambda entry: entry["step"])
         self._report(judgement.figures)
         since_best = sum(entry["step"] > state.candidates[0].step for entry in state.history)
-        state.stopped_early = self._patience is not None and since_best >= self._patience
+        impatient = self._patience is not None and since_best >= self._patience
+        state.stopped_early = state.may_stop_early and (impatient or self._has_settled())
+
+    def _has_settled(self) -> bool:
+        """A policy that is still far from the expert goes on: learning often starts slowly."""
+        if self._settle_steps is None:
+            return False
+        history = self._state.history
+        cutoff = history[-1]["step"] - self._settle_steps
+        earlier = min((e["distance"] for e in history if e["step"] <= cutoff), default=np.inf)
+        best = min(entry["distance"] for entry in history)
+        return best <= _NEAR and earlier - best <= _SLIGHT_GAIN
 
     def adopt_leader(self) -> int:
         """Gives the policy the best weights so far, at once, and returns their step."""

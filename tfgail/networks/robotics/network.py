@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_agents.networks.network import Network
 from tf_agents.specs import tensor_spec
 
-from tfgail.core import ends
+from tfgail.core import ends, pace
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.networks.robotics.action_tokens import ActionTokens
@@ -58,7 +58,8 @@ class RoboticsTransformer(Network):
             distributions, which needs far less data than a logit for each bin.
         action_quantile: If given, the bins span the demonstrations' actions from this quantile to
             its opposite, and not the spec's bounds.
-        chunk_size: The actions predicted at once.
+        chunk_size: The actions predicted at once. None takes it from how slowly the demonstrations'
+            actions change.
         chunk_steps: How many of them are taken before the next prediction; by default, all.
     """
 
@@ -89,9 +90,12 @@ class RoboticsTransformer(Network):
         bins: int = 256,
         bin_mixtures: int | None = None,
         action_quantile: float | None = None,
-        chunk_size: int = 1,
+        chunk_size: int | None = 1,
         chunk_steps: int | None = None,
     ) -> None:
+        if chunk_size is None:
+            chunk_size = pace.chunk_size(demonstrations) if demonstrations else 1
+            chunk_size = max(chunk_size, chunk_steps or 1)
         optional = {
             "image_size": image_size,
             "bin_mixtures": bin_mixtures,
