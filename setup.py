@@ -64,6 +64,7 @@ setup(
         "all": [package for extra in EXTRAS.values() for package in extra],
         "dev": [
             "hypothesis",
+            "matplotlib",
             "minari==0.5.3",
             "typer<0.29",
             "pytest",

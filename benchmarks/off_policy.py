@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.throughput import HERE, install_peer, last_line
+from benchmarks import peers
+from benchmarks.throughput import HERE, last_line
 from tfgail.cli.quiet import quiet_start
 
 TASKS = {"dqn": "CartPole-v1", "sac": "Pendulum-v1"}
@@ -23,10 +24,10 @@ STOCK_UPDATES = 50
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, default=HERE.parent / ".venv-imitation")
+    parser.add_argument("--peer", type=Path, default=peers.FOLDER)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    peer = [install_peer(options.peer), HERE / "peer_sb3.py"]
+    peer = [peers.install(options.peer), HERE / "peer_sb3.py"]
     quiet_start()
     for name, env_id in TASKS.items():
         stock, rates = stock_timer(name, env_id), []

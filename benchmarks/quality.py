@@ -7,9 +7,7 @@ the command resumes.
 """
 
 import argparse
-import concurrent.futures
 import fnmatch
-import multiprocessing
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +15,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from benchmarks import workers
 from benchmarks.memory_task import STEPS
 
 SEEDS = (0, 1, 2)
@@ -100,28 +99,15 @@ def main() -> None:
     write_remembers(options.runs / REMEMBERS)
     os.environ["HOPPER_TEACHER"] = str(options.data / "cs285/experts/Hopper.pkl")
 
-    context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
-    shares = context.Queue()
-    for job in range(options.jobs):
-        shares.put(cores[job :: options.jobs] or cores)
     rows = [row for row in ROWS if any(fnmatch.fnmatch(row.name, p) for p in options.only)]
     print("| Run | Steps | + selection | Expert | " + " | ".join(f"Seed {s}" for s in SEEDS) + " |")
     print("|---" * (4 + len(SEEDS)) + "|")
-    with concurrent.futures.ProcessPoolExecutor(
-        options.jobs, context, start_worker, (shares,)
-    ) as pool:
+    with workers.pool(options.jobs) as pool:
         futures = [
             [pool.submit(train, row, s, options.data, options.runs) for s in SEEDS] for row in rows
         ]
         for row, seeds in zip(rows, futures, strict=True):
             print(line(row, [future.result() for future in seeds]), flush=True)
-
-
-def start_worker(shares: Any) -> None:
-    os.sched_setaffinity(0, shares.get())
-    from tfgail.cli.quiet import quiet_start
-
-    quiet_start()
 
 
 def train(row: Row, seed: int, data: Path, runs: Path) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Steps per second on the reference workload: tfgail against `imitation`'s GAIL, side by side.
 
-Run it from the project's root on a quiet machine: python benchmarks/throughput.py
+Run it from the project's root on a quiet machine: python -m benchmarks.throughput
 The first run installs the peer into an environment of its own.
 """
 
@@ -15,16 +15,17 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks import peers
+
 HERE = Path(__file__).parent
 TASKS = ("CartPole-v1", "HalfCheetah-v4")
-PEER_PACKAGES = ("imitation==1.0.1", "torch==2.13.0", "mujoco==3.3.0", "imageio", "setuptools<81")
 NUM_ENVS, ROLLOUT_STEPS = 16, 256
 ROUNDS, PEER_ROUNDS = 30, 3
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, default=HERE.parent / ".venv-imitation")
+    parser.add_argument("--peer", type=Path, default=peers.FOLDER)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--measure", nargs=2, metavar=("ENV", "DEMOS"), help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -32,25 +33,19 @@ def main() -> None:
         print(json.dumps(measure_tfgail(*options.measure)))
         return
 
-    peer = [install_peer(options.peer), HERE / "peer_gail.py"]
+    peer = [peers.install(options.peer), HERE / "peer_gail.py"]
     thread_counts = sorted({1, len(os.sched_getaffinity(0))})
     for env_id in TASKS:
         with tempfile.TemporaryDirectory() as scratch:
             demos = write_demonstrations(env_id, Path(scratch, "demos.npz"))
             ours, theirs = [], []
             for _ in range(options.repeats):  # In turn, so that a slow spell hits both.
-                ours.append(last_line(sys.executable, __file__, "--measure", env_id, demos))
+                ours.append(
+                    last_line(sys.executable, "-m", __spec__.name, "--measure", env_id, demos)
+                )
                 tries = [last_line(*peer, env_id, demos, PEER_ROUNDS, n) for n in thread_counts]
                 theirs.append(max(tries, key=lambda result: result["rate"]))
         report(env_id, ours, theirs)
-
-
-def install_peer(folder: Path) -> Path:
-    python = folder / "bin" / "python"
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *PEER_PACKAGES], check=True)
-    return python
 
 
 def last_line(*command: Any) -> dict[str, Any]:

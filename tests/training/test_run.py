@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests import helpers
 from tests.helpers import run_job, served
-from tfgail import UserError, config
+from tfgail import Demonstrations, Episode, UserError, config
 from tfgail.data.builtin import builtin_demonstrations, record
 from tfgail.policies.served import ServedPolicy
 from tfgail.training.run_folder import RunFolder, Settings
@@ -116,6 +116,22 @@ def test_a_finished_run_is_kept_and_more_steps_extend_it(run):
     assert second["train_steps"] == first["train_steps"] + len(rounds) <= 2 * first["train_steps"]
     assert second["history"][: len(first["history"])] == first["history"]
     assert second["env_steps"] >= 2000
+
+
+def test_a_run_that_settled_is_kept_and_more_steps_carry_it_to_their_end(tmp_path):
+    def run(steps):
+        settings = {"settle_steps": 400, "final_episodes": 0, "env": "Door-v0"}
+        small = ("tfgail.RolloutFeed.rollout_steps = 10", "tfgail.PPOAgent.bc_steps = 200")
+        return run_job("gail_ppo", tmp_path / "run", *small, demos=demos, steps=steps, **settings)
+
+    seen = np.random.default_rng(0).uniform(-1, 1, (20, 20, 2))
+    waits = Demonstrations(Episode(each, np.zeros(20, int), truncated=True) for each in seen)
+    demos = helpers.save_npz(tmp_path / "waits.npz", waits)
+    first = run(2000)
+    assert first["stopped_early"] and first["env_steps"] < 1000
+    assert run(2000) == first
+    longer = run(2001)
+    assert not longer["stopped_early"] and longer["env_steps"] >= 2001
 
 
 def test_other_settings_are_refused_with_the_difference(run):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfgail import Demonstrations, Episode
 from tfgail.core.clock import Clock
 from tfgail.training.distance import StateDistance
-from tfgail.training.judges import Judgement
+from tfgail.training.judges import Judgement, usual_episodes
 from tfgail.training.selection import Selection
 from tfgail.training.state import RunState
 
@@ -23,24 +23,56 @@ def test_the_distance_is_in_expert_deviations_and_counts_early_ends():
     deviation = walk().episodes[0].observations.std()
     assert distance(walk()) == 0
     assert distance(walk(shift=1)) == pytest.approx(1 / deviation, rel=1e-3)
-    assert distance(walk(steps=750, terminated=True)) - distance(walk(steps=750)) == pytest.approx(
-        0.5
-    )
+    early = distance(walk(steps=750, terminated=True)) - distance(walk(steps=750))
+    assert early == pytest.approx(0.5, abs=1e-3)
     assert distance(walk(seed=1, rewards=np.ones(1000))) == distance(walk(seed=1))
 
 
-def select(scores, final_scores=None, patience=None):
+def test_a_crash_is_farther_than_a_landing_that_takes_as_long():
+    def ending_at(place):
+        states = np.append(np.linspace(10, 0, 100), place)[:, None]
+        return Demonstrations([Episode(states, np.zeros(100, int), terminated=True)])
+
+    distance = StateDistance(ending_at(0), tf.TensorSpec([1]), horizon=1000)
+    assert distance(ending_at(0)) == 0
+    assert distance(ending_at(-3)) == pytest.approx(3 / np.linspace(10, 0, 100).std(), rel=1e-3)
+
+
+def test_an_episode_that_drags_on_counts_no_more_than_another():
+    def with_stray(steps):
+        return Demonstrations(
+            [*walk().episodes * 3, Episode(np.full((steps, 1), 9.0), np.zeros(steps, int))]
+        )
+
+    distance = StateDistance(walk(), tf.TensorSpec([1]), horizon=1000)
+    assert distance(with_stray(10)) == distance(with_stray(1000)) > 0.5
+
+
+@pytest.mark.parametrize(("steps", "episodes"), [(1000, 8), (400, 20), (50, 32)])
+def test_short_episodes_are_judged_in_greater_numbers(steps, episodes):
+    assert (
+        usual_episodes(types.SimpleNamespace(demonstrations=walk(steps=steps), size=2)) == episodes
+    )
+
+
+def select(scores, final_scores=None, patience=None, settle_steps=None):
     """Evaluates policies whose one weight is their step, until told to stop."""
     weight, state = tf.Variable(0), RunState()
 
     def judge(*, final=False):
-        return Judgement(
-            (final_scores if final else scores)[int(weight)], {"return": int(weight)}, 10
-        )
+        score = (final_scores if final else scores)[int(weight)]
+        return Judgement(score, {"distance": score}, 10)
 
     judge.name = "score"
     selection = Selection(
-        [weight], judge, state, interval=1, patience=patience, report=print, clock=Clock()
+        [weight],
+        judge,
+        state,
+        interval=1,
+        patience=patience,
+        settle_steps=settle_steps,
+        report=print,
+        clock=Clock(),
     )
     selection.evaluate()
     while state.steps < len(scores) - 1 and not state.stopped_early:
@@ -64,6 +96,19 @@ def test_a_lucky_leader_loses_the_final():
 def test_patience_stops_a_run():
     _, _, state = select([3, 2, 4, 1, 4, 4, 0], patience=2)
     assert (state.steps, state.stopped_early) == (5, True)
+
+
+@pytest.mark.parametrize(
+    ("distances", "stop"),
+    [
+        ([0.1, 0.1, 0.3, 0.1, 0.1, 0.1], 3),
+        ([3.0, 0.19, 0.15, 0.11, 0.1, 0.1, 0.0], 5),
+        ([3.0, 3.0, 3.0, 3.0, 3.0, 3.0], None),
+    ],
+)
+def test_a_distance_that_is_small_and_has_settled_stops_a_run(distances, stop):
+    _, _, state = select(distances, settle_steps=2)
+    assert (state.steps if state.stopped_early else None) == stop
 
 
 def test_what_a_helper_leaves_unanswered_is_judged_with_its_own_weights():

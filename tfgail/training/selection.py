@@ -133,14 +133,16 @@ class Selection:
         state.stopped_early = state.may_stop_early and (impatient or self._has_settled())
 
     def _has_settled(self) -> bool:
-        """A policy that is still far from the expert goes on: learning often starts slowly."""
-        if self._settle_steps is None:
+        """All the finalists must be near the expert, since one may have been lucky.
+
+        A policy that is still far goes on: learning often starts slowly.
+        """
+        history, finalists = self._state.history, self._state.candidates
+        if self._settle_steps is None or len(finalists) < _FINALISTS:
             return False
-        history = self._state.history
         cutoff = history[-1]["step"] - self._settle_steps
         earlier = min((e["distance"] for e in history if e["step"] <= cutoff), default=np.inf)
-        best = min(entry["distance"] for entry in history)
-        return best <= _NEAR and earlier - best <= _SLIGHT_GAIN
+        return finalists[-1].score <= _NEAR and earlier - finalists[0].score <= _SLIGHT_GAIN
 
     def adopt_leader(self) -> int:
         """Gives the policy the best weights so far, at once, and returns their step."""

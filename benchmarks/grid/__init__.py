@@ -1,0 +1,1 @@
+"""Scores of the untouched presets on public demonstrations, beside `imitation`'s."""

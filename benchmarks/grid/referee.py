@@ -1,0 +1,76 @@
+"""Measures every method's policies alike, on Gymnasium's own simulators."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.grid.record import Figures
+from benchmarks.grid.rows import RACE_SCORE, Row
+from tfgail.core import specs
+from tfgail.policies.expert import Expert
+from tfgail.policies.players import RandomPlayer
+from tfgail.training.evaluation import evaluate
+from tfgail.training.task import Task
+
+EPISODES = 50
+# Runs draw their own environments' seeds from below this.
+_FIRST_SEED = 2**31
+# A race's policy is measured in full only if it gets this score in a few episodes.
+_FEW_EPISODES, _PROMISING = 3, 0.8
+_RACE_RESOLUTION = 1.03
+
+
+class Snapshot(NamedTuple):
+    """A policy as it stood `seconds` after its run began."""
+
+    seconds: float
+    policy: Expert
+
+
+class Referee:
+    def __init__(self, row: Row, data: Path) -> None:
+        self.task = task_of(row, data)
+
+    def measure(self, policy: Expert, seed: int, episodes: int = EPISODES) -> Figures:
+        first = _FIRST_SEED + seed * EPISODES
+        game = self.task.make_gymnasium, range(first, first + episodes), self.task.horizon
+        figures = evaluate(policy, *game).figures()
+        return {"return": round(figures["return_mean"], 2), "success": figures["success_rate"]}
+
+    def baselines(self) -> Figures:
+        """The returns that score 0 and 1."""
+        assert self.task.demonstrations is not None
+        random = self.measure(RandomPlayer(self.task.action_spec, 0).act, 0)["return"]
+        return {"random": random, "expert": round(self.task.demonstrations.return_mean or 0, 2)}
+
+    def finishing_time(
+        self, snapshots: Sequence[Snapshot], seed: int, score: Callable[[float], float]
+    ) -> float | None:
+        """Of the first snapshot with `RACE_SCORE`, if any. Those close in time are skipped."""
+        latest = 0.0
+        for seconds, policy in snapshots:
+            if seconds < latest * _RACE_RESOLUTION:
+                continue
+            latest = seconds
+            hurdles = (_FEW_EPISODES, _PROMISING), (EPISODES, RACE_SCORE)
+            if all(score(self.measure(policy, seed, n)["return"]) >= x for n, x in hurdles):
+                return round(seconds, 1)
+        return None
+
+
+def task_of(row: Row, data: Path) -> Task:
+    """With all of the file's demonstrations."""
+    from tfgail import config
+    from tfgail.training.task import load_task
+
+    job = config.prepare_job(["bc"], [], {"env": row.env, "demos": str(data / row.demos)})
+    return load_task(job, needs_env=True, needs_demos=True)
+
+
+def greedy(output: Callable[[np.ndarray], np.ndarray], action_spec: Any) -> Expert:
+    """Acts on a network's output, which is logits or else actions in the environment's units."""
+    if not specs.is_continuous(action_spec):
+        return lambda step: output(step.observation).argmax(-1)
+    return lambda step: np.clip(output(step.observation), *specs.bounds(action_spec))
