@@ -49,10 +49,9 @@ def _ilpyt(recorded_in: str, target: float) -> Row:
     return Row(f"{env[:-3]}, ilpyt's", env, f"ilpyt/{recorded_in}/demos.pkl", {"return": target})
 
 
-_LONG = {"steps": 2_000_000}
 # The peer's Gymnasium is too old to run the door.
 _DOOR = Row(
-    "Door, 25 people's",
+    "Door, as recorded",
     "AdroitHandDoor-v1",
     "minari/D4RL/door/human-v2",
     {"success": 0.8},
@@ -64,12 +63,12 @@ _RACE: dict[str, Any] = {"presets": ("gail_ppo", "from_scratch"), "races": True,
 ROWS = (
     *_walkers("2 episodes", {"mean": 0.98, "worst": 0.9}),
     *_walkers("1 episode", {"mean": 0.95}, flags={"first": 1}),
-    *_walkers("100 pairs", {"mean": 0.95}, flags={"every": 20, **_LONG}),
+    *_walkers("100 pairs", {"mean": 0.95}, flags={"every": 20}),
     *_walkers(
         "states only",
         {"mean": 0.8},
         presets=("gail_ppo", "state_only"),
-        flags=_LONG,
+        flags={"steps": 2_000_000},
         peers=("gail",),
     ),
     _ilpyt("CartPole-v0", 200),
@@ -77,6 +76,12 @@ ROWS = (
     _ilpyt("MountainCarContinuous-v0", 93),
     _ilpyt("LunarLander-v2", 260),
     _DOOR,
+    _DOOR._replace(
+        name="Door, at double speed",
+        flags={"every": 2},
+        bindings=("tfgail.RoboticsTransformer.chunk_size = 8",),
+        peers=(),
+    ),
     Row("CartPole, from scratch", "CartPole-v1", "imitation/cartpole.npz", {}, **_RACE),
     _walkers("from scratch", {}, **_RACE)[0],
 )

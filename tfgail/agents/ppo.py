@@ -20,7 +20,7 @@ from tfgail.ops import likelihoods
 
 
 class PPOAgent(OnPolicyAgent):
-    """PPO with a clipped objective, whose whole round of epochs is one XLA function.
+    """PPO with a clipped objective, in which each network's epochs are one XLA function.
 
     `train` takes a `Trajectory` of shape [B, T] from `collect_policy`. The last frame only gives
     the value to bootstrap from. Advantages and value targets are standardised, so the scale of
@@ -140,7 +140,8 @@ class PPOAgent(OnPolicyAgent):
         if self._inverse and bc_steps:  # Wide play shows what every action does.
             self._schedule_std(STD_FROM_SCRATCH, self._initial_std, 1)
         self._std_decay_rounds = std_decay_rounds
-        self._compiled_round = compiled(self._round)
+        # Apart, so that under `tf.function` the two networks learn on two cores at once.
+        self._compiled_parts = [*map(compiled, (self._prepare, self._fit_critic, self._fit_actor))]
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
         common.check_time_axis(self, experience)
@@ -150,7 +151,10 @@ class PPOAgent(OnPolicyAgent):
         per_batch = max(self._minibatch_size // self._length, 1)
         batches = self._random.minibatches(sequences, per_batch, self._num_epochs)
         expert_batches = self._expert_indices(tf.shape(batches))
-        figures = self._compiled_round(experience, weights, batches, expert_batches)
+        prepare, fit_critic, fit_actor = self._compiled_parts
+        samples = prepare(experience, weights)
+        figures = [fit_critic(samples, batches), *fit_actor(samples, batches, expert_batches)]
+        self._follow_observations(experience, weights, self._actor.encoder.normalizer)
         if self._inverse:
             self._learn_to_infer(self._inverse, experience, weights)
         self.train_step_counter.assign_add(1)
@@ -174,29 +178,31 @@ class PPOAgent(OnPolicyAgent):
         if isinstance(self._actor.head, GaussianHead):
             self._actor.head.set_std(common.linear_schedule(start, end, rounds, self._rounds))
 
-    def _round(
-        self, experience: Trajectory, weights: Any, batches: tf.Tensor, expert_batches: tf.Tensor
-    ) -> list[tf.Tensor]:
-        samples = self._scaled(self._samples(experience, weights))
-        samples = tf.nest.map_structure(self._cut, samples)
+    def _prepare(self, experience: Trajectory, weights: Any) -> Samples:
+        samples = tf.nest.map_structure(self._cut, self._scaled(self._samples(experience, weights)))
         self._value_scale.update(flat(samples.value_target), flat(samples.weight))
-        steps = tf.shape(batches)[0]
-        value_loss = self._critic_descent.run(
+        return samples
+
+    def _fit_critic(self, samples: Samples, batches: tf.Tensor) -> tf.Tensor:
+        return self._critic_descent.run(
             lambda i: self._critic_objective(common.take(samples, batches[i])),
-            steps,
+            tf.shape(batches)[0],
             figure_count=1,
-        )
+        )[0]
+
+    def _fit_actor(
+        self, samples: Samples, batches: tf.Tensor, expert_batches: tf.Tensor
+    ) -> list[tf.Tensor]:
         terms = self._actor_descent.run(
             lambda i: self._actor_objective(common.take(samples, batches[i]), expert_batches[i]),
-            tf.where(self._rounds >= self._warmup_rounds, steps, 0),
+            tf.where(self._rounds >= self._warmup_rounds, tf.shape(batches)[0], 0),
             figure_count=4,
             go_on=lambda latest: latest[3] < self._target_kl,
         )
-        self._follow_observations(experience, weights, self._actor.encoder.normalizer)
         self._rounds.assign_add(1)
         if self._final_std is not None:
             self._schedule_std(self._initial_std, self._final_std, self._std_decay_rounds)
-        return [value_loss[0], *tf.unstack(terms)]
+        return tf.unstack(terms)
 
     def _bc_weight_now(self) -> tf.Tensor:
         return self._bc_weight * 0.5 ** (tf.cast(self._rounds, tf.float32) / self._bc_half_life)

@@ -1,6 +1,7 @@
 """EnvPool's compiled simulators, behind Gymnasium's vector interface."""
 
 import importlib.util
+import operator
 import os
 import warnings
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 _THREADED = {"classic_control": False, "toy_text": False, "box2d": True, "mujoco": True}
 # EnvPool leaves these tasks' contact forces at zero, and Gymnasium does not.
 _DIFFERENT = ("Humanoid-v4", "HumanoidStandup-v4")
+_OUTCOME = ("obs", "reward", "done", "elapsed_step")
 
 
 def has_task(reference: gymnasium.Env) -> bool:
@@ -51,6 +53,7 @@ class Pool:
         cores = len(os.sched_getaffinity(0))
         self._threads = min(num_envs, cores) if _THREADED[_family(reference)] else 1
         self._timed_out = np.zeros(num_envs, bool)
+        self._ids = np.arange(num_envs, dtype=np.int32)
         self._pool: Any = None
 
     def reset(self, *, seed: int | None = None) -> tuple[np.ndarray, dict]:
@@ -66,11 +69,14 @@ class Pool:
                     seed=int(np.random.default_rng(seed).integers(2**30)),
                     max_episode_steps=2**31 - 1,
                 )
+                self._action_type = self._pool.spec.action_array_spec["action"].dtype
+                self._pick = operator.itemgetter(*map(self._pool._state_keys.index, _OUTCOME))
             return self._pool.reset()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        observation, reward, terminated, _, info = self._pool.step(action)
-        elapsed = info["elapsed_step"]
+        """Goes beneath EnvPool's `step`, whose packing costs more than a small task's physics."""
+        self._pool._send([self._ids, self._ids, action.astype(self._action_type, order="C")])
+        observation, reward, terminated, elapsed = self._pick(self._pool._recv())
         if self._timed_out.any():
             due = np.flatnonzero(self._timed_out).astype(np.int32)
             observation[due] = self._pool.reset(due)[0]

@@ -44,6 +44,8 @@ def player_for(policy: TFPolicy, seed: int) -> Player:
 
 def stack_in_time(nests: list[Any]) -> Any:
     """Stacks T nests of [B, ...] arrays into one of [B, T, ...]."""
+    if isinstance(nests[0], np.ndarray):  # Flattening them one by one takes far longer.
+        return np.stack(nests, 1)
     return tf.nest.map_structure(lambda *leaves: np.stack(leaves, 1), *nests)
 
 
