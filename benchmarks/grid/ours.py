@@ -20,7 +20,7 @@ def train(row: Row, seed: int, data: Path, score: Callable[[float], float]) -> F
         flags = {"env": row.env, "demos": str(data / row.demos), "seed": seed, "root_dir": root}
         start = time.perf_counter()
         run = config.prepare_run(
-            row.presets, row.bindings, {**flags, **row.flags, "final_episodes": 0}
+            row.presets, [], {**flags, **row.flags, "final_episodes": 0}
         )
 
         def keep(_: object) -> None:
@@ -46,4 +46,4 @@ def train(row: Row, seed: int, data: Path, score: Callable[[float], float]) -> F
 
 def cloning(row: Row) -> Row:
     """`bc.gin` on the same demonstrations."""
-    return row._replace(presets=("bc",), flags=row.subset, bindings=(), races=False)
+    return row._replace(presets=("bc",), flags=row.subset, races=False)

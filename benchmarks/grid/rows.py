@@ -24,7 +24,6 @@ class Row(NamedTuple):
     target: Mapping[str, float]
     presets: tuple[str, ...] = ("gail_ppo",)
     flags: Mapping[str, Any] = {}
-    bindings: tuple[str, ...] = ()
     races: bool = False
     peers: tuple[str, ...] = ("bc", "gail")
 
@@ -51,7 +50,7 @@ def _ilpyt(recorded_in: str, target: float) -> Row:
 
 # The peer's Gymnasium is too old to run the door.
 _DOOR = Row(
-    "Door, as recorded",
+    "Door, people's",
     "AdroitHandDoor-v1",
     "minari/D4RL/door/human-v2",
     {"success": 0.8},
@@ -76,12 +75,6 @@ ROWS = (
     _ilpyt("MountainCarContinuous-v0", 93),
     _ilpyt("LunarLander-v2", 260),
     _DOOR,
-    _DOOR._replace(
-        name="Door, at double speed",
-        flags={"every": 2},
-        bindings=("tfgail.RoboticsTransformer.chunk_size = 8",),
-        peers=(),
-    ),
     Row("CartPole, from scratch", "CartPole-v1", "imitation/cartpole.npz", {}, **_RACE),
     _walkers("from scratch", {}, **_RACE)[0],
 )
