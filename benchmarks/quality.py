@@ -22,7 +22,7 @@ SEEDS = (0, 1, 2)
 CARTPOLE = ("CartPole-v1", "imitation/cartpole.npz")
 PENDULUM = ("Pendulum-v1", "imitation/pendulum.npz")
 RECALL = "benchmarks.memory_task:Recall-v0"
-DOOR = ("AdroitHandDoor-v1", "minari/D4RL/door/human-v2")
+HOPPER = ("Hopper-v4", "cs285/expert_data_Hopper-v4.pkl")
 FOUR = ("tfgail.train.collectors = 4",)
 # Script-generated, beside the runs
 ALWAYS_LEFT, REMEMBERS = "always_left.npz", "remembers.npz"
@@ -35,10 +35,6 @@ class Row(NamedTuple):
     demos: str | None = None
     steps: int | None = None
     bindings: tuple[str, ...] = ()
-
-
-def _walker(name: str) -> tuple[str, str]:
-    return f"{name}-v4", f"cs285/expert_data_{name}-v4.pkl"
 
 
 def _scratch(preset: str, task: tuple[str, str], steps: int | None = None) -> Row:
@@ -61,10 +57,8 @@ def _history(frames: int) -> Row:
 
 
 ROWS = (
-    *(Row(f"gail_ppo-{n}", "gail_ppo", *_walker(n)) for n in ("Hopper", "HalfCheetah", "Walker2d")),
-    _scratch("gail_ppo", CARTPOLE, 300_000),
     _scratch("gail_ppo", ("CartPole-v1", ALWAYS_LEFT))._replace(name="scratch-always-left"),
-    Row("scratch-gail_sac-Hopper", "gail_sac from_scratch", *_walker("Hopper"), 240_000),
+    Row("scratch-gail_sac-Hopper", "gail_sac from_scratch", *HOPPER, 240_000),
     *(_scratch(p, CARTPOLE) for p in ("gail_dqn", "gail_a2c", "gail_reinforce", "airl")),
     *(_scratch(p, PENDULUM) for p in ("gail_ppo", "gail_ddpg", "gail_sac")),
     _stock("ppo", 300_000),
@@ -80,8 +74,8 @@ ROWS = (
     *(_recall("ppo", "PPOAgent", 30_000, size) for size in (16, 0)),
     *(_recall("reinforce", "ReinforceAgent", 10_000, size) for size in (16, 0)),
     *(_history(frames) for frames in (6, 1)),
-    *(Row(f"door-{p}", p, *DOOR) for p in ("bc", "sequence")),
-    Row("collectors4-gail_ppo-Hopper", "gail_ppo", *_walker("Hopper"), bindings=FOUR),
+    Row("gail_ppo-Hopper", "gail_ppo", *HOPPER),
+    Row("collectors4-gail_ppo-Hopper", "gail_ppo", *HOPPER, bindings=FOUR),
     Row("gail_sac-Pendulum-v1", "gail_sac", *PENDULUM),
     Row("collectors4-gail_sac-Pendulum-v1", "gail_sac", *PENDULUM, bindings=FOUR),
 )
@@ -132,8 +126,6 @@ def line(row: Row, runs: list[dict[str, Any]]) -> str:
     for run in runs:
         mean, expert = run["return_mean"], run["expert_return"]
         share = f" ({mean / expert:.3f})" if expert and expert > 0 else ""
-        if run.get("success_rate") is not None:
-            share = f" ({run['success_rate']:.0%} succeed)"
         cells.append(f"{mean:.{2 if abs(mean) < 10 else 1}f}{share}")
     return "| " + " | ".join(cells) + " |"
 

@@ -19,9 +19,7 @@ def train(row: Row, seed: int, data: Path, score: Callable[[float], float]) -> F
     with tempfile.TemporaryDirectory() as root:
         flags = {"env": row.env, "demos": str(data / row.demos), "seed": seed, "root_dir": root}
         start = time.perf_counter()
-        run = config.prepare_run(
-            row.presets, [], {**flags, **row.flags, "final_episodes": 0}
-        )
+        run = config.prepare_run(row.presets, [], {**flags, **row.flags, "final_episodes": 0})
 
         def keep(_: object) -> None:
             policy = player_for(run.parts.agent.policy, seed).act

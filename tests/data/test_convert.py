@@ -83,6 +83,15 @@ def test_twins_and_stragglers_are_found():
     assert "episode 2" in finding and "--best 5" in finding
 
 
+def test_episodes_that_outlast_the_time_limit_are_found():
+    def found(limit, every=1):
+        env = gymnasium.make("Pendulum-v1", max_episode_steps=limit)
+        return findings(subset(builtin_demonstrations("Pendulum-v1"), every=every), env)
+
+    assert not found(200) and not found(200, every=3)
+    assert "limit of 199 steps" in found(199)[0] and "'max_episode_steps': 200" in found(199)[0]
+
+
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
 def test_another_scale_is_found(env_id):
     episodes, env = builtin_demonstrations(env_id).episodes, gymnasium.make(env_id)

@@ -141,7 +141,11 @@ class PPOAgent(OnPolicyAgent):
             self._schedule_std(STD_FROM_SCRATCH, self._initial_std, 1)
         self._std_decay_rounds = std_decay_rounds
         # Apart, so that under `tf.function` the two networks learn on two cores at once.
-        self._compiled_parts = compiled(self._prepare), compiled(self._fit_critic), compiled(self._fit_actor)
+        self._compiled_parts = (
+            compiled(self._prepare),
+            compiled(self._fit_critic),
+            compiled(self._fit_actor),
+        )
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
         common.check_time_axis(self, experience)

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from tfgail.core.demonstrations import Demonstrations, fingerprint
-from tfgail.core.episode import Nest, leaves, rows
+from tfgail.core.episode import Nest, duration, leaves, rows
 from tfgail.core.frames import Frames
 from tfgail.data.recording import copied, stacked
 
@@ -20,7 +20,7 @@ _SHORTEST_TWIN = 10
 def findings(demonstrations: Demonstrations, env: gymnasium.Env | None = None) -> list[str]:
     """What may spoil training. With `env`, the demonstrations must have been fitted to it."""
     found = [_twins(demonstrations), _stragglers(demonstrations)]
-    found += [] if env is None else [_scale(demonstrations, env)]
+    found += [] if env is None else [_scale(demonstrations, env), _overruns(demonstrations, env)]
     return [finding for finding in found if finding]
 
 
@@ -75,6 +75,20 @@ def _stragglers(demonstrations: Demonstrations) -> str | None:
         f"{len(worse)} of {len(returns)} episodes are far worse than the rest (such as episode "
         f"{worse[0]}, with a return of {returns[worse[0]]:.4g} against a median of {middle:.4g}). "
         f"--best {len(returns) - len(worse)} leaves them out."
+    )
+
+
+def _overruns(demonstrations: Demonstrations, env: gymnasium.Env) -> str | None:
+    limit = env.spec and env.spec.max_episode_steps
+    lengths = [
+        duration(e) for e in demonstrations.episodes if limit and duration(e) - e.stride >= limit
+    ]
+    if 2 * len(lengths) <= len(demonstrations):
+        return None
+    return (
+        f"{len(lengths)} of {len(demonstrations)} episodes outlast the environment's limit of "
+        f"{limit} steps, so a policy that keeps their pace may be cut off before it is done. "
+        f"tfgail.train.env_kwargs = {{'max_episode_steps': {max(lengths)}}} gives it as long."
     )
 
 
