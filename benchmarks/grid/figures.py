@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.grid.record import Record
-
-_RESAMPLES = 2000
+from tfgail.core import intervals
 
 
 def score(record: Record, row: str, value: float) -> float:
@@ -25,17 +24,15 @@ def scores(record: Record, row: str, method: str, ratio: int = 1) -> dict[int, f
     return {seed: score(record, row, trial["return"]) for seed, trial in trials.items()}
 
 
-def interquartile_mean(values: Sequence[float] | np.ndarray) -> np.ndarray:
-    """Along the last axis. A value that straddles a quartile counts in part."""
-    quadrupled = np.sort(np.repeat(values, 4, axis=-1))
-    count = np.shape(values)[-1]
-    return quadrupled[..., count : 3 * count].mean(-1)
+def interquartile_mean(values: Sequence[float] | np.ndarray) -> float:
+    """A value that straddles a quartile counts in part."""
+    quadrupled = np.sort(np.repeat(values, 4))
+    return float(quadrupled[len(values) : 3 * len(values)].mean())
 
 
-def bootstrap_interval(values: Sequence[float]) -> np.ndarray:
-    """The 95% percentile interval of the interquartile mean."""
-    resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
-    return np.quantile(interquartile_mean(resamples), [0.025, 0.975])
+def bootstrap_interval(values: Sequence[float]) -> list[float]:
+    """The 95% interval of the interquartile mean."""
+    return intervals.bootstrap_interval(values, interquartile_mean)
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:

@@ -24,7 +24,7 @@ def test_the_distance_is_in_expert_deviations_and_counts_early_ends():
     assert distance(walk()) == 0
     assert distance(walk(shift=1)) == pytest.approx(1 / deviation, rel=1e-3)
     early = distance(walk(steps=750, terminated=True)) - distance(walk(steps=750))
-    assert early == pytest.approx(0.5, abs=1e-3)
+    assert early == pytest.approx(0.5)
     assert distance(walk(seed=1, rewards=np.ones(1000))) == distance(walk(seed=1))
 
 

@@ -1,6 +1,8 @@
 """95% confidence intervals."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,13 +10,16 @@ _NORMAL_QUANTILE = 1.959964
 _RESAMPLES = 2000
 
 
-def mean_interval(values: np.ndarray) -> list[float] | None:
-    """The percentile bootstrap's, which suits skewed returns; None for a single value."""
-    if len(values) < 2:
-        return None
+def bootstrap_interval(values: Any, statistic: Callable[[np.ndarray], Any]) -> list[float]:
+    """The percentile bootstrap's, which suits skewed returns."""
     random = np.random.default_rng(0)
-    means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
-    return np.quantile(means, [0.025, 0.975]).tolist()
+    found = [statistic(random.choice(values, len(values))) for _ in range(_RESAMPLES)]
+    return np.quantile(found, [0.025, 0.975]).tolist()
+
+
+def mean_interval(values: np.ndarray) -> list[float] | None:
+    """None for a single value."""
+    return bootstrap_interval(values, np.mean) if len(values) > 1 else None
 
 
 def share_interval(successes: int, trials: int) -> list[float]:

@@ -35,7 +35,7 @@ class StateDistance:
         states = self._states(expert)
         self._expert_quantiles = self._quantiles(states)
         self._expert_time_left = self._time_left(expert)
-        self._expert_states = np.concatenate([states, *self._terminal_states(expert)])
+        self._expert_states = np.concatenate([states, self._terminal_states(expert)])
 
     def __call__(self, episodes: Demonstrations) -> float:
         states = np.abs(self._quantiles(self._states(episodes)) - self._expert_quantiles).mean()
@@ -60,10 +60,11 @@ class StateDistance:
         ]
         return self._encoder(concatenate(picks)).numpy()
 
-    def _terminal_states(self, episodes: Demonstrations) -> list[np.ndarray]:
-        """[1, size] each."""
+    def _terminal_states(self, episodes: Demonstrations) -> np.ndarray:
         last = [rows(e.observations, np.s_[-1:]) for e in episodes.episodes if e.terminated]
-        return list(self._encoder(concatenate(last)).numpy()[:, None]) if last else []
+        if not last:
+            return np.zeros((0, self._encoder.size), np.float32)
+        return self._encoder(concatenate(last)).numpy()
 
     def _quantiles(self, states: np.ndarray) -> np.ndarray:
         ordered = np.sort(self._directions.T @ states.T)
