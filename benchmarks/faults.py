@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.hosts import forkserver
-from tfgail.core.files import DRAFT
+from tfgail.runtime.files import DRAFT
 
 
 class Case(NamedTuple):

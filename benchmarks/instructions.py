@@ -31,8 +31,8 @@ def main() -> None:
 
     quiet_start()
     from tfgail.envs.make import make
+    from tfgail.evaluation.episodes import evaluate
     from tfgail.policies.served import ServedPolicy
-    from tfgail.training.evaluation import evaluate
 
     policy = ServedPolicy(run)
     task = policy.card["task"]

@@ -41,7 +41,7 @@ def main() -> None:
             brief = {"root_dir": folder, "steps": options.steps, "evaluations": 1}
             run = config.prepare_run(presets, BRIEF, flags | brief)
             losses = [entry["held_out_loss"] for entry in config.execute(run)["history"]]
-            agent, held_out = run.parts.agent, run.parts.held_out
+            agent, held_out = run.components.agent, run.components.held_out
             assert held_out is not None
             window = each(np.asarray, rows(held_out.episodes[0].observations, slice(6)))
             step = restart(rows(window, slice(1)), 1)

@@ -49,7 +49,7 @@ def rate(collectors: int) -> float:
 
 def reverb_costs() -> None:
     """Of sending an item and receiving it, through loopback. Random bytes do not compress."""
-    from tfgail.feeds import exchange
+    from tfgail.distributed import exchange
     from tfgail.feeds.server import running
 
     sizes = (100, 20_000_000)

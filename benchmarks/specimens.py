@@ -69,9 +69,9 @@ def main() -> None:
             flags = {"demos": str(data / specimen.path), "columns": specimen.columns}
             run = config.prepare_run(["bc.gin"], [], {"root_dir": folder, **flags})
             error = config.execute(run)["held_out_error"]
-        assert run.parts.training_data and run.parts.held_out
+        assert run.components.training_data and run.components.held_out
         seen, held = (
-            column(x, "actions", 0) for x in (run.parts.training_data, run.parts.held_out)
+            column(x, "actions", 0) for x in (run.components.training_data, run.components.held_out)
         )
         if seen.dtype.kind == "i":
             constant = np.mean(held != np.bincount(seen).argmax())

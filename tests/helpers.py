@@ -13,11 +13,11 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 import tfgail
 from tfgail import config
-from tfgail.core.clock import Clock
+from tfgail.evaluation.play import play
 from tfgail.feeds.collector import collect
 from tfgail.policies.players import player_for
 from tfgail.policies.served import ServedPolicy
-from tfgail.training.play import play
+from tfgail.runtime.clock import Clock
 
 ROOT = Path(__file__).parents[1]
 FIRST, MID, LAST = 0, 1, 2

@@ -10,7 +10,7 @@ from tests.helpers import ROOT, served
 from tfgail import UserError
 from tfgail.cli import roles, train
 from tfgail.data.builtin import builtin_demonstrations
-from tfgail.training.job import Job
+from tfgail.training.train_config import TrainConfig
 
 
 def test_the_pipeline_example_runs_and_imitates(tmp_path, monkeypatch):
@@ -57,7 +57,7 @@ def test_the_other_pages_flags_are_real(command, monkeypatch, page):
 
 def test_every_run_setting_and_preset_is_documented():
     manual = (ROOT / "docs/configuration.md").read_text()
-    names = [field.name for field in dataclasses.fields(Job)]
+    names = [field.name for field in dataclasses.fields(TrainConfig)]
     presets = ROOT / "gin_configs"
     names += [path.relative_to(presets) for path in presets.rglob("*.gin")]
     assert not [name for name in names if f"`{name}`" not in manual]

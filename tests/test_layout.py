@@ -5,10 +5,12 @@ from tests.helpers import ROOT
 
 ROWS = [
     {"core"},
-    {"ops"},
+    {"ops", "runtime"},
     {"networks", "data", "envs"},
     {"policies", "reports"},
     {"agents", "feeds"},
+    {"evaluation"},
+    {"distributed"},
     {"training"},
     {"__init__"},
     {"config"},

@@ -17,10 +17,10 @@ from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.rollout import EpisodeFeed, RolloutFeed
-from tfgail.training.job import Job
 from tfgail.training.loop import Hook
 from tfgail.training.run import Run
 from tfgail.training.run_folder import Settings
+from tfgail.training.train_config import TrainConfig
 
 __all__: list[str] = []
 
@@ -37,7 +37,7 @@ for _configurable in (
     RolloutFeed,
 ):
     gin.external_configurable(_configurable, module="tfgail")
-_configured_job = gin.external_configurable(Job, "train", module="tfgail")
+_train_config = gin.external_configurable(TrainConfig, "train", module="tfgail")
 
 # Inside the package once it is installed, and beside it in a checkout.
 _PRESETS = next(
@@ -66,7 +66,7 @@ def prepare_run(
     bindings = [*bindings, *(f"tfgail.train.{name} = {x!r}" for name, x in flags.items())]
     arguments = [*(f"--gin_file={x}" for x in paths), *(f"--gin_param={x}" for x in bindings)]
     with plain_errors():
-        run = Run(_configured_job(), "+".join(path.stem for path in paths), started, arguments)
+        run = Run(_train_config(), "+".join(path.stem for path in paths), started, arguments)
     for key, values in gin.config._CONFIG.items():
         unused = key[1].startswith("tfgail.") and key not in gin.config._OPERATIVE_CONFIG
         if unused and values != from_files.get(key):
@@ -74,9 +74,11 @@ def prepare_run(
     return run
 
 
-def prepare_job(files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]) -> Job:
+def prepare_train_config(
+    files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]
+) -> TrainConfig:
     _parse([_find(name) for name in files], bindings, flags)
-    return _configured_job()
+    return _train_config()
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.grid.record import Record
-from tfgail.core import intervals
+from tfgail.evaluation import intervals
 
 
 def score(record: Record, row: str, value: float) -> float:

@@ -22,7 +22,7 @@ def train(row: Row, seed: int, data: Path, score: Callable[[float], float]) -> F
         run = config.prepare_run(row.presets, [], {**flags, **row.flags, "final_episodes": 0})
 
         def keep(_: object) -> None:
-            policy = player_for(run.parts.agent.policy, seed).act
+            policy = player_for(run.components.agent.policy, seed).act
             snapshots.append(Snapshot(time.perf_counter() - start, policy))
 
         summary = config.execute(run, [keep] if row.races else [])

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.grid import figures
 from benchmarks.grid.record import Record
 from benchmarks.grid.rows import LONG_RATIO, MOST_BELOW_CLONING, RACE_RATIO, RACE_SCORE, ROWS, Row
-from tfgail.core.files import write_text
+from tfgail.runtime.files import write_text
 
 _RIVALS = {
     "`bc.gin`": ("tfgail_bc", 1),

@@ -14,7 +14,7 @@ from benchmarks.grid.rows import Row
 from tfgail.core import specs
 from tfgail.core.demonstrations import transitions_of
 from tfgail.data.subset import subset
-from tfgail.training.task import Task
+from tfgail.envs.task import Task
 
 
 def train(

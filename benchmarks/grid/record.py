@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfgail.core.files import read_json, write_text
+from tfgail.runtime.files import read_json, write_text
 
 FORMAT_VERSION = 1
 Figures = dict[str, Any]

@@ -10,10 +10,11 @@ from benchmarks.grid.record import Figures
 from benchmarks.grid.rows import RACE_SCORE, Row
 from tfgail import config
 from tfgail.core import specs
+from tfgail.envs.task import Task
+from tfgail.evaluation.episodes import evaluate
 from tfgail.policies.expert import Expert
 from tfgail.policies.players import RandomPlayer
-from tfgail.training.evaluation import evaluate
-from tfgail.training.task import Task, load_task
+from tfgail.training.task import load_task
 
 EPISODES = 50
 # Runs draw their own environments' seeds from below this.
@@ -63,7 +64,7 @@ class Referee:
 
 def task_of(row: Row, data: Path) -> Task:
     """With all of the file's demonstrations."""
-    job = config.prepare_job(["bc"], [], {"env": row.env, "demos": str(data / row.demos)})
+    job = config.prepare_train_config(["bc"], [], {"env": row.env, "demos": str(data / row.demos)})
     return load_task(job, needs_env=True, needs_demos=True)
 
 

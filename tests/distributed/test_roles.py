@@ -16,7 +16,7 @@ import pytest
 from benchmarks import hosts
 from tests.helpers import run_job
 from tfgail import UserError
-from tfgail.training import supervisor
+from tfgail.distributed import supervisor
 
 BRIEF = ["final_episodes = 5", "evaluations = 8", "eval_episodes = 2", "animation = False"]
 

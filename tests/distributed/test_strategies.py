@@ -15,8 +15,8 @@ from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights
 from tfgail.core.ends import LAST, MID
+from tfgail.distributed.workers import Workers
 from tfgail.feeds.windows import Windows
-from tfgail.training.workers import Workers
 
 NOISY = functools.partial(
     tfgail.RoboticsTransformer, width=8, layers=1, hidden=8, dropout=0.2, state_noise=0.3

@@ -6,10 +6,10 @@ import pytest
 
 import tfgail
 from tests.helpers import LAST
-from tfgail.core.clock import Clock
 from tfgail.feeds.feed import Sources
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.rollout import RolloutFeed
+from tfgail.runtime.clock import Clock
 
 STEPWISE = types.SimpleNamespace(train_sequence_length=None)
 

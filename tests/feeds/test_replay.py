@@ -8,12 +8,12 @@ import pytest
 
 import tfgail
 from tests.helpers import FIRST, LAST, MID, trajectory
-from tfgail.core.clock import Clock
 from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.feed import Sources
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.replay_table import serve_replay
 from tfgail.feeds.rollout import EpisodeFeed
+from tfgail.runtime.clock import Clock
 
 
 class Counter(gymnasium.Env):

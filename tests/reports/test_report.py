@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tests.helpers import run_job
-from tfgail.core.intervals import mean_interval, share_interval
-from tfgail.envs.film import Film
+from tfgail.evaluation.intervals import mean_interval, share_interval
+from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies import portable
 from tfgail.reports.diagnosis import problems
 from tfgail.training.run_folder import RunFolder
@@ -75,7 +75,7 @@ def test_eval_measures_and_films(run, command):
 
 
 def test_a_task_that_cannot_be_filmed_says_why(tmp_path):
-    with Film(
+    with VideoRecorder(
         tmp_path / "a.gif", "benchmarks.memory_task:Recall-v0", {}, [(0, np.zeros(2))]
     ) as film:
         assert "render_mode" in film.wait() and not list(tmp_path.iterdir())

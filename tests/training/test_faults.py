@@ -18,12 +18,12 @@ from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights
 from tfgail import UserError
-from tfgail.core import watchdog
-from tfgail.core.clock import Clock
-from tfgail.core.watchdog import watching
 from tfgail.feeds.feed import Sources
 from tfgail.feeds.replay_table import serve_replay
 from tfgail.feeds.server import Channel, call_here, running
+from tfgail.runtime import watchdog
+from tfgail.runtime.clock import Clock
+from tfgail.runtime.watchdog import watching
 from tfgail.training.checkpoints import Checkpoints
 
 OFTEN = {"checkpoint_seconds": 0, "final_episodes": 0, "evaluations": 4, "steps": 400}

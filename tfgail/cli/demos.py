@@ -70,11 +70,11 @@ class _Notices(logging.Handler):
 
 def _inspect(options: argparse.Namespace) -> None:
     quiet_start(tensorflow=bool(options.env))
-    from tfgail.core import files
     from tfgail.data.endings import with_time_limits
     from tfgail.data.findings import findings
     from tfgail.data.subset import subset
     from tfgail.reports import inspection
+    from tfgail.runtime import files
 
     LOGGER.handlers = [notices := _Notices()]
     demonstrations, fits = _loaded(options), None

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tfgail.cli import demos, roles, runs, train
-from tfgail.core import interrupts, watchdog
 from tfgail.core.errors import UserError
-from tfgail.core.files import DRAFT
+from tfgail.runtime import interrupts, watchdog
+from tfgail.runtime.files import DRAFT
 
 
 class _Parser(argparse.ArgumentParser):

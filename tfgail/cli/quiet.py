@@ -7,7 +7,7 @@ import sys
 import warnings
 
 from tfgail.core.errors import LOGGER
-from tfgail.core.muting import muted_stderr
+from tfgail.runtime.muting import muted_stderr
 
 
 def quiet_start(*, tensorflow: bool = True) -> None:

@@ -42,35 +42,35 @@ def add_to(commands: Any) -> None:
 
 
 @contextlib.contextmanager
-def _job(options: argparse.Namespace) -> Iterator[Any]:
+def _train_config(options: argparse.Namespace) -> Iterator[Any]:
     given = train.settings(options) | {"device": "cpu"}
     quiet_start()
     from tfgail import config
-    from tfgail.training import devices
+    from tfgail.distributed import strategies
 
-    devices.use("cpu")
+    strategies.use("cpu")
     with config.plain_errors():
-        yield config.prepare_job(options.gin_file, options.gin_param, given)
+        yield config.prepare_train_config(options.gin_file, options.gin_param, given)
 
 
 def _server(options: argparse.Namespace) -> None:
     if not 0 < options.port < 2**16:
         raise UserError(f"--port must be from 1 to 65535, not {options.port}.")
-    with _job(options) as job:
-        from tfgail.training.server_role import serve
+    with _train_config(options) as settings:
+        from tfgail.training.roles import serve
 
-        serve(job, options.listen, options.port)
+        serve(settings, options.listen, options.port)
 
 
 def _collector(options: argparse.Namespace) -> None:
-    with _job(options) as job:
+    with _train_config(options) as settings:
         from tfgail.training.roles import collect
 
-        collect(job)
+        collect(settings)
 
 
 def _evaluator(options: argparse.Namespace) -> None:
-    with _job(options) as job:
+    with _train_config(options) as settings:
         from tfgail.training.roles import evaluate
 
-        evaluate(job)
+        evaluate(settings)

@@ -78,12 +78,12 @@ def _eval(options: argparse.Namespace) -> None:
     if options.video and options.video.suffix.lower() not in (".mp4", ".webm", ".gif"):
         raise UserError(f"--video must end in .mp4, .webm or .gif, and {options.video} does not.")
     quiet_start()
-    from tfgail.envs.film import Film
     from tfgail.envs.make import make, time_limit
     from tfgail.envs.spaces import spec_of
+    from tfgail.evaluation.episodes import evaluate
+    from tfgail.evaluation.video import VideoRecorder
     from tfgail.networks.sentences import SentenceEncoder
     from tfgail.policies.served import ServedPolicy
-    from tfgail.training.evaluation import evaluate
 
     policy = ServedPolicy(options.run)
     task = policy.card.get("task", {})
@@ -106,7 +106,7 @@ def _eval(options: argparse.Namespace) -> None:
     if options.video:
         shown = evaluation.episodes.episodes[:_FILMED_EPISODES]
         scenes = [(seed, episode.actions) for seed, episode in zip(seeds, shown, strict=False)]
-        with Film(options.video, env_id, kwargs, scenes) as film:
+        with VideoRecorder(options.video, env_id, kwargs, scenes) as film:
             if reason := film.wait():
                 raise UserError(f"Cannot film {env_id}: {reason}")
 

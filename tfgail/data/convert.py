@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tfgail.core import files
 from tfgail.core.demonstrations import Demonstrations, column, has_actions
 from tfgail.core.episode import Episode, has_final, rows
 from tfgail.core.errors import UserError, notice
 from tfgail.data import minari_writer
 from tfgail.data.columns import flattened
+from tfgail.runtime import files
 
 _PLACEHOLDERS = {
     "final_observation": "a repeat of the last observation for the final one",

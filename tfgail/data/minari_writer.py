@@ -13,13 +13,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfgail.core import files
 from tfgail.core.episode import Episode, Nest, each, has_final, leaves, rows, shapes
 from tfgail.core.errors import UserError
-from tfgail.core.interrupts import uninterrupted
 from tfgail.data import images
 from tfgail.data.columns import flattened
 from tfgail.data.formats import minari
+from tfgail.runtime import files
+from tfgail.runtime.interrupts import uninterrupted
 
 _MINARI_VERSION = "0.5.3"
 _FORMAT_VERSION = 1

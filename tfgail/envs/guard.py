@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfgail.core.errors import UserError
-from tfgail.core.watchdog import waiting_for
+from tfgail.runtime.watchdog import waiting_for
 
 _ENVIRONMENT = waiting_for("The environment")
 

@@ -6,10 +6,10 @@ import numpy as np
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.core.clock import Clock
 from tfgail.core.ends import FIRST, LAST, MID, is_step
 from tfgail.envs.environment import Environment
 from tfgail.policies.players import Player, stack_in_time
+from tfgail.runtime.clock import Clock
 
 
 def count_steps(rollout: Trajectory) -> int:

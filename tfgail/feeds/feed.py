@@ -10,11 +10,11 @@ import numpy as np
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.core.clock import Clock
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.envs.environment import Environment
 from tfgail.feeds.server import Channel
 from tfgail.policies.expert import Expert
+from tfgail.runtime.clock import Clock
 
 # Returns a round's rollouts, [B, T]. It is told whether the actions should be random.
 Collect = Callable[[bool], Trajectory]

@@ -10,17 +10,17 @@ import tree
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.core.clock import Clock
 from tfgail.core.ends import LAST
 from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
 from tfgail.feeds.feed import Batch, Collect, Sources, as_fed
-from tfgail.feeds.link import Lost
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
+from tfgail.feeds.server import ServerUnavailable
 from tfgail.policies.players import Player, RandomPlayer, player_for
+from tfgail.runtime.clock import Clock
 
 _SMALLEST_ERROR = 1e-3
 
@@ -122,7 +122,7 @@ class ReplayFeed(OnlineFeed):
                     if taken < warmup_steps or replay.is_empty:
                         continue
                     draw = replay.draw(self._shape)
-            except Lost:  # The next round waits for the server.
+            except ServerUnavailable:  # The next round waits for the server.
                 continue
             batch = Batch(draw.windows, taken - reported, self._shape[0])
             reported = taken
@@ -139,7 +139,7 @@ class ReplayFeed(OnlineFeed):
         if not errors:
             raise UserError("A prioritised replay needs an agent whose LossInfo has a td_error.")
         sizes = np.abs(np.reshape(errors[0], self._shape)) + _SMALLEST_ERROR
-        with contextlib.suppress(Lost):
+        with contextlib.suppress(ServerUnavailable):
             replay.reprioritize(places, sizes**self._priority_exponent)
 
 

@@ -13,13 +13,17 @@ import reverb
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
-from tfgail.core.files import DRAFT
-from tfgail.core.muting import muted_stderr
-from tfgail.core.watchdog import waiting_for
 from tfgail.feeds import listening
+from tfgail.runtime.files import DRAFT
+from tfgail.runtime.muting import muted_stderr
+from tfgail.runtime.watchdog import waiting_for
 
 # Calls a function with a `reverb.Client`, and deals with a server that does not answer.
 Caller = Callable[[Callable[[reverb.Client], Any]], Any]
+
+
+class ServerUnavailable(Exception):
+    """The server did not answer. The call may or may not have taken effect."""
 
 
 class Channel:

@@ -15,12 +15,12 @@ from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.utils import nest_utils
 
-from tfgail.core import files
 from tfgail.core.ends import FIRST, MID
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
 from tfgail.policies.actor_policy import ActorPolicy
 from tfgail.policies.sequence_policy import SequencePolicy
+from tfgail.runtime import files
 
 FORMAT_VERSION = 1
 

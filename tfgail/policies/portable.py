@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfgail.core import files
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
-from tfgail.core.muting import muted_stderr
 from tfgail.policies.served import ServedPolicy
+from tfgail.runtime import files
+from tfgail.runtime.muting import muted_stderr
 
 Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tfgail.core import files
 from tfgail.reports import charts, markup, profiles
 from tfgail.reports.diagnosis import problems
 from tfgail.reports.markup import Markup, number, section, tag
 from tfgail.reports.record import RunRecord
+from tfgail.runtime import files
 
 _CURVES = {
     "return": "Return",

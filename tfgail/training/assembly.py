@@ -14,18 +14,24 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.data.builtin import SCRIPTS
 from tfgail.data.split import split
+from tfgail.distributed.strategies import strategy_for
+from tfgail.distributed.workers import Workers
+from tfgail.envs.task import Task
+from tfgail.evaluation.evaluators import (
+    EpisodeEvaluator,
+    Evaluator,
+    HeldOutEvaluator,
+    usual_episodes,
+)
 from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.feed import Feed
 from tfgail.policies.expert import Expert, load_expert
-from tfgail.training.devices import strategy_for
-from tfgail.training.job import Job
-from tfgail.training.judges import EpisodeJudge, HeldOutJudge, Judge, usual_episodes
-from tfgail.training.task import Task, load_task
+from tfgail.training.task import load_task
+from tfgail.training.train_config import TrainConfig
 from tfgail.training.warm_start import WarmStart
-from tfgail.training.workers import Workers
 
 
-class Use(enum.IntEnum):
+class SeedStream(enum.IntEnum):
     """What a seed is for."""
 
     WEIGHTS = 0
@@ -36,13 +42,13 @@ class Use(enum.IntEnum):
     START = 5
 
 
-def seed_for(job: Job, use: Use, step: int = 0) -> int:
+def seed_for(config: TrainConfig, use: SeedStream, step: int = 0) -> int:
     """Seeds lie far apart, since a batch of environments takes consecutive ones."""
-    return int(np.random.default_rng([job.seed, use, step]).integers(2**30))
+    return int(np.random.default_rng([config.seed, use, step]).integers(2**30))
 
 
 @dataclasses.dataclass(frozen=True)
-class Parts:
+class Components:
     """`training_data` is the task's demonstrations less any that are `held_out`.
 
     `generator` is the agent itself, unless that wraps one.
@@ -53,7 +59,7 @@ class Parts:
     agent: TFAgent
     generator: TFAgent
     start: Callable[[], Any]
-    judge: Judge | None
+    evaluator: Evaluator | None
     training_data: Demonstrations | None
     held_out: Demonstrations | None
     expert: Expert | None
@@ -61,23 +67,23 @@ class Parts:
     workers: Workers
 
 
-def assemble(job: Job) -> Parts:
-    assert job.feed is not None and job.agent is not None
-    feed = job.feed()
-    workers = Workers(strategy_for(job, online=feed.online))
+def assemble(config: TrainConfig) -> Components:
+    assert config.feed is not None and config.agent is not None
+    feed = config.feed()
+    workers = Workers(strategy_for(config, online=feed.online))
     asks_expert = isinstance(feed, DAggerFeed)
-    needs_demos = not feed.online or (job.imitation and not asks_expert)
-    task = load_task(job, needs_env=feed.online, needs_demos=needs_demos)
-    if job.expert is not None and not asks_expert:
+    needs_demos = not feed.online or (config.imitation and not asks_expert)
+    task = load_task(config, needs_env=feed.online, needs_demos=needs_demos)
+    if config.expert is not None and not asks_expert:
         raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
-    expert = _expert(job, task) if asks_expert else None
+    expert = _expert(config, task) if asks_expert else None
     training_data, held_out = task.demonstrations, None
-    if training_data is not None and not feed.online and job.evaluations:
-        seed = seed_for(job, Use.SPLIT)
-        training_data, held_out = split(training_data, job.held_out_fraction, seed)
+    if training_data is not None and not feed.online and config.evaluations:
+        seed = seed_for(config, SeedStream.SPLIT)
+        training_data, held_out = split(training_data, config.held_out_fraction, seed)
 
-    steps = job.steps or feed.usual_steps(task.size)
-    tf.keras.utils.set_random_seed(seed_for(job, Use.WEIGHTS))
+    steps = config.steps or feed.usual_steps(task.size)
+    tf.keras.utils.set_random_seed(seed_for(config, SeedStream.WEIGHTS))
     time_step_spec, action_spec = task.tensor_specs
     offered = {
         "time_step_spec": time_step_spec,
@@ -86,40 +92,52 @@ def assemble(job: Job) -> Parts:
         "total_steps": None if feed.online else steps,
     }
     with workers.scope():
-        if job.generator is not None:
-            offered["generator"] = _build(job.generator, offered)
-        agent = _build(job.agent, offered)
+        if config.generator is not None:
+            offered["generator"] = _build(config.generator, offered)
+        agent = _build(config.agent, offered)
     generator = offered.get("generator", agent)
 
-    judge: Judge | None = None
+    evaluator: Evaluator | None = None
     if held_out is not None and training_data is not None:
-        judge = HeldOutJudge(
-            agent, held_out, training_data, "latest" if job.export_latest else "held_out"
+        evaluator = HeldOutEvaluator(
+            agent, held_out, training_data, "latest" if config.export_latest else "held_out"
         )
-    elif feed.online and job.evaluations:
-        seed = seed_for(job, Use.SELECTION)
-        name = "distance" if job.imitation else "return"
-        name = "latest" if asks_expert or job.export_latest else name
-        judge = EpisodeJudge(name, agent, task, job.eval_episodes or usual_episodes(task), seed)
+    elif feed.online and config.evaluations:
+        seed = seed_for(config, SeedStream.SELECTION)
+        name = "distance" if config.imitation else "return"
+        name = "latest" if asks_expert or config.export_latest else name
+        evaluator = EpisodeEvaluator(
+            name, agent, task, config.eval_episodes or usual_episodes(task), seed
+        )
     start = agent.initialize
-    if job.init_from is not None:
-        start = WarmStart(job.init_from, agent, task, seed_for(job, Use.START))
-    return Parts(
-        task, feed, agent, generator, start, judge, training_data, held_out, expert, steps, workers
+    if config.init_from is not None:
+        start = WarmStart(config.init_from, agent, task, seed_for(config, SeedStream.START))
+    return Components(
+        task,
+        feed,
+        agent,
+        generator,
+        start,
+        evaluator,
+        training_data,
+        held_out,
+        expert,
+        steps,
+        workers,
     )
 
 
-def assemble_collector(job: Job) -> tuple[Task, TFAgent]:
+def assemble_collector(config: TrainConfig) -> tuple[Task, TFAgent]:
     """Just what acts, which needs no demonstrations."""
-    factory = job.generator or job.agent
+    factory = config.generator or config.agent
     assert factory is not None
-    task = load_task(dataclasses.replace(job, demos=None), needs_env=True, needs_demos=False)
+    task = load_task(dataclasses.replace(config, demos=None), needs_env=True, needs_demos=False)
     offered = dict(zip(("time_step_spec", "action_spec"), task.tensor_specs, strict=True))
     return task, _build(factory, offered | {"bc_steps": 0, "bc_weight": 0.0})
 
 
-def _expert(job: Job, task: Task) -> Expert:
-    source = job.expert
+def _expert(config: TrainConfig, task: Task) -> Expert:
+    source = config.expert
     if source is None:
         if task.env_id not in SCRIPTS:
             raise UserError(

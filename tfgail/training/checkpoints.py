@@ -11,12 +11,11 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
-from tfgail.core import files
-from tfgail.core.clock import Clock
 from tfgail.core.errors import UserError, notice
+from tfgail.core.run_state import Candidate, RunState
 from tfgail.policies.export import check_finite
-from tfgail.training import checksums
-from tfgail.training.state import Candidate, RunState
+from tfgail.runtime import checksums, files
+from tfgail.runtime.clock import Clock
 
 FORMAT_VERSION = 1
 _KEPT = 2

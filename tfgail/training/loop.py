@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from tfgail.core import interrupts
-from tfgail.core.clock import Clock
 from tfgail.core.errors import UserError
+from tfgail.core.run_state import RunState
 from tfgail.feeds.feed import Batch
-from tfgail.training.state import RunState
+from tfgail.runtime import interrupts
+from tfgail.runtime.clock import Clock
 
 Hook = Callable[[LossInfo], None]
 

@@ -13,9 +13,9 @@ from tensorflow.core.framework.summary_pb2 import Summary
 from tf_agents.agents.tf_agent import LossInfo
 from tqdm import tqdm
 
-from tfgail.core.clock import Clock
 from tfgail.core.errors import notice
-from tfgail.training.state import RunState
+from tfgail.core.run_state import RunState
+from tfgail.runtime.clock import Clock
 
 _SECONDS_BETWEEN_SCALARS = 2.0
 _CURVE_POINTS = 200

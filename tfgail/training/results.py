@@ -9,22 +9,22 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.agents.airl import AIRLAgent
-from tfgail.core.clock import Clock
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import FIRST, MID
 from tfgail.core.episode import Episode, concatenate, duration, each, leaves, rows
-from tfgail.core.interrupts import uninterrupted
 from tfgail.data.recording import stacked
-from tfgail.envs.film import Film
+from tfgail.evaluation.episodes import evaluate
+from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies.export import export_policy
 from tfgail.policies.served import ServedPolicy
 from tfgail.reports import pages
 from tfgail.reports.profiles import profiles
-from tfgail.training.assembly import Parts, Use, seed_for
+from tfgail.runtime.clock import Clock
+from tfgail.runtime.interrupts import uninterrupted
+from tfgail.training.assembly import Components, SeedStream, seed_for
 from tfgail.training.checkpoints import Checkpoints
-from tfgail.training.evaluation import evaluate
-from tfgail.training.job import Job
 from tfgail.training.run_folder import RunFolder
+from tfgail.training.train_config import TrainConfig
 
 _FILMED_STEPS = 200
 _REPLAYED_EPISODES, _REPLAYED_STEPS, _REPLAYED_BYTES = 16, 100, 50_000_000
@@ -32,54 +32,59 @@ _REPLAYED_EPISODES, _REPLAYED_STEPS, _REPLAYED_BYTES = 16, 100, 50_000_000
 
 class Results:
     def __init__(
-        self, job: Job, parts: Parts, folder: RunFolder, checkpoints: Checkpoints, clock: Clock
+        self,
+        config: TrainConfig,
+        components: Components,
+        folder: RunFolder,
+        checkpoints: Checkpoints,
+        clock: Clock,
     ) -> None:
-        self._job, self._parts, self._folder = job, parts, folder
+        self._config, self._components, self._folder = config, components, folder
         self._checkpoints, self._clock = checkpoints, clock
 
     def export(self, step: int, figures: dict[str, float]) -> dict[str, Any]:
         """Writes the policy as it stands, which is that of `step`, and an unfinished summary."""
-        job, parts, task = self._job, self._parts, self._parts.task
+        config, components, task = self._config, self._components, self._components.task
         facts = {
             "task": {
                 "env": task.env_id,
                 "env_kwargs": task.env_kwargs if _is_plain(task.env_kwargs) else None,
                 "horizon": task.horizon,
-                "text_encoder": job.text_encoder,
+                "text_encoder": config.text_encoder,
             },
             "demonstrations_sha256": task.demonstrations_hash,
         }
         with self._clock.measure("export"), uninterrupted():
             # First, so that no earlier policy's returns ever stand beside this one.
             summary = self._folder.write_summary(self._summary(step, figures))
-            export_policy(parts.agent.policy, self._folder.policy, facts=facts)
-            if isinstance(parts.agent, AIRLAgent):
-                parts.agent.export_reward(self._folder.reward)
+            export_policy(components.agent.policy, self._folder.policy, facts=facts)
+            if isinstance(components.agent, AIRLAgent):
+                components.agent.export_reward(self._folder.reward)
             self._folder.animation.unlink(missing_ok=True)
             self._report({})
         return summary
 
     def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Measures the SavedModel itself, on unseen starts, and completes the results."""
-        job, parts, task = self._job, self._parts, self._parts.task
+        config, components, task = self._config, self._components, self._components.task
         shown, film = None, None
-        first = seed_for(job, Use.REPORT)
-        game = task.make_gymnasium, range(first, first + job.final_episodes), task.horizon
-        plays = task.env_id is not None and job.final_episodes
+        first = seed_for(config, SeedStream.REPORT)
+        game = task.make_gymnasium, range(first, first + config.final_episodes), task.horizon
+        plays = task.env_id is not None and config.final_episodes
         with contextlib.ExitStack() as stack:
             served = self._served() if plays else None
-            if served and job.animation:  # First, so that filming overlaps the measuring.
+            if served and config.animation:  # First, so that filming overlaps the measuring.
                 with self._clock.measure("report"):
                     film = stack.enter_context(self._film(served, first))
             with self._clock.measure("evaluate"):
                 if served:
                     evaluation = evaluate(served, *game)
                     summary, shown = summary | evaluation.figures(), evaluation.episodes
-                    if parts.expert:
-                        expert = evaluate(parts.expert, *game).episodes
+                    if components.expert:
+                        expert = evaluate(components.expert, *game).episodes
                         summary["expert_return"] = expert.return_mean
-                elif parts.held_out is not None:
-                    shown = _replayed(self._served(), parts.held_out)
+                elif components.held_out is not None:
+                    shown = _replayed(self._served(), components.held_out)
             with self._clock.measure("report"):
                 details = profiles(task.demonstrations, shown, replayed=not summary["episodes"])
                 details["no_animation"] = film.wait() if film else None
@@ -88,17 +93,19 @@ class Results:
             self._report(details, summary)
             return self._folder.write_summary(summary)
 
-    def _film(self, policy: ServedPolicy, seed: int) -> Film:
-        task = self._parts.task
+    def _film(self, policy: ServedPolicy, seed: int) -> VideoRecorder:
+        task = self._components.task
         assert task.env_id is not None
         steps = min(task.horizon, _FILMED_STEPS)
         (episode,) = evaluate(policy, task.make_gymnasium, [seed], steps).episodes.episodes
         scenes = [(seed, episode.actions)]
-        return Film(self._folder.animation, task.env_id, task.env_kwargs, scenes, brief=True)
+        return VideoRecorder(
+            self._folder.animation, task.env_id, task.env_kwargs, scenes, brief=True
+        )
 
     def _served(self) -> ServedPolicy:
         policy = ServedPolicy(self._folder.policy)
-        policy.check_fits(self._parts.task.observation_spec, self._parts.task.action_spec)
+        policy.check_fits(self._components.task.observation_spec, self._components.task.action_spec)
         return policy
 
     def _report(self, details: dict[str, Any], summary: dict[str, Any] | None = None) -> None:
@@ -106,28 +113,30 @@ class Results:
         pages.write_report(self._folder.report, [self._folder.record(summary)])
 
     def _summary(self, step: int, figures: dict[str, float]) -> dict[str, Any]:
-        parts, state, task = self._parts, self._checkpoints.state, self._parts.task
+        components, state, task = self._components, self._checkpoints.state, self._components.task
         demonstrations = task.demonstrations
         steps = demonstrations and sum(map(duration, demonstrations.episodes))
         unmeasured = ("return_mean", "return_std", "return_interval", "length_mean")
         return {
             "finished": False,
             "env": task.env_id,
-            "seed": self._job.seed,
-            "env_steps": state.steps if parts.feed.online else 0,
-            "train_steps": int(parts.agent.train_step_counter.numpy()),
+            "seed": self._config.seed,
+            "env_steps": state.steps if components.feed.online else 0,
+            "train_steps": int(components.agent.train_step_counter.numpy()),
             "evaluation_steps": state.evaluation_steps,
             "stopped_early": state.stopped_early,
-            "step_limit": parts.steps,
+            "step_limit": components.steps,
             "selected_step": step,
-            "selected_by": parts.judge.name if parts.judge else None,
+            "selected_by": components.evaluator.name if components.evaluator else None,
             "episodes": 0,
             **dict.fromkeys((*unmeasured, "success_rate", "success_interval")),
             "expert_return": demonstrations and demonstrations.return_mean,
             "expert_length": steps and demonstrations and steps / len(demonstrations),
             "held_out_error": figures.get("held_out_error"),
             "training_error": figures.get("training_error"),
-            "nonfinite_gradients": int(tf.identity(getattr(parts.agent, "nonfinite_gradients", 0))),
+            "nonfinite_gradients": int(
+                tf.identity(getattr(components.agent, "nonfinite_gradients", 0))
+            ),
             "wall_seconds": self._checkpoints.wall_seconds,
             "seconds": self._clock.seconds,
             "history": state.history,

@@ -10,23 +10,24 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgail.core.clock import Clock
 from tfgail.core.errors import UserError, notice
-from tfgail.core.interrupts import uninterrupted
-from tfgail.core.watchdog import watching
-from tfgail.feeds.exchange import Exchange
+from tfgail.core.run_state import RunState
+from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
+from tfgail.distributed.exchange import Exchange
+from tfgail.distributed.heartbeat import shut_down
+from tfgail.evaluation.selection import AsyncEvaluator, PolicySelector, policy_variables
 from tfgail.feeds.feed import Batch, Sources
-from tfgail.feeds.pulse import dismiss
-from tfgail.training.assembly import Use, assemble, seed_for
+from tfgail.runtime.clock import Clock
+from tfgail.runtime.interrupts import uninterrupted
+from tfgail.runtime.watchdog import watching
+from tfgail.training.assembly import SeedStream, assemble, seed_for
 from tfgail.training.checkpoints import Checkpoints
-from tfgail.training.crew import crew_of, online_feed
-from tfgail.training.job import Job
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
 from tfgail.training.results import Results
+from tfgail.training.roles import evaluator_signature
 from tfgail.training.run_folder import RunFolder, Settings
-from tfgail.training.selection import Helper, Selection, judged_variables
-from tfgail.training.state import RunState
+from tfgail.training.train_config import TrainConfig
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
 _EVALUATIONS_TO_SETTLE = 4
@@ -44,20 +45,20 @@ class Run:
 
     def __init__(
         self,
-        job: Job,
+        config: TrainConfig,
         name: str = "run",
         started: float | None = None,
         arguments: Sequence[str] = (),
     ) -> None:
         self._arguments = arguments
         self._started = started or time.monotonic()
-        self._job = job
-        self.parts = assemble(job)
-        if job.collectors or job.server:
-            online_feed(self.parts.feed).check(self.parts.agent)
-        subject = self.parts.task.env_id or Path(job.demos or "").stem
-        default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{subject}_seed{job.seed}"))
-        self.folder = RunFolder(Path(job.root_dir or default).expanduser())
+        self._config = config
+        self.components = assemble(config)
+        if config.collectors or config.server:
+            online_feed(self.components.feed).check(self.components.agent)
+        subject = self.components.task.env_id or Path(config.demos or "").stem
+        default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{subject}_seed{config.seed}"))
+        self.folder = RunFolder(Path(config.root_dir or default).expanduser())
         self.clock = Clock()
 
     @property
@@ -67,7 +68,7 @@ class Run:
     def execute(
         self,
         settings: Settings,
-        config: str,
+        operative_config: str,
         hooks: Sequence[Hook] = (),
         command: str | None = None,
     ) -> dict[str, Any]:
@@ -77,54 +78,54 @@ class Run:
 
         Args:
             settings: What must be the same for this run to continue the folder's.
-            config: The text of operative_config.gin.
+            operative_config: The text of operative_config.gin.
             hooks: Called after every update, besides the run's own.
             command: What repeats the run, for the report.
         """
-        job, parts = self._job, self.parts
+        config, components = self._config, self.components
         identity = {
-            "env": parts.task.env_id,
-            "seed": job.seed,
-            "demonstrations": parts.task.demonstrations_hash,
+            "env": components.task.env_id,
+            "seed": config.seed,
+            "demonstrations": components.task.demonstrations_hash,
         }
         settings = Settings(settings.settings | identity, [*settings.given, *identity])
-        with parts.workers.together():
-            parts.workers.check_alike((settings.settings, parts.steps))
-            if parts.workers.index:
+        with components.workers.together():
+            components.workers.check_alike((settings.settings, components.steps))
+            if components.workers.index:
                 return self._follow()
-            return self._lead(settings, config, hooks, command)
+            return self._lead(settings, operative_config, hooks, command)
 
-    def _dismiss_roles(self) -> None:
-        if self._job.server:
-            dismiss(Exchange(self._job.server))
+    def _shut_down_roles(self) -> None:
+        if self._config.server:
+            shut_down(Exchange(self._config.server))
 
     def _follow(self) -> dict[str, Any]:
-        parts, self._state = self.parts, RunState()
-        parts.workers.follow_chief(self._state)
-        with parts.feed.open(self._sources()) as batches:
+        components, self._state = self.components, RunState()
+        components.workers.follow_chief(self._state)
+        with components.feed.open(self._sources()) as batches:
             self._loop(batches, [])
         return {}
 
     def _lead(
-        self, settings: Settings, config: str, hooks: Sequence[Hook], command: str | None
+        self, settings: Settings, operative_config: str, hooks: Sequence[Hook], command: str | None
     ) -> dict[str, Any]:
-        job, parts = self._job, self.parts
+        config, components = self._config, self.components
         with (
             self._room_on_disk(),
-            self.folder.claim(settings, command, allow_changes=job.allow_changes) as begin,
-            watching(job.stall_seconds),
+            self.folder.claim(settings, command, allow_changes=config.allow_changes) as begin,
+            watching(config.stall_seconds),
         ):
             summary = self.folder.read_summary()
             if summary and self._is_finished(summary):
                 notice(f"{self.folder.root} is already finished, and is left as it is.")
-                parts.workers.follow_chief(RunState(stopped_early=True))
-                self._dismiss_roles()
+                components.workers.follow_chief(RunState(stopped_early=True))
+                self._shut_down_roles()
                 return summary
             self._checkpoints = Checkpoints(
                 self.folder.checkpoints,
-                parts.agent,
+                components.agent,
                 self.clock,
-                seconds=job.checkpoint_seconds,
+                seconds=config.checkpoint_seconds,
                 started=self._started,
             )
             self._state = self._checkpoints.state
@@ -136,10 +137,10 @@ class Run:
                     f"{self.folder.root} is finished, and has no checkpoint to extend. Start a new "
                     "run from it with --init_from."
                 )
-            if summary and summary["stopped_early"] and parts.steps > summary["step_limit"]:
+            if summary and summary["stopped_early"] and components.steps > summary["step_limit"]:
                 self._state.stopped_early = self._state.may_stop_early = False
-            begin(config)
-            results = Results(job, parts, self.folder, self._checkpoints, self.clock)
+            begin(operative_config)
+            results = Results(config, components, self.folder, self._checkpoints, self.clock)
             return results.finish(self._train(hooks, results))
 
     @contextlib.contextmanager
@@ -156,14 +157,16 @@ class Run:
             ) from error
 
     def _is_finished(self, summary: dict[str, Any]) -> bool:
-        steps = summary["env_steps" if self.parts.feed.online else "train_steps"]
+        steps = summary["env_steps" if self.components.feed.online else "train_steps"]
         covered = summary["step_limit"] if summary["stopped_early"] else steps
-        return summary["finished"] and covered >= self.parts.steps and self.folder.policy.exists()
+        return (
+            summary["finished"] and covered >= self.components.steps and self.folder.policy.exists()
+        )
 
     def _train(self, extra_hooks: Sequence[Hook], results: Results) -> dict[str, Any]:
         """Returns the summary of the policy that it has exported."""
-        parts, state = self.parts, self._state
-        restored, crew = self._checkpoints.restored, None
+        components, state = self.components, self._state
+        restored, cluster = self._checkpoints.restored, None
         with contextlib.ExitStack() as stack:
             sources = dataclasses.replace(
                 self._sources(),
@@ -171,24 +174,25 @@ class Run:
                 restored=restored,
                 savers=self._checkpoints.savers,
             )
-            if self._job.collectors or self._job.server:
-                setting = self._job, parts, self._arguments, self.folder.root, self.clock
-                crew = stack.enter_context(crew_of(*setting, anew=not restored))
-                sources = dataclasses.replace(sources, collect=crew.gatherer, replay=crew.replay)
+            if self._config.collectors or self._config.server:
+                cluster = stack.enter_context(self._cluster(anew=not restored))
+                sources = dataclasses.replace(
+                    sources, collect=cluster.collector, replay=cluster.replay
+                )
             if not restored:
-                if self._job.init_from and parts.workers.replicas > 1:
+                if self._config.init_from and components.workers.replicas > 1:
                     raise UserError(
                         "--init_from needs one device. Run --steps 1 on one, and then resume on "
                         "several."
                     )
                 with self.clock.measure("initialize"):
-                    parts.start()
-            parts.workers.follow_chief(state)
-            batches = stack.enter_context(parts.feed.open(sources))
+                    components.start()
+            components.workers.follow_chief(state)
+            batches = stack.enter_context(components.feed.open(sources))
             monitor = stack.enter_context(
-                Monitor(self.folder.events, state, parts.steps, self.clock)
+                Monitor(self.folder.events, state, components.steps, self.clock)
             )
-            selection = self._selection(monitor.report, crew.evaluator if crew else None)
+            selection = self._selection(monitor.report, cluster.evaluator if cluster else None)
             own: list[Hook | None] = [monitor, selection, self._checkpoints]
             hooks, saved = [*filter(None, own), *extra_hooks], False
             try:
@@ -202,7 +206,7 @@ class Run:
                     self._checkpoints.save()
                     saved = True
                 stack.close()
-                self._dismiss_roles()
+                self._shut_down_roles()
                 winner = selection.adopt_winner() if selection else (state.steps, {})
             except KeyboardInterrupt:
                 if not saved:
@@ -214,56 +218,72 @@ class Run:
                     "so far."
                 )
                 raise
-        if state.stopped_early and parts.feed.online:
+        if state.stopped_early and components.feed.online:
             notice(f"Stopped at step {state.steps:,}, since the policy was no longer improving.")
         return results.export(*winner)
 
+    def _cluster(self, *, anew: bool) -> contextlib.AbstractContextManager[Cluster]:
+        components = self.components
+        return open_cluster(
+            self._config,
+            components.task,
+            online_feed(components.feed),
+            components.generator,
+            evaluator_signature(self._config, components),
+            evaluates=components.evaluator is not None,
+            hide_rewards=self._config.imitation,
+            arguments=self._arguments,
+            scratch=self.folder.root,
+            clock=self.clock,
+            anew=anew,
+        )
+
     def _loop(self, batches: Iterator[Batch], hooks: Sequence[Hook]) -> None:
-        parts, state = self.parts, self._state
-        with parts.workers.stopping_together(state) as last_hooks:
+        components, state = self.components, self._state
+        with components.workers.stopping_together(state) as last_hooks:
             run_loop(
-                parts.workers.trainer(parts.agent),
+                components.workers.trainer(components.agent),
                 batches,
                 [*hooks, *last_hooks],
                 state,
-                parts.steps,
+                components.steps,
                 self.clock,
-                online=parts.feed.online,
+                online=components.feed.online,
             )
 
     def _sources(self) -> Sources:
-        job, parts, steps = self._job, self.parts, self._state.steps
+        config, components, steps = self._config, self.components, self._state.steps
         return Sources(
-            parts.agent,
-            parts.task.make_environment,
-            parts.training_data,
-            hide_rewards=job.imitation,
+            components.agent,
+            components.task.make_environment,
+            components.training_data,
+            hide_rewards=config.imitation,
             # Online, a resumed run must not meet the same episodes again.
-            seed=seed_for(job, Use.FEED, steps if parts.feed.online else 0),
+            seed=seed_for(config, SeedStream.FEED, steps if components.feed.online else 0),
             clock=self.clock,
-            expert=parts.expert,
-            horizon=parts.task.horizon,
+            expert=components.expert,
+            horizon=components.task.horizon,
             steps=steps,
-            shard=(parts.workers.index, parts.workers.count),
-            replicas=parts.workers.replicas,
+            shard=(components.workers.index, components.workers.count),
+            replicas=components.workers.replicas,
         )
 
     def _selection(
-        self, report: Callable[[dict[str, float]], None], helper: Helper | None
-    ) -> Selection | None:
-        job, parts = self._job, self.parts
-        if parts.judge is None:
+        self, report: Callable[[dict[str, float]], None], helper: AsyncEvaluator | None
+    ) -> PolicySelector | None:
+        config, components = self._config, self.components
+        if components.evaluator is None:
             return None
-        interval = parts.steps // job.evaluations
-        settle_steps = job.settle_steps if parts.judge.name == "distance" else None
+        interval = components.steps // config.evaluations
+        settle_steps = config.settle_steps if components.evaluator.name == "distance" else None
         if settle_steps:
             interval = min(interval, settle_steps // _EVALUATIONS_TO_SETTLE)
-        return Selection(
-            judged_variables(parts.agent),
-            parts.judge,
+        return PolicySelector(
+            policy_variables(components.agent),
+            components.evaluator,
             self._state,
             interval=max(interval, 1),
-            patience=job.patience,
+            patience=config.patience,
             settle_steps=settle_steps,
             report=report,
             helper=helper,

@@ -1,15 +1,15 @@
 """The folder that a run writes to."""
 
 import contextlib
-import fcntl
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfgail.core import files
 from tfgail.core.errors import UserError, notice
 from tfgail.reports.record import RunRecord
+from tfgail.runtime import files
+from tfgail.runtime.locks import locked
 
 FORMAT_VERSION = 1
 
@@ -47,10 +47,10 @@ class RunFolder:
             for folder in (self.root, self.checkpoints):
                 files.remove_drafts(folder)
 
-            def begin(config: str) -> None:
+            def begin(operative_config: str) -> None:
                 record = {"command": command, "settings": settings.settings}
                 files.write_json(self._settings, {"format_version": FORMAT_VERSION, **record})
-                files.write_text(self.root / "operative_config.gin", config)
+                files.write_text(self.root / "operative_config.gin", operative_config)
 
             yield begin
 
@@ -103,31 +103,6 @@ class RunFolder:
             )
         if changes:
             notice(f"Going on with other settings:{changes}")
-
-
-@contextlib.contextmanager
-def locked(root: Path) -> Iterator[None]:
-    """Makes the folder if need be, and holds it for one process."""
-    if set("*?[") & set(str(root.resolve())):
-        raise UserError(
-            f"TensorFlow would read the *, ? or [ in {root.resolve()} as a pattern, and not find "
-            "its checkpoints. Choose another --root_dir."
-        )
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        lock = (root / ".lock").open("w")
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to {root}: {error.strerror}. Choose another --root_dir."
-        ) from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(
-                f"Another run is using {root}. Wait for it, or choose another --root_dir."
-            ) from None
-        yield
 
 
 def _read(path: Path) -> dict[str, Any]:

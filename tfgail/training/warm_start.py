@@ -4,9 +4,9 @@ from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.agents.base import ActorAgent
 from tfgail.core.errors import UserError, notice
+from tfgail.envs.task import Task
+from tfgail.evaluation.play import play
 from tfgail.policies.served import ServedPolicy
-from tfgail.training.play import play
-from tfgail.training.task import Task
 
 _EPISODES = 32
 

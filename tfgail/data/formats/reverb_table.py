@@ -9,9 +9,9 @@ import tree
 
 from tfgail.core.episode import Episode
 from tfgail.core.errors import UserError
-from tfgail.core.muting import muted_stderr
 from tfgail.data.formats import trajectories
 from tfgail.data.request import Request
+from tfgail.runtime.muting import muted_stderr
 
 _TIMEOUT_SECONDS = 10
 

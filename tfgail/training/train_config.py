@@ -2,19 +2,17 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers, chosen
+from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.data.request import MAX_GIGABYTES, Choices
+from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.feeds.feed import Feed
-
-_ADDRESS = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\]):(\d+)")
 
 
 @dataclasses.dataclass(kw_only=True)
-class Job:
+class TrainConfig(ClusterConfig):
     """Gin knows this class as `tfgail.train`; docs/configuration.md describes each setting."""
 
     agent: Callable[..., Any] | None = None
@@ -50,17 +48,8 @@ class Job:
     patience: int | None = None
     settle_steps: int | None = None
     export_latest: bool = False
-    checkpoint_seconds: float = 60.0
-    stall_seconds: float | None = 300.0
     allow_changes: bool = False
     animation: bool = True
-
-    collectors: int = 0
-    server: str | None = None
-    max_staleness: int = 2
-    wait_seconds: float = 600.0
-    device: str = "auto"
-    replicas: int | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.agent) or not callable(self.feed):
@@ -86,15 +75,8 @@ class Job:
             if getattr(self, name) is not None:
                 check_integers(1, **{name: getattr(self, name)})
         check_integers(1, recorded_episodes=self.recorded_episodes)
-        check_limits(stall_seconds=self.stall_seconds)
         check_integers(
             0, seed=self.seed, evaluations=self.evaluations, final_episodes=self.final_episodes
         )
         check_numbers(0, 0.9, held_out_fraction=self.held_out_fraction)
-        check_numbers(0, checkpoint_seconds=self.checkpoint_seconds)
-        check_integers(0, collectors=self.collectors, max_staleness=self.max_staleness)
-        check_numbers(1, wait_seconds=self.wait_seconds)
-        self.device = chosen("device", self.device, ("auto", "cpu", "gpu"))
-        address = _ADDRESS.fullmatch(str(self.server))
-        if self.server is not None and not (address and 0 < int(address[2]) < 2**16):
-            raise UserError(f"The server must be given as HOST:PORT, not {self.server!r}.")
+        super().__post_init__()

@@ -8,14 +8,14 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.core.clock import Clock
 from tfgail.core.episode import concatenate, rows
 from tfgail.core.errors import UserError, notice
-from tfgail.feeds.exchange import ROLLOUTS, WEIGHTS, Exchange
-from tfgail.feeds.link import Lost, polls
+from tfgail.distributed.exchange import ROLLOUTS, WEIGHTS, Exchange
 from tfgail.feeds.online import OnlineFeed
-from tfgail.feeds.pulse import Patience
 from tfgail.feeds.replay_table import REPLAY
+from tfgail.feeds.server import ServerUnavailable
+from tfgail.runtime.clock import Clock
+from tfgail.runtime.deadline import Deadline, polls
 
 
 def shared_variables(agent: TFAgent) -> list[tf.Variable]:
@@ -24,7 +24,7 @@ def shared_variables(agent: TFAgent) -> list[tf.Variable]:
     return [counter, *(v for v in agent.collect_policy.variables() if v is not counter)]
 
 
-class Gatherer:
+class RemoteCollector:
     """A `Collect` whose rounds are the feed's usual size, from whichever collectors deliver.
 
     Args:
@@ -47,17 +47,17 @@ class Gatherer:
         agent: TFAgent,
         feed: OnlineFeed,
         *,
-        sitting: str,
+        session_id: str,
         max_staleness: int,
-        patience: Patience,
+        deadline: Deadline,
         clock: Clock,
         supervise: Callable[[], None],
     ) -> None:
-        self._exchange, self._sitting = exchange, sitting
+        self._exchange, self._session_id = exchange, session_id
         self._variables, self._structure = shared_variables(agent), agent.collect_data_spec
         self._num_envs = feed.num_envs
         self._max_staleness = np.inf if feed.replay_blocks else max_staleness
-        self._patience, self._clock, self._supervise = patience, clock, supervise
+        self._deadline, self._clock, self._supervise = deadline, clock, supervise
         self._version = 0
         self._waiting: list[tuple[int, Trajectory]] = []
         self._prepare: Callable[[], None] | None = None
@@ -67,10 +67,10 @@ class Gatherer:
         """Has it checked, and with `anew` emptied, when the server first answers."""
 
         def prepare() -> None:
-            table = self._exchange.link.tables().get(REPLAY)
+            table = self._exchange.connection.tables().get(REPLAY)
             if table is None or table.max_size != blocks:
                 raise UserError(
-                    f"The server at {self._exchange.link.address} does not have this run's replay. "
+                    f"The server at {self._exchange.address} does not have this run's replay. "
                     "Give every role the same gin files and flags."
                 )
             if anew:
@@ -80,11 +80,11 @@ class Gatherer:
 
     def __call__(self, at_random: bool) -> Trajectory:
         self._version += 1
-        note = {"sitting": self._sitting, "version": self._version, "at_random": at_random}
+        message = {"sitting": self._session_id, "version": self._version, "at_random": at_random}
         self._waiting = [pair for pair in self._waiting if self._is_fresh(*pair)]
-        self._patience.renew()
+        self._deadline.renew()
         with self._clock.measure("wait"):
-            self._fill(note)
+            self._fill(message)
         taken, room = [], self._num_envs
         while room:
             version, rollout = self._waiting.pop(0)
@@ -94,7 +94,7 @@ class Gatherer:
             room -= len(taken[-1].step_type)
         return concatenate(taken)
 
-    def _fill(self, note: dict[str, Any]) -> None:
+    def _fill(self, message: dict[str, Any]) -> None:
         published = False
         for _ in polls():
             self._supervise()
@@ -104,29 +104,29 @@ class Gatherer:
                     self._prepare()
                     self._prepare = None
                 if not (published and sizes[WEIGHTS]):  # A restarted server has none.
-                    self._exchange.push_weights(note, self._variables)
+                    self._exchange.push_weights(message, self._variables)
                     published = True
                 for _ in range(sizes[ROLLOUTS]):
                     if not self._is_full():
                         self._receive()
-            except Lost:
+            except ServerUnavailable:
                 published = False
-                self._patience.waiting_for(f"the server at {self._exchange.link.address}")
+                self._deadline.waiting_for(f"the server at {self._exchange.address}")
                 continue
             if self._is_full():
                 return
-            self._patience.waiting_for("a collector")
+            self._deadline.waiting_for("a collector")
 
     def _is_full(self) -> bool:
         return sum(len(rollout.step_type) for _, rollout in self._waiting) >= self._num_envs
 
     def _receive(self) -> None:
-        note, arrays = self._exchange.receive(ROLLOUTS)
-        if note["sitting"] == self._sitting:
+        message, arrays = self._exchange.receive(ROLLOUTS)
+        if message["sitting"] == self._session_id:
             rollout = tf.nest.pack_sequence_as(self._structure, arrays)
-            if self._is_fresh(note["version"], rollout):
-                self._waiting.append((note["version"], rollout))
-                self._patience.renew()
+            if self._is_fresh(message["version"], rollout):
+                self._waiting.append((message["version"], rollout))
+                self._deadline.renew()
 
     def _is_fresh(self, version: int, rollout: Trajectory) -> bool:
         if self._version - version <= self._max_staleness:

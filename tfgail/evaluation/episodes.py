@@ -12,10 +12,10 @@ from tfgail.core.demonstrations import Demonstrations, returns_of
 from tfgail.core.ends import FIRST, MID
 from tfgail.core.episode import Episode, each, rows
 from tfgail.core.errors import UserError
-from tfgail.core.intervals import mean_interval, share_interval
 from tfgail.data.recording import copied, stacked
 from tfgail.envs.guard import guarded
 from tfgail.envs.make import succeeded
+from tfgail.evaluation.intervals import mean_interval, share_interval
 from tfgail.policies.expert import Expert
 
 _SIDE_BY_SIDE = 50

@@ -3,26 +3,22 @@
 import concurrent.futures
 import contextlib
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import reverb
 import tensorflow as tf
 
-from tfgail.core.muting import muted_stderr
-from tfgail.core.watchdog import UNSTOPPABLE
 from tfgail.feeds.listening import bypass_proxy
+from tfgail.feeds.server import ServerUnavailable
+from tfgail.runtime.muting import muted_stderr
+from tfgail.runtime.watchdog import UNSTOPPABLE
 
 _PROBE_SECONDS, _LONGEST_CALL = 2, 160
 _FAILURES = (RuntimeError, reverb.errors.ReverbError, tf.errors.OpError)
 
 
-class Lost(Exception):
-    """The server did not answer. The call may or may not have taken effect."""
-
-
-class Link:
+class Connection:
     """Reverb's calls wait for ever, so each runs in a thread that can be left behind."""
 
     def __init__(self, address: str) -> None:
@@ -36,7 +32,7 @@ class Link:
         try:
             return self._client.server_info(_PROBE_SECONDS)
         except _FAILURES as error:
-            raise Lost from error
+            raise ServerUnavailable from error
 
     def call(self, function: Callable[[reverb.Client], Any]) -> Any:
         future: concurrent.futures.Future = concurrent.futures.Future()
@@ -57,17 +53,8 @@ class Link:
             self.tables()
             # It answers, so the network may just be slow.
             self._seconds = min(2 * self._seconds, _LONGEST_CALL)
-            raise Lost
+            raise ServerUnavailable
         try:
             return future.result()
         except _FAILURES as error:
-            raise Lost from error
-
-
-def polls() -> Iterator[float]:
-    """Yields the seconds that have passed, with pauses that grow from 1 ms to 0.1 s."""
-    start, waited = time.monotonic(), 0.0
-    while True:
-        yield waited
-        time.sleep(min(0.001 + waited / 20, 0.1))
-        waited = time.monotonic() - start
+            raise ServerUnavailable from error

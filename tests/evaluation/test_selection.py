@@ -6,11 +6,11 @@ import pytest
 import tensorflow as tf
 
 from tfgail import Demonstrations, Episode
-from tfgail.core.clock import Clock
-from tfgail.training.distance import StateDistance
-from tfgail.training.judges import Judgement, usual_episodes
-from tfgail.training.selection import Selection
-from tfgail.training.state import RunState
+from tfgail.core.run_state import RunState
+from tfgail.evaluation.distance import StateDistance
+from tfgail.evaluation.evaluators import EvaluationResult, usual_episodes
+from tfgail.evaluation.selection import PolicySelector
+from tfgail.runtime.clock import Clock
 
 
 def walk(shift=0.0, steps=1000, seed=0, **fields):
@@ -61,10 +61,10 @@ def select(scores, final_scores=None, patience=None, settle_steps=None):
 
     def judge(*, final=False):
         score = (final_scores if final else scores)[int(weight)]
-        return Judgement(score, {"distance": score}, 10)
+        return EvaluationResult(score, {"distance": score}, 10)
 
     judge.name = "score"
-    selection = Selection(
+    selection = PolicySelector(
         [weight],
         judge,
         state,
@@ -116,16 +116,16 @@ def test_what_a_helper_leaves_unanswered_is_judged_with_its_own_weights():
 
     def judge(*, final=False):
         judged.append(int(weight))
-        return Judgement(abs(int(weight) - 3), {})
+        return EvaluationResult(abs(int(weight) - 3), {})
 
     judge.name = "score"
     helper = types.SimpleNamespace(
         ask=lambda step, weights: asked.append(step) or True,
-        answers=lambda: [(1, Judgement(0.5, {}))] * (state.steps == 2),
+        answers=lambda: [(1, EvaluationResult(0.5, {}))] * (state.steps == 2),
         give_up=lambda: asked.append("given up"),
     )
     settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()}
-    selection = Selection([weight], judge, state, helper=helper, **settings)
+    selection = PolicySelector([weight], judge, state, helper=helper, **settings)
     selection.evaluate()
     for _ in range(5):
         state.steps = int(weight.assign_add(1))

@@ -8,11 +8,11 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
 from tfgail.agents.common import assign
-from tfgail.core.clock import Clock
-from tfgail.core.interrupts import uninterrupted
+from tfgail.core.run_state import Candidate, RunState
+from tfgail.evaluation.evaluators import EvaluationResult, Evaluator
 from tfgail.policies.export import check_finite
-from tfgail.training.judges import Judge, Judgement
-from tfgail.training.state import Candidate, RunState
+from tfgail.runtime.clock import Clock
+from tfgail.runtime.interrupts import uninterrupted
 
 _FINALISTS = 3
 _MOST_UNANSWERED = 3
@@ -20,25 +20,25 @@ _MOST_UNANSWERED = 3
 _NEAR, _SLIGHT_GAIN = 0.2, 0.02
 
 
-def judged_variables(agent: TFAgent) -> list[tf.Variable]:
+def policy_variables(agent: TFAgent) -> list[tf.Variable]:
     """A TF-Agents network counts any variable that it was made with as its own."""
     return [v for v in agent.policy.variables() if v is not agent.train_step_counter]
 
 
-class Helper(Protocol):
+class AsyncEvaluator(Protocol):
     """Judges policies elsewhere, while training goes on."""
 
     def ask(self, step: int, weights: list[np.ndarray]) -> bool:
         """Returns whether it has taken the policy on."""
 
-    def answers(self) -> Iterator[tuple[int, Judgement]]:
+    def answers(self) -> Iterator[tuple[int, EvaluationResult]]:
         """Those that have arrived."""
 
     def give_up(self) -> None:
         """Takes nothing more on until it next shows a sign of life."""
 
 
-class Selection:
+class PolicySelector:
     """A hook that judges the policy every `interval` steps and keeps the best few.
 
     Args:
@@ -56,7 +56,7 @@ class Selection:
     def __init__(
         self,
         variables: Sequence[tf.Variable],
-        judge: Judge,
+        evaluator: Evaluator,
         state: RunState,
         *,
         interval: int,
@@ -64,10 +64,10 @@ class Selection:
         settle_steps: int | None = None,
         report: Callable[[dict[str, float]], None],
         clock: Clock,
-        helper: Helper | None = None,
+        helper: AsyncEvaluator | None = None,
     ) -> None:
         self._variables = variables
-        self._judge = judge
+        self._evaluator = evaluator
         self._state = state
         self._interval = interval
         self._patience = patience
@@ -95,7 +95,7 @@ class Selection:
             self._take_back()
             self._hear()
 
-    def _nominate(self, helper: Helper | None) -> None:
+    def _nominate(self, helper: AsyncEvaluator | None) -> None:
         check_finite(self._variables)
         self._latest, weights = self._state.steps, [v.numpy() for v in self._variables]
         if helper and helper.ask(self._latest, weights):
@@ -104,10 +104,10 @@ class Selection:
             self._admit(self._latest, weights, self._judged(final=False))
 
     def _hear(self) -> None:
-        for step, judgement in self._helper.answers() if self._helper else ():
-            self._state.evaluation_steps += judgement.env_steps
+        for step, result in self._helper.answers() if self._helper else ():
+            self._state.evaluation_steps += result.env_steps
             if step in self._asked:
-                self._admit(step, self._asked.pop(step), judgement)
+                self._admit(step, self._asked.pop(step), result)
 
     def _take_back(self) -> None:
         """The newest, which the helper would come to last."""
@@ -119,15 +119,15 @@ class Selection:
             with uninterrupted():
                 assign(self._variables, now)
 
-    def _admit(self, step: int, weights: list[np.ndarray], judgement: Judgement) -> None:
+    def _admit(self, step: int, weights: list[np.ndarray], result: EvaluationResult) -> None:
         state = self._state
-        score = 0.0 if self._judge.name == "latest" else judgement.score
+        score = 0.0 if self._evaluator.name == "latest" else result.score
         candidates = [Candidate(step, score, weights), *state.candidates]
         # A tie goes to the policy that has trained longer.
         state.candidates = sorted(candidates, key=lambda c: (c.score, -c.step))[:_FINALISTS]
-        state.history.append({"step": step, **judgement.figures})
+        state.history.append({"step": step, **result.figures})
         state.history.sort(key=lambda entry: entry["step"])
-        self._report(judgement.figures)
+        self._report(result.figures)
         since_best = sum(entry["step"] > state.candidates[0].step for entry in state.history)
         impatient = self._patience is not None and since_best >= self._patience
         state.stopped_early = state.may_stop_early and (impatient or self._has_settled())
@@ -152,21 +152,21 @@ class Selection:
 
     def adopt_winner(self) -> tuple[int, dict[str, float]]:
         """Judges the finalists afresh, and gives the policy the winner's weights."""
-        if self._judge.name == "latest":
+        if self._evaluator.name == "latest":
             step = self.adopt_leader()
-            return step, {} if self._judge.plays else self._judged(final=True).figures
+            return step, {} if self._evaluator.plays else self._judged(final=True).figures
         results = []
         for candidate in self._state.candidates:
             self._adopt(candidate)
             results.append((self._judged(final=True), candidate))
-        judgement, winner = min(results, key=lambda result: result[0].score)
-        return self._adopt(winner), judgement.figures
+        result, winner = min(results, key=lambda result: result[0].score)
+        return self._adopt(winner), result.figures
 
-    def _judged(self, *, final: bool) -> Judgement:
+    def _judged(self, *, final: bool) -> EvaluationResult:
         with self._clock.measure("evaluate"):
-            judgement = self._judge(final=final)
-        self._state.evaluation_steps += judgement.env_steps
-        return judgement
+            result = self._evaluator(final=final)
+        self._state.evaluation_steps += result.env_steps
+        return result
 
     def _adopt(self, candidate: Candidate) -> int:
         assign(self._variables, candidate.weights)

@@ -7,35 +7,33 @@ from pathlib import Path
 
 import reverb
 
-from tfgail.core import files, interrupts
 from tfgail.core.errors import LOGGER, UserError, notice
-from tfgail.feeds import exchange, listening, replay_table
-from tfgail.feeds.pulse import BEAT_SECONDS, Ended, Listener
+from tfgail.distributed import exchange
+from tfgail.distributed.cluster_config import ClusterConfig
+from tfgail.distributed.heartbeat import HEARTBEAT_SECONDS, HeartbeatListener, RunEnded
+from tfgail.feeds import listening, replay_table
 from tfgail.feeds.server import Channel, call_here, running
-from tfgail.training import checksums
-from tfgail.training.crew import online_feed
-from tfgail.training.job import Job
-from tfgail.training.run_folder import locked
+from tfgail.runtime import checksums, files, interrupts
+from tfgail.runtime.locks import locked
 
 FORMAT_VERSION = 1
 # So that every role hears of the end before the server goes.
-_SECONDS_TO_LINGER = 8 * BEAT_SECONDS
+_SECONDS_TO_LINGER = 8 * HEARTBEAT_SECONDS
 
 
-def serve(job: Job, listen: str, port: int) -> None:
-    """Keeps the replay in ROOT/server, and exits when the learner ends the run."""
-    assert job.feed is not None
-    blocks = online_feed(job.feed()).replay_blocks
+def run_server(
+    config: ClusterConfig, blocks: int | None, folder: Path, listen: str, port: int
+) -> None:
+    """Keeps the replay in `folder`, and exits when the learner ends the run."""
     interface, host = listening.interface_named(listen)
     listening.check_free(port)
-    folder = Path(job.root_dir or f"runs/port{port}").expanduser() / "server"
     checkpoint, address = folder / "checkpoint", f"{host}:{port}"
     tables = exchange.tables() + ([replay_table.table(blocks)] if blocks else [])
     with locked(folder):
         files.remove_drafts(folder)
         saved = _sound(checkpoint, blocks) if blocks else None
         with running(tables, folder, saved, port=port, interface=interface):
-            listener = Listener(exchange.Exchange(address), job.wait_seconds)
+            listener = HeartbeatListener(exchange.Exchange(address), config.wait_seconds)
             client = reverb.Client(address)
             call = functools.partial(call_here, client)
             for name in exchange.NAMES:  # They belong to a moment that has passed.
@@ -52,13 +50,13 @@ def serve(job: Job, listen: str, port: int) -> None:
                         checksums.write(draft)
 
             try:
-                with contextlib.suppress(Ended):
+                with contextlib.suppress(RunEnded):
                     while True:
-                        due = time.monotonic() + max(job.checkpoint_seconds, BEAT_SECONDS)
+                        due = time.monotonic() + max(config.checkpoint_seconds, HEARTBEAT_SECONDS)
                         while time.monotonic() < due:
                             interrupts.check()
                             listener.listen()
-                            time.sleep(BEAT_SECONDS)
+                            time.sleep(HEARTBEAT_SECONDS)
                         save()
             finally:
                 save()

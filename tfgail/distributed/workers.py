@@ -9,11 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
-from tfgail.core import interrupts
 from tfgail.core.errors import UserError
+from tfgail.core.run_state import RunState
 from tfgail.ops import replicas
-from tfgail.training.loop import Hook
-from tfgail.training.state import RunState
+from tfgail.runtime import interrupts
 
 
 def _summed(loss_info: LossInfo) -> LossInfo:
@@ -105,7 +104,7 @@ class Workers:
             variable.assign(value.reshape(variable.shape).astype(variable.dtype.as_numpy_dtype))
 
     @contextlib.contextmanager
-    def stopping_together(self, state: RunState) -> Iterator[list[Hook]]:
+    def stopping_together(self, state: RunState) -> Iterator[list[Callable[[LossInfo], None]]]:
         """Yields hooks by which an early stop, or a signal to any one, stops all after one step."""
         if self.count == 1:
             yield []

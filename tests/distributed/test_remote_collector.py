@@ -6,14 +6,14 @@ import tensorflow as tf
 
 import tfgail
 from tests import helpers
-from tfgail.core.clock import Clock
-from tfgail.feeds import exchange as tables
+from tfgail.distributed import exchange as tables
+from tfgail.distributed.remote_collector import RemoteCollector, shared_variables
 from tfgail.feeds.feed import Sources
-from tfgail.feeds.gatherer import Gatherer, shared_variables
-from tfgail.feeds.pulse import Patience
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.rollout import RolloutFeed
 from tfgail.feeds.server import running
+from tfgail.runtime.clock import Clock
+from tfgail.runtime.deadline import Deadline
 
 
 @pytest.fixture
@@ -22,26 +22,26 @@ def exchange():
         yield tables.Exchange(f"localhost:{server.port}")
 
 
-def gatherer(exchange, agent, feed):
-    settings = {"max_staleness": 1, "patience": Patience(0.3), "supervise": lambda: None}
-    return Gatherer(exchange, agent, feed, sitting="now", clock=Clock(), **settings)
+def collector(exchange, agent, feed):
+    settings = {"max_staleness": 1, "deadline": Deadline(0.3), "supervise": lambda: None}
+    return RemoteCollector(exchange, agent, feed, session_id="now", clock=Clock(), **settings)
 
 
-def send(exchange, marks, version, sitting="now", steps=2):
+def send(exchange, marks, version, session_id="now", steps=2):
     """A rollout for each mark, which is its reward."""
     shape = (len(marks), steps + 1)
     seen = np.zeros((*shape, *helpers.STEP_SPEC.observation.shape))
     rollout = helpers.trajectory(seen, np.zeros(shape, int), reward=np.c_[marks] * np.ones(shape))
-    note = {"sitting": sitting, "version": version}
+    note = {"sitting": session_id, "version": version}
     exchange.send(tables.ROLLOUTS, note, [np.asarray(x) for x in tf.nest.flatten(rollout)])
 
 
 def test_rounds_have_the_usual_size_and_stale_rollouts_are_dropped(exchange):
-    gather = gatherer(
+    gather = collector(
         exchange, tfgail.DQNAgent(helpers.STEP_SPEC, helpers.DISCRETE), RolloutFeed(num_envs=3)
     )
     send(exchange, [1, 2], version=1)
-    send(exchange, [0, 0], version=1, sitting="earlier")
+    send(exchange, [0, 0], version=1, session_id="earlier")
     send(exchange, [3, 4], version=1)
     send(exchange, [5, 6, 0], version=1)
     assert gather(False).reward[:, 0].tolist() == [1, 2, 3]
@@ -58,7 +58,7 @@ def test_the_ratio_of_samples_to_inserts_holds_whatever_is_waiting(exchange):
     feed = ReplayFeed(num_envs=2, rollout_steps=4, updates=3, batch_size=5, warmup_steps=0)
     for _ in range(4):
         send(exchange, [1, 1, 1], version=-99, steps=4)
-    sources = Sources(agent, None, None, True, 0, Clock(), collect=gatherer(exchange, agent, feed))
+    sources = Sources(agent, None, None, True, 0, Clock(), collect=collector(exchange, agent, feed))
     with feed.open(sources) as batches:
         for _ in range(6):
             batch = next(batches)

@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tfgail.core import files
 from tfgail.core.episode import Nest, leaves, rows
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 from tfgail.envs.make import make
+from tfgail.runtime import files
 
 _BRIEF_FRAMES, _BRIEF_SIDE, _BRIEF_SECONDS = 40, 280, 20
 _GIF_SIDE = 480
 
 
-class Film:
+class VideoRecorder:
     """Starts filming at once. Leaving the block ends the process.
 
     Args:
@@ -79,7 +79,7 @@ class Film:
             said[-1][1:] if said else f"the renderer ended with status {self._process.returncode}"
         )
 
-    def __enter__(self) -> "Film":
+    def __enter__(self) -> "VideoRecorder":
         return self
 
     def __exit__(self, *_: object) -> None:

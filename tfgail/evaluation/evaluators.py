@@ -10,11 +10,11 @@ from tf_agents.agents.tf_agent import TFAgent
 from tfgail.core import ends, specs
 from tfgail.core.demonstrations import Demonstrations, returns_of
 from tfgail.core.episode import duration, rows
+from tfgail.envs.task import Task
+from tfgail.evaluation.distance import StateDistance
+from tfgail.evaluation.play import play
 from tfgail.feeds.windows import Windows
 from tfgail.policies.players import player_for
-from tfgail.training.distance import StateDistance
-from tfgail.training.play import play
-from tfgail.training.task import Task
 
 # The most that a held-out error is measured on, and the most in one call.
 _MOST_WINDOWS, _MOST_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
@@ -23,7 +23,7 @@ _FEWEST_EPISODES, _MOST_EPISODES, _USUAL_STEPS = 8, 32, 8000
 _BULKY_SIZE = 1000
 
 
-class Judgement(NamedTuple):
+class EvaluationResult(NamedTuple):
     """`figures` are for people to read; only `score` decides anything."""
 
     score: float
@@ -31,11 +31,11 @@ class Judgement(NamedTuple):
     env_steps: int = 0
 
 
-class Judge(Protocol):
+class Evaluator(Protocol):
     name: str
     plays: bool
 
-    def __call__(self, *, final: bool = False) -> Judgement:
+    def __call__(self, *, final: bool = False) -> EvaluationResult:
         """With `final`, a more careful judgement, to decide between the best few."""
 
 
@@ -47,7 +47,7 @@ def usual_episodes(task: Task) -> int:
     return int(np.clip(_USUAL_STEPS / length, _FEWEST_EPISODES, _MOST_EPISODES))
 
 
-class EpisodeJudge:
+class EpisodeEvaluator:
     """Plays episodes, and scores them as `name` says.
 
     That is "distance" from the expert's, "return", or "latest", which only measures.
@@ -69,7 +69,7 @@ class EpisodeJudge:
             assert task.demonstrations is not None
             self._distance = StateDistance(task.demonstrations, task.observation_spec, task.horizon)
 
-    def __call__(self, *, final: bool = False) -> Judgement:
+    def __call__(self, *, final: bool = False) -> EvaluationResult:
         count = 3 * self._episodes if final else self._episodes
         self._player.refresh()
         with self._task.make_environment(count, self._seed + final * self._episodes) as env:
@@ -79,12 +79,12 @@ class EpisodeJudge:
             "length": episodes.num_steps / count,
         }
         if self._distance is None:
-            return Judgement(-figures["return"], figures, episodes.num_steps)
+            return EvaluationResult(-figures["return"], figures, episodes.num_steps)
         distance = self._distance(episodes)
-        return Judgement(distance, figures | {"distance": distance}, episodes.num_steps)
+        return EvaluationResult(distance, figures | {"distance": distance}, episodes.num_steps)
 
 
-class HeldOutJudge:
+class HeldOutEvaluator:
     """Scores a cloning agent on steps that it did not train on.
 
     Continuous actions go by their error, since the likelihood turns on the learned deviation,
@@ -107,17 +107,17 @@ class HeldOutJudge:
         self._continuous = any(map(specs.is_continuous, tf.nest.flatten(agent.action_spec)))
         self._batches: list[Any] = []
 
-    def __call__(self, *, final: bool = False) -> Judgement:
+    def __call__(self, *, final: bool = False) -> EvaluationResult:
         """With `final`, the figures include the error on some of the training data."""
         self._batches = self._batches or self._sample(self._held_out, 1.0)
         loss, error = self._means(self._batches)
         figures = {"held_out_loss": loss}
         if error is None:
-            return Judgement(loss, figures)
+            return EvaluationResult(loss, figures)
         figures["held_out_error"] = error
         if final:
             figures["training_error"] = self._means(self._sample(self._training, 0.1))[1] or 0.0
-        return Judgement(error if self._continuous else loss, figures)
+        return EvaluationResult(error if self._continuous else loss, figures)
 
     def _sample(self, demonstrations: Demonstrations, share: float) -> list[Any]:
         windows = Windows(demonstrations, self._agent, share * _MOST_BYTES)

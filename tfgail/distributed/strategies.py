@@ -10,13 +10,12 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
 
-from tfgail.core import interrupts
 from tfgail.core.errors import LOGGER, UserError
-from tfgail.core.muting import muted_stderr
-from tfgail.feeds.link import polls
+from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.feeds.listening import bypass_proxy
-from tfgail.feeds.pulse import Patience
-from tfgail.training.job import Job
+from tfgail.runtime import interrupts
+from tfgail.runtime.deadline import Deadline, polls
+from tfgail.runtime.muting import muted_stderr
 
 
 def use(kind: str) -> None:
@@ -26,25 +25,29 @@ def use(kind: str) -> None:
             tf.config.set_visible_devices([], "GPU")
 
 
-def strategy_for(job: Job, *, online: bool) -> tf.distribute.Strategy:
+def strategy_for(config: ClusterConfig, *, online: bool) -> tf.distribute.Strategy:
     """With "auto", only offline training takes a GPU: acting calls small networks at every step."""
     gpus = len(tf.config.list_physical_devices("GPU"))
-    if job.device == "gpu" and not gpus:
+    if config.device == "gpu" and not gpus:
         raise UserError(
             "TensorFlow finds no GPU. Install its CUDA libraries (pip install "
             "'tensorflow[and-cuda]==2.15.1'), or choose --device cpu."
         )
-    kind = "cpu" if job.device == "cpu" or not gpus or (job.device == "auto" and online) else "gpu"
+    kind = (
+        "cpu"
+        if config.device == "cpu" or not gpus or (config.device == "auto" and online)
+        else "gpu"
+    )
     use(kind)
     workers = _workers()
-    replicas = job.replicas or (gpus if kind == "gpu" and not online else 1)
+    replicas = config.replicas or (gpus if kind == "gpu" and not online else 1)
     if online and (workers or replicas > 1):
         raise UserError(
             "Only BC and the sequence agent train on several replicas or workers. Unset TF_CONFIG "
             "and tfgail.train.replicas; --collectors spreads this preset's work."
         )
     if workers:
-        strategy = _multi_worker(workers, job.wait_seconds)
+        strategy = _multi_worker(workers, config.wait_seconds)
     elif replicas > 1:
         strategy = tf.distribute.MirroredStrategy(_devices(kind.upper(), replicas))
     else:
@@ -69,12 +72,12 @@ def _devices(kind: str, count: int) -> list[Any]:
 def _workers() -> list[str]:
     """The addresses in TF_CONFIG, if it has several."""
     try:
-        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        cluster = config.get("cluster", {})
+        tf_config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        cluster = tf_config.get("cluster", {})
         addresses = [*cluster.get("chief", []), *cluster.get("worker", [])]
         if len(addresses) < 2:
             return []
-        task = config["task"]
+        task = tf_config["task"]
         sound = cluster[task["type"]][int(task["index"])] in addresses
         if sound and all(address.rpartition(":")[2].isdigit() for address in addresses):
             return addresses
@@ -86,14 +89,14 @@ def _workers() -> list[str]:
     )
 
 
-def _wait_for_ports(addresses: list[str], patience: Patience) -> None:
+def _wait_for_ports(addresses: list[str], deadline: Deadline) -> None:
     """The chief's strategy would wait for ever for the other workers."""
     for address in addresses:
         host, port = address.rsplit(":", 1)
         for _ in polls():
             with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 2):
                 break
-            patience.waiting_for(f"the worker at {address}")
+            deadline.waiting_for(f"the worker at {address}")
 
 
 def _multi_worker(addresses: list[str], seconds: float) -> tf.distribute.Strategy:
@@ -104,7 +107,7 @@ def _multi_worker(addresses: list[str], seconds: float) -> tf.distribute.Strateg
     cluster = resolver.cluster_spec().as_dict()
     jobs = [name for name in ("chief", "worker") if cluster.get(name)]
     if (resolver.task_type, resolver.task_id) == (jobs[0], 0):
-        _wait_for_ports(addresses[1:], Patience(seconds))
+        _wait_for_ports(addresses[1:], Deadline(seconds))
     else:
         LOGGER.info("Waiting for the chief at %s, for up to %g seconds.", addresses[0], seconds)
     try:

@@ -1,0 +1,1 @@
+"""Training over several processes, devices or machines."""

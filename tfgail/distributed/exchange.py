@@ -1,0 +1,78 @@
+"""The tables through which a run's roles talk. An item is a JSON note and some arrays."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import reverb
+import tensorflow as tf
+from tf_agents.experimental.distributed import reverb_variable_container as container
+
+from tfgail.core.errors import UserError
+from tfgail.distributed.connection import Connection
+from tfgail.feeds.server import Channel
+
+# These hold only their latest item.
+HEARTBEAT, WEIGHTS = "pulse", container.DEFAULT_TABLE
+# These are queues. Their writers look at their length, and never wait inside Reverb.
+ROLLOUTS, CANDIDATES, EVALUATIONS = "rollouts", "candidates", "judgements"
+# A server's checkpoint stores the tables under these names, so they cannot change.
+NAMES = (HEARTBEAT, WEIGHTS, ROLLOUTS, CANDIDATES, EVALUATIONS)
+Message = dict[str, Any]
+
+
+def tables() -> list[reverb.Table]:
+    """They suit any agent, so a server needs neither the task nor the demonstrations."""
+
+    def latest(name: str, signature: Any = None) -> reverb.Table:
+        fifo, limiter = reverb.selectors.Fifo, reverb.rate_limiters.MinSize(1)
+        return reverb.Table(name, fifo(), fifo(), 1, limiter, signature=signature)
+
+    weights = tf.TensorSpec((), tf.string), tf.TensorSpec([None], tf.float64)
+    queues = [reverb.Table.queue(name, 2**16) for name in (ROLLOUTS, CANDIDATES, EVALUATIONS)]
+    return [latest(HEARTBEAT), latest(WEIGHTS, weights), *queues]
+
+
+class Exchange:
+    """Every method raises `ServerUnavailable` if the server does not answer."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.connection = Connection(address)
+        self._container: Any = None
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {name: info.current_size for name, info in self.connection.tables().items()}
+        if not sizes.keys() >= set(NAMES):
+            raise UserError(f"The Reverb server at {self.address} is not a 'tfgail server'.")
+        return sizes
+
+    def channel(self, table: str) -> Channel:
+        return Channel(self.connection.call, table)
+
+    def send(self, table: str, message: Message, arrays: Sequence[np.ndarray] = ()) -> None:
+        self.channel(table).put([np.frombuffer(json.dumps(message).encode(), np.uint8), *arrays])
+
+    def receive(self, table: str) -> tuple[Message, list[np.ndarray]]:
+        """The table must have an item."""
+        message, *arrays = self.channel(table).sample(1)[0].data
+        return json.loads(message.tobytes()), arrays
+
+    def push_weights(self, message: Message, variables: Sequence[tf.Variable]) -> None:
+        values = json.dumps(message), np.concatenate([np.ravel(v) for v in variables], dtype=float)
+        self.connection.call(lambda _: self._weights().push(tuple(map(tf.constant, values))))
+
+    def pull_weights(self, session_id: str, variables: Sequence[tf.Variable]) -> Message | None:
+        """Takes them up if they come from that sitting of the learner. There must be some."""
+        text, values = (x.numpy() for x in self.connection.call(lambda _: self._weights().pull()))
+        if (message := json.loads(text))["sitting"] != session_id:
+            return None
+        ends = np.cumsum([v.shape.num_elements() for v in variables])
+        for variable, value in zip(variables, np.split(values, ends[:-1]), strict=True):
+            variable.assign(value.reshape(variable.shape).astype(variable.dtype.as_numpy_dtype))
+        return message
+
+    def _weights(self) -> Any:
+        self._container = self._container or container.ReverbVariableContainer(self.address)
+        return self._container

@@ -1,0 +1,1 @@
+"""Measures policies, and selects the one to export."""

@@ -1,0 +1,1 @@
+"""Process-level support: signals, the watchdog, atomic files, deadlines and timing."""

@@ -1,0 +1,33 @@
+"""Keeps two processes from writing to one folder."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfgail.core.errors import UserError
+
+
+@contextlib.contextmanager
+def locked(root: Path) -> Iterator[None]:
+    """Makes the folder if need be, and holds it for one process."""
+    if set("*?[") & set(str(root.resolve())):
+        raise UserError(
+            f"TensorFlow would read the *, ? or [ in {root.resolve()} as a pattern, and not find "
+            "its checkpoints. Choose another --root_dir."
+        )
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        lock = (root / ".lock").open("w")
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {root}: {error.strerror}. Choose another --root_dir."
+        ) from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"Another run is using {root}. Wait for it, or choose another --root_dir."
+            ) from None
+        yield
