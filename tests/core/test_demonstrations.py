@@ -1,8 +1,13 @@
+import hashlib
+
 import numpy as np
 import pytest
 
 from tests.helpers import FIRST, LAST, MID
 from tfgail import Demonstrations, Episode, UserError
+from tfgail.core.demonstrations import content_hash, content_hash_v1, step_weights
+from tfgail.core.frames import Frames
+from tfgail.feeds.windows import every_step
 
 
 def counting(start, steps, *, final=True, **flags):
@@ -77,3 +82,42 @@ def test_windows_are_exactly_those_inside_episodes():
 def test_without_num_steps_an_epoch_holds_each_step_once():
     batch = next(iter(Demonstrations([counting(0, 3), counting(10, 2)]).as_dataset(5)))
     assert sorted(batch.action.numpy()) == [0, 1, 2, 10, 11]
+
+
+def test_every_sampler_follows_the_weights():
+    mixed = Demonstrations([counting(0, 300, weight=1.0), counting(1000, 100, weight=9.0)])
+    assert step_weights(mixed)[300:].sum() == pytest.approx(0.75)
+    assert step_weights(Demonstrations([counting(0, 3)])) is None
+    for actions in (next(iter(mixed.as_dataset(4000, seed=0))).action, every_step(mixed).action):
+        assert np.mean(np.asarray(actions) >= 1000) == pytest.approx(0.75, abs=0.04)
+
+
+def test_the_hash_covers_every_pixel_on_disk_and_the_version_1_hash_does_not():
+    def on_disk(pixels):
+        frames = Frames(pixels.shape, lambda start, stop: pixels[start:stop])
+        return Demonstrations([Episode(frames, np.arange(9))])
+
+    black, marked = np.zeros((2, 9, 8, 8, 3), np.uint8)
+    marked[4, 3, 2, 1] = 1
+    assert content_hash(on_disk(black)) == content_hash(on_disk(black.copy()))
+    assert content_hash(on_disk(black)) != content_hash(on_disk(marked))
+    stored = hashlib.sha256(b"\0(9, 8, 8, 3)" + np.arange(9).tobytes()).digest()
+    assert content_hash_v1(on_disk(marked)) == hashlib.sha256(stored).hexdigest()
+
+
+def test_frames_index_like_an_array():
+    values = np.arange(240, dtype=np.uint16).reshape(40, 2, 3)
+    frames = Frames(values.shape, lambda start, stop: values[start:stop], np.uint16)
+    for index in (
+        3,
+        -1,
+        np.s_[2:30:3],
+        np.s_[::-1],
+        np.s_[5:5],
+        [39, 0, 0, 2],
+        np.s_[1:3, 0],
+        (4, 1),
+    ):
+        np.testing.assert_array_equal(np.asarray(frames[index]), values[index], strict=True)
+    joined = frames[:2].followed_by(frames.take([9, 7])).map(lambda x: x[..., 0] / 2)
+    np.testing.assert_array_equal(joined[1:], values[[1, 9, 7], :, 0] / 2)

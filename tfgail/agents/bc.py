@@ -15,7 +15,7 @@ from tfgail.agents.descent import Descent, adam, compiled
 from tfgail.core import ends, specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
-from tfgail.data.fit import fit
+from tfgail.data.conform import conform_to_specs
 from tfgail.networks.actor import Actor
 from tfgail.networks.encoder import Encoder
 from tfgail.networks.heads import head_for
@@ -81,7 +81,7 @@ class BCAgent(ActorAgent):
         actor = Actor(encoder, head, actor_layers, memory_size=memory_size, convolutions=True)
         self._follows_batches = demonstrations is None
         if demonstrations is not None:
-            encoder.fit(fit(demonstrations, time_step_spec.observation, action_spec))
+            encoder.fit(conform_to_specs(demonstrations, time_step_spec.observation, action_spec))
         if learning_rate is None:
             learning_rate = 1e-3 if encoder.image_shapes else 3e-3
         variables = actor.trainable_variables

@@ -9,8 +9,8 @@ from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.episode import duration
 from tfgail.core.errors import UserError
 from tfgail.core.transitions import Transitions
-from tfgail.data.endings import without_slips
-from tfgail.data.fit import fit
+from tfgail.data.conform import conform_to_specs
+from tfgail.data.terminations import without_accidental_terminations
 
 
 class ExpertSteps:
@@ -28,14 +28,16 @@ class ExpertSteps:
         *,
         paired: bool = False,
     ) -> None:
-        demonstrations = fit(demonstrations, observation_spec, action_spec)
+        demonstrations = conform_to_specs(demonstrations, observation_spec, action_spec)
         steps = transitions_of(demonstrations, paired=paired)
         self.count = len(steps.terminated)
         if not self.count:
             raise UserError(
                 "No step of the demonstrations has a next observation; record those too."
             )
-        terminations = sum(e.terminated for e in without_slips(demonstrations).episodes)
+        terminations = sum(
+            e.terminated for e in without_accidental_terminations(demonstrations).episodes
+        )
         self.termination_rate = terminations / sum(map(duration, demonstrations.episodes))
         self.all: Transitions = tf.nest.map_structure(tf.constant, steps)
 

@@ -23,7 +23,7 @@ from tfgail.core.errors import (
     check_numbers,
     nearest,
 )
-from tfgail.data.fit import fit
+from tfgail.data.conform import conform_to_specs
 from tfgail.networks.robotics.network import RoboticsTransformer
 from tfgail.ops import replicas
 from tfgail.ops.moments import weighted_mean
@@ -95,7 +95,9 @@ class SequenceAgent(Agent):
         counter = common.step_counter(kwargs.pop("train_step_counter", None))
         offered = {}
         if demonstrations is not None and "demonstrations" in common.arguments_of(actor_network):
-            offered["demonstrations"] = fit(demonstrations, time_step_spec.observation, action_spec)
+            offered["demonstrations"] = conform_to_specs(
+                demonstrations, time_step_spec.observation, action_spec
+            )
         self._actor_network = actor_network(
             input_tensor_spec=time_step_spec.observation,
             output_tensor_spec=action_spec,

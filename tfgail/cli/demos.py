@@ -70,9 +70,9 @@ class _Notices(logging.Handler):
 
 def _inspect(options: argparse.Namespace) -> None:
     quiet_start(tensorflow=bool(options.env))
-    from tfgail.data.endings import with_time_limits
     from tfgail.data.findings import findings
     from tfgail.data.subset import subset
+    from tfgail.data.terminations import relabel_time_limits
     from tfgail.reports import inspection
     from tfgail.runtime import files
 
@@ -81,7 +81,7 @@ def _inspect(options: argparse.Namespace) -> None:
     if options.env:
         demonstrations, fits, problems = _against(demonstrations, options)
     else:
-        demonstrations = with_time_limits(demonstrations, None)
+        demonstrations = relabel_time_limits(demonstrations, None)
         demonstrations = subset(demonstrations, **flags.given(options, flags.CHOOSING))
         problems = findings(demonstrations)
     facts = inspection.describe(demonstrations)
@@ -102,8 +102,8 @@ def _inspect(options: argparse.Namespace) -> None:
 
 def _against(demonstrations: Any, options: argparse.Namespace) -> tuple[Any, bool, list[str]]:
     from tfgail.core.demonstrations import has_actions
+    from tfgail.data.conform import SpecMismatchError, conform_to_specs
     from tfgail.data.findings import findings
-    from tfgail.data.fit import MisfitError, fit
     from tfgail.data.subset import subset
     from tfgail.envs.make import make, time_limit
     from tfgail.envs.spaces import spec_of
@@ -113,8 +113,10 @@ def _against(demonstrations: Any, options: argparse.Namespace) -> tuple[Any, boo
         action_spec = spec_of(env.action_space, "action") if has_actions(demonstrations) else None
         observation_spec = spec_of(env.observation_space, "observation")
         try:
-            fitted = fit(demonstrations, observation_spec, action_spec, time_limit(env))
-        except MisfitError as error:
+            fitted = conform_to_specs(
+                demonstrations, observation_spec, action_spec, time_limit(env)
+            )
+        except SpecMismatchError as error:
             chosen = subset(demonstrations, **choice)
             return chosen, False, [str(error), *findings(chosen)]
         chosen = subset(fitted, **choice)

@@ -1,23 +1,70 @@
 """A set of recorded episodes."""
 
+import dataclasses
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfgail.core.episode import Episode, concatenate, has_final, leaves, rows, shapes
 from tfgail.core.errors import UserError, check_integers
+from tfgail.core.frames import Frames
 from tfgail.core.transitions import Transitions
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 
-class Demonstrations:
-    """Episodes whose observations and actions all have the same shapes."""
+ActionNames = tuple[str, ...] | dict[str, tuple[str, ...]]
 
-    def __init__(self, episodes: Iterable[Episode]) -> None:
+
+@dataclasses.dataclass(frozen=True)
+class Metadata:
+    """What the loader learned or was told about demonstrations, beyond their arrays.
+
+    Attributes:
+        reading: Pairs of a heading and a line that say how the source was read.
+        action_names: The words that the actions were logged as, by index.
+        action_order_known: Whether the user gave the order of those words. Otherwise it is
+            alphabetical, and need not be an environment's.
+        action_type: "discrete" or "continuous" if the user said so, and otherwise None.
+        time_limit: The recorder's time limit if the user gave it, 0 for none, and otherwise None.
+        terminations: "intended" or "accidental" if the user said so, and otherwise None.
+    """
+
+    reading: tuple[tuple[str, str], ...] = ()
+    action_names: ActionNames | None = None
+    action_order_known: bool = True
+    action_type: str | None = None
+    time_limit: int | None = None
+    terminations: str | None = None
+
+
+class Demonstrations:
+    """Episodes whose observations and actions all have the same shapes.
+
+    Args:
+        episodes: At least one `Episode`.
+        action_names: For a discrete action, the word that each index stands for. For a dict
+            action, a dict from the keys of such parts to their words.
+
+    Raises:
+        UserError: There are no episodes, or their shapes differ.
+    """
+
+    def __init__(
+        self,
+        episodes: Iterable[Episode],
+        *,
+        action_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        names: ActionNames | None = None
+        if isinstance(action_names, Mapping):
+            names = {key: tuple(words) for key, words in action_names.items()}
+        elif action_names is not None:
+            names = tuple(action_names)
+        self._metadata = Metadata(action_names=names)
         self._episodes = tuple(episodes)
         if not self._episodes:
             raise UserError("there are no episodes")
@@ -33,10 +80,17 @@ class Demonstrations:
 
     @property
     def episodes(self) -> tuple[Episode, ...]:
+        """The episodes, in the order in which they were given."""
         return self._episodes
 
     @property
+    def action_names(self) -> ActionNames | None:
+        """The word for each index of a discrete action (by key, for a dict action), or None."""
+        return self._metadata.action_names
+
+    @property
     def num_steps(self) -> int:
+        """The number of steps in all episodes together."""
         return sum(map(len, self._episodes))
 
     @property
@@ -54,9 +108,15 @@ class Demonstrations:
     ) -> "tf.data.Dataset":
         """Returns an endless stream of shuffled `Trajectory` batches.
 
-        Batches are [batch_size, num_steps, ...], or [batch_size, ...] without `num_steps`. A
-        window never crosses an episode. An episode's final observation, where it was recorded,
-        is a boundary frame, and so is the padding of an episode shorter than the window.
+        A window never crosses an episode. An episode's final observation, where it was recorded,
+        is a boundary frame, and so is the padding of an episode shorter than the window. Windows
+        are sampled in proportion to their episode's `weight`.
+
+        Args:
+            batch_size: The number of steps or windows in a batch.
+            num_steps: The length of a window, for [batch_size, num_steps, ...] batches. Without
+                it, batches are [batch_size, ...].
+            seed: The seed of the shuffle.
         """
         from tfgail.core import windows  # Reading and inspecting do without TensorFlow.
 
@@ -70,13 +130,29 @@ class Demonstrations:
         return f"Demonstrations({len(self)} episodes, {self.num_steps} steps)"
 
 
+def metadata_of(demonstrations: Demonstrations) -> Metadata:
+    """Returns what the loader recorded about the demonstrations."""
+    return demonstrations._metadata
+
+
+def with_episodes(
+    demonstrations: Demonstrations, episodes: Iterable[Episode], **metadata: Any
+) -> Demonstrations:
+    """Returns other episodes under the same metadata, with any fields in `metadata` replaced."""
+    derived = Demonstrations(episodes)
+    derived._metadata = dataclasses.replace(demonstrations._metadata, **metadata)
+    return derived
+
+
 def has_actions(demonstrations: Demonstrations) -> bool:
+    """Returns whether actions were recorded."""
     return isinstance(demonstrations, Demonstrations) and bool(
         leaves(demonstrations.episodes[0].actions)[0].size
     )
 
 
 def require_actions(demonstrations: Demonstrations) -> None:
+    """Raises a `UserError` if the demonstrations hold states alone."""
     if isinstance(demonstrations, Demonstrations) and not has_actions(demonstrations):
         raise UserError(
             "The demonstrations have no actions. Save them under the name 'actions', or imitate "
@@ -103,14 +179,34 @@ def transitions_of(demonstrations: Demonstrations, *, paired: bool = False) -> T
 
 
 def column(demonstrations: Demonstrations, field: str, leaf: int) -> np.ndarray:
-    """One array of the "observations" or "actions", [N, ...], without touching the others."""
+    """Returns one leaf of the "observations" or "actions" as [N, ...], and reads no other."""
     return np.concatenate(
         [leaves(getattr(e, field))[leaf][: len(e)] for e in demonstrations.episodes]
     )
 
 
+def step_weights(demonstrations: Demonstrations, *, paired: bool = False) -> np.ndarray | None:
+    """Returns the sampling probability of each row of `transitions_of`, or None if uniform."""
+    episodes = demonstrations.episodes
+    if len({episode.weight for episode in episodes}) == 1:
+        return None
+    counts = [len(episode) - (paired and not has_final(episode)) for episode in episodes]
+    weights = np.repeat([float(episode.weight) for episode in episodes], counts)
+    return weights / weights.sum()
+
+
 def fingerprint(episode: Episode) -> bytes:
-    """A hash of what can be learned from the episode. Of images on disk, it covers the shape."""
+    """Returns a hash of all that can be learned from the episode, images on disk included."""
+    digest = hashlib.sha256(fingerprint_v1(episode))
+    for leaf in leaves(episode.observations):
+        if isinstance(leaf, Frames):
+            digest.update(leaf.digest())
+    digest.update(repr((int(episode.stride), float(episode.weight))).encode())
+    return digest.digest()
+
+
+def fingerprint_v1(episode: Episode) -> bytes:
+    """Returns the hash that version 1 run folders hold. Of images on disk, it covers the shape."""
     digest = hashlib.sha256(bytes([episode.terminated]))
     for leaf in leaves((episode.observations, episode.actions)):
         content: Any = leaf.shape
@@ -120,6 +216,16 @@ def fingerprint(episode: Episode) -> bytes:
     return digest.digest()
 
 
+def content_hash(demonstrations: Demonstrations) -> str:
+    """Returns the hex SHA-256 of the episodes' fingerprints. It reads every image once."""
+    return hashlib.sha256(b"".join(map(fingerprint, demonstrations.episodes))).hexdigest()
+
+
+def content_hash_v1(demonstrations: Demonstrations) -> str:
+    """Returns the hash that version 1 run folders hold, so that they can be resumed."""
+    return hashlib.sha256(b"".join(map(fingerprint_v1, demonstrations.episodes))).hexdigest()
+
+
 def returns_of(demonstrations: Demonstrations) -> np.ndarray:
-    """Of the episodes that have rewards."""
+    """Returns the undiscounted return of each episode that has rewards."""
     return np.array([e.rewards.sum() for e in demonstrations.episodes if e.rewards is not None])

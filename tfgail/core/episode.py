@@ -1,13 +1,13 @@
-"""One recorded episode, which checks itself."""
+"""One recorded episode, and helpers for nests of arrays."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tree
 
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.core.frames import Frames
 
 # An array, or a dict or tuple of them.
@@ -19,17 +19,22 @@ class Episode:
     """T steps of a demonstration.
 
     Observations and actions are each an array, or a dict or tuple of arrays. Observations may
-    include text.
+    include text. Each argument is also an attribute.
 
-    Attributes:
-        observations: T or T + 1 rows; the extra one is what the last action led to.
+    Args:
+        observations: T or T + 1 rows. The extra row is the observation after the last action.
         actions: T rows. If they were not recorded, give None; they then have no columns, and T
             is the number of rewards, or else of observations.
         rewards: T numbers, or None. They are reported and never learned from.
-        terminated: The task itself ended, so nothing can follow.
-        truncated: A time limit or the recorder ended an episode that could have gone on.
+        terminated: Whether the task itself ended, so that nothing can follow.
+        truncated: Whether a time limit or the recorder ended an episode that could have gone on.
             With neither flag, the recording stops in the middle of the episode.
-        stride: The environment's steps from one row to the next; above 1 if some were left out.
+        stride: The number of environment steps from one row to the next. It is above 1 if the
+            episode was subsampled.
+        weight: The sampling weight of each of its steps, relative to those of other episodes.
+
+    Raises:
+        UserError: The arrays differ in length, or hold NaN or infinity.
     """
 
     observations: Nest
@@ -39,8 +44,12 @@ class Episode:
     terminated: bool = False
     truncated: bool = False
     stride: int = 1
+    weight: float = 1.0
 
     def __post_init__(self) -> None:
+        if self.stride != 1 or self.weight != 1:
+            check_integers(1, stride=self.stride)
+            check_numbers(1e-12, weight=self.weight)
         observations = _checked(self.observations, "observations", _observation)
         if self.actions is None:
             counted = leaves(observations)[0] if self.rewards is None else self.rewards
@@ -80,25 +89,27 @@ class Episode:
 
 
 def duration(episode: Episode) -> int:
-    """The environment's steps that the episode spans, to within its stride."""
+    """Returns the number of environment steps that the episode spans, to within its stride."""
     return len(episode) * episode.stride
 
 
 def has_final(episode: Episode) -> bool:
-    """Whether the observation that the last action led to was recorded."""
+    """Returns whether the observation after the last action was recorded."""
     return len(leaves(episode.observations)[0]) > len(episode)
 
 
 def no_actions(steps: int) -> np.ndarray:
+    """Returns the placeholder for actions that were not recorded: an array with no columns."""
     return np.zeros((steps, 0), np.float32)
 
 
 def leaves(nest: Nest) -> list[Any]:
+    """Returns a nest's arrays, in the order of `tree.flatten`."""
     return tree.flatten(nest) if isinstance(nest, dict | tuple) else [nest]
 
 
 def each(function: Callable[[Any], Any], nest: Nest) -> Nest:
-    """Maps over a nest's arrays, without the cost of nests where there is none."""
+    """Applies `function` to each array of a nest, and skips `tree` for a single array."""
     return tree.map_structure(function, nest) if isinstance(nest, dict | tuple) else function(nest)
 
 
@@ -116,14 +127,16 @@ def concatenate(nests: list[Nest]) -> Nest:
 def shapes(nest: Nest) -> str:
     """Describes the shape of one row of `nest`."""
     if isinstance(nest, dict):
-        return "{" + ", ".join(f"{key!r}: {shapes(nest[key])}" for key in sorted(nest)) + "}"
+        return (
+            "{" + ", ".join(f"{key!r}: {shapes(nest[key])}" for key in sorted(nest, key=str)) + "}"
+        )
     if isinstance(nest, tuple):
         return f"({', '.join(map(shapes, nest))})"
     return "text" if nest.dtype == object else str(nest.shape[1:])
 
 
 def _checked(values: Any, field: str, check: Callable[[Any, str], Any]) -> Nest:
-    if isinstance(values, dict):
+    if isinstance(values, Mapping):
         return {key: _checked(part, f"{field}[{key!r}]", check) for key, part in values.items()}
     if isinstance(values, tuple):
         return tuple(_checked(part, f"{field}[{i}]", check) for i, part in enumerate(values))

@@ -1,67 +1,139 @@
-"""Images that stay on disk until they are asked for."""
+"""Images that stay on disk until they are indexed."""
 
+import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-_SMALLEST_IMAGE_SIDE = 8
+_MIN_IMAGE_SIDE = 8
+_BLOCK_BYTES = 32_000_000
+
+
+def has_image_shape(shape: tuple[int, ...]) -> bool:
+    """Returns whether one value of this shape could be [height, width, channels]."""
+    return len(shape) == 3 and min(shape[:2]) >= _MIN_IMAGE_SIDE
 
 
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
-    """Whether one value of this shape and type is a picture: [height, width, channels] bytes."""
-    return len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE_SIDE and dtype == np.uint8
+    """Returns whether one value of this shape and dtype is a [height, width, channels] of uint8."""
+    return has_image_shape(shape) and dtype == np.uint8
 
 
 class Frames:
-    """Stands in for a [T, ...] array of bytes. A slice stays unread; any other index reads.
+    """A lazy [T, ...] array. Slicing its first axis reads nothing, and any other index reads.
 
     Args:
-        shape: Of the whole array.
-        read: Returns the rows from a start up to a stop.
+        shape: The shape of the whole array.
+        read: A function that returns the rows from `start` up to `stop`.
+        dtype: The dtype of the rows. Depth images are not uint8.
+        stored: A function that returns bytes which identify the rows from `start` up to `stop`.
+            It lets compressed images be hashed without being decoded.
     """
 
-    dtype = np.dtype(np.uint8)
-
-    def __init__(self, shape: tuple[int, ...], read: Callable[[int, int], np.ndarray]) -> None:
-        self.shape = tuple(shape)
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        read: Callable[[int, int], np.ndarray],
+        dtype: Any = np.uint8,
+        stored: Callable[[int, int], bytes] | None = None,
+    ) -> None:
+        self.shape = tuple(map(int, shape))
+        self.dtype = np.dtype(dtype)
         self._read = read
+        self._stored = stored or (lambda start, stop: np.asarray(read(start, stop)).tobytes())
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
-    def nbytes(self) -> int:
+    def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __array__(self, dtype: Any = None) -> np.ndarray:
-        return np.asarray(self._read(0, len(self)), dtype).reshape(self.shape)
+        if not len(self):
+            return np.empty(self.shape, dtype or self.dtype)
+        return np.asarray(self._read(0, len(self)), dtype or self.dtype).reshape(self.shape)
 
     def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, slice):
-            wanted = np.arange(len(self))[index]
-            start = int(wanted.min())
-            return np.asarray(self[start : int(wanted.max()) + 1])[wanted - start]
-        kept = range(len(self))[index]
+        if isinstance(index, slice):
+            return self.take(range(len(self))[index])
+        if isinstance(index, tuple):
+            first = np.asarray(self[index[0]])
+            return first[(slice(None),) * (first.ndim - self.ndim + 1) + index[1:]]
+        wanted = np.arange(len(self))[index]
+        unique, inverse = np.unique(wanted, return_inverse=True)
+        return np.asarray(self.take(unique))[inverse.reshape(np.shape(wanted))]
+
+    def take(self, indices: Any) -> "Frames":
+        """Returns the rows at `indices`, still unread. Nearby rows are later read together."""
 
         def read(start: int, stop: int) -> np.ndarray:
-            part = kept[start:stop]
-            if not part:
-                return np.empty((0, *self.shape[1:]), np.uint8)
-            return self._read(part[0], part[-1] + 1)[:: part.step]
+            parts = [
+                np.asarray(self._read(run[0], run[-1] + 1))[run - run[0]]
+                if len(run) <= run[-1] - run[0]
+                else self._read(run[0], run[-1] + 1)
+                for run in self._runs(indices[start:stop])
+            ]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-        return Frames((len(kept), *self.shape[1:]), read)
+        def stored(start: int, stop: int) -> bytes:
+            runs = self._runs(indices[start:stop])
+            return b"".join(self._stored(x[0], x[-1] + 1) + (x - x[0]).tobytes() for x in runs)
+
+        return Frames((len(indices), *self.shape[1:]), read, self.dtype, stored)
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Frames":
+        """Returns frames that apply `function` to each block of rows as it is read."""
+        example = function(np.zeros((1, *self.shape[1:]), self.dtype))
+        return Frames(
+            (len(self), *example.shape[1:]),
+            lambda start, stop: function(np.asarray(self[start:stop])),
+            example.dtype,
+            self._stored,
+        )
 
     def followed_by(self, other: Any) -> "Frames":
+        """Returns the concatenation with `other`, an array or `Frames`, without reading either."""
         count = len(self)
 
-        def read(start: int, stop: int) -> np.ndarray:
-            later = other[max(start - count, 0) : max(stop - count, 0)]
-            return np.concatenate([self[start:stop], later])
+        def parts(start: int, stop: int) -> list[Any]:
+            return [self[start:stop], other[max(start - count, 0) : max(stop - count, 0)]]
 
-        return Frames((count + len(other), *self.shape[1:]), read)
+        return Frames(
+            (count + len(other), *self.shape[1:]),
+            lambda start, stop: np.concatenate(parts(start, stop)),
+            self.dtype,
+            lambda start, stop: b"".join(
+                x.digest() if isinstance(x, Frames) else x.tobytes() for x in parts(start, stop)
+            ),
+        )
+
+    def digest(self) -> bytes:
+        """Returns a SHA-256 that covers every row, and holds only a block of them at a time."""
+        digest = hashlib.sha256(repr((self.shape, self.dtype.str)).encode())
+        for start in range(0, len(self), self._block_rows):
+            digest.update(self._stored(start, min(start + self._block_rows, len(self))))
+        return digest.digest()
+
+    @property
+    def _block_rows(self) -> int:
+        return max(_BLOCK_BYTES // max(math.prod(self.shape[1:]) * self.dtype.itemsize, 1), 1)
+
+    def _runs(self, indices: Any) -> Iterator[np.ndarray]:
+        """Splits indices into rising runs, each of which is cheap to read as one range."""
+        indices = np.asarray(indices, np.int64)
+        gaps = np.diff(indices)
+        for run in np.split(indices, np.flatnonzero((gaps < 1) | (gaps > 16)) + 1):
+            dense = run[-1] - run[0] < len(run)
+            blocks = np.flatnonzero(np.diff((run - run[0]) // self._block_rows)) + 1
+            yield from [run] if dense else np.split(run, blocks)

@@ -32,7 +32,10 @@ def frames(episode: Episode, at_least: int = 1) -> Trajectory:
 def dataset(
     episodes: Sequence[Episode], batch_size: int, num_steps: int | None, seed: int | None
 ) -> tf.data.Dataset:
-    """Draws every window that starts on a real step once an epoch, for ever."""
+    """Samples the windows that start on a real step, for ever.
+
+    With equal weights, each comes once an epoch. Otherwise they are sampled with replacement.
+    """
     width = num_steps or 1
     parts = [frames(episode, width) for episode in episodes]
     starts, offset = [], 0
@@ -47,6 +50,16 @@ def dataset(
         index = start if num_steps is None else start[:, None] + np.arange(width)
         return tf.nest.map_structure(lambda column: tf.gather(column, index), table)
 
+    if len({episode.weight for episode in episodes}) > 1:
+        weights = np.repeat([float(e.weight) for e in episodes], list(map(len, starts)))
+        cumulative = np.cumsum(weights) / weights.sum()
+
+        def sample(numbers: tf.Tensor) -> tf.Tensor:
+            uniform = tf.cast(numbers % 2**32, tf.float64) / 2**32
+            return tf.gather(first_frames, tf.searchsorted(cumulative[:-1], uniform, "right"))
+
+        random = tf.data.Dataset.random(seed)
+        return random.batch(batch_size, drop_remainder=True).map(sample).map(gather)
     return (
         tf.data.Dataset.from_tensor_slices(first_frames)
         .shuffle(len(first_frames), seed=seed)

@@ -4,8 +4,9 @@ import collections
 
 import gymnasium
 import numpy as np
+import tree
 
-from tfgail.core.demonstrations import Demonstrations, fingerprint
+from tfgail.core.demonstrations import Demonstrations, fingerprint_v1
 from tfgail.core.episode import Nest, duration, leaves, rows
 from tfgail.core.frames import Frames
 from tfgail.data.recording import copied, stacked
@@ -22,6 +23,35 @@ def findings(demonstrations: Demonstrations, env: gymnasium.Env | None = None) -
     found = [_twins(demonstrations), _stragglers(demonstrations)]
     found += [] if env is None else [_scale(demonstrations, env), _overruns(demonstrations, env)]
     return [finding for finding in found if finding]
+
+
+def action_mask_finding(demonstrations: Demonstrations, key: str) -> str | None:
+    """Returns a finding if the expert took actions that the mask under `key` forbids.
+
+    The demonstrations must have been conformed to the specs. Index 0 of the mask stands for
+    action 0. A nested mask is named by its path, as in "state/legal".
+    """
+    count, example = 0, None
+    for index, episode in enumerate(demonstrations.episodes):
+        paths = tree.flatten_with_path(episode.observations)
+        masks = [x for path, x in paths if "/".join(map(str, path)) == key]
+        actions = leaves(episode.actions)[0]
+        if not masks or actions.ndim != 1 or actions.dtype.kind != "i":
+            return None
+        mask = np.reshape(masks[0][: len(episode)], (len(episode), -1))
+        known = (actions >= 0) & (actions < mask.shape[1])
+        legal = known & (mask[np.arange(len(actions)), np.where(known, actions, 0)] != 0)
+        count += int((~legal).sum())
+        if example is None and not legal.all():
+            step = int(np.argmin(legal))
+            example = f"action {actions[step]} at step {step} of episode {index}"
+    if not count:
+        return None
+    return (
+        f"{count:,} of {demonstrations.num_steps:,} demonstrated actions are forbidden by their "
+        f"own mask {key!r} (such as {example}). Check that the mask is nonzero for legal actions, "
+        "and that it belongs to the observation before the action."
+    )
 
 
 def numbers(nest: Nest) -> tuple[list[int], np.ndarray]:
@@ -47,7 +77,7 @@ def _twins(demonstrations: Demonstrations) -> str | None:
         unread = any(isinstance(part, Frames) for part in leaves(episode.observations))
         told_apart = not unread or numbers(episode.observations)[0]
         if told_apart and (len(episode) >= _SHORTEST_TWIN or len(demonstrations) < 100):
-            groups[fingerprint(episode)].append(index)
+            groups[fingerprint_v1(episode)].append(index)
     repeated = [group for group in groups.values() if len(group) > 1]
     if not repeated:
         return None

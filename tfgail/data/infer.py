@@ -9,7 +9,7 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tfgail.core.demonstrations import Demonstrations, column, require_actions
 from tfgail.core.episode import leaves
 from tfgail.core.errors import notice
-from tfgail.data.fit import is_one_hot
+from tfgail.data.conform import is_one_hot
 
 _MOST_CHOICES_IN_FLOATS = 32
 

@@ -1,45 +1,109 @@
-"""Sets demonstrations aside for validation."""
+"""Splits demonstrations into a training set and a held-out set."""
 
+import dataclasses
+import hashlib
 import itertools
 
 import numpy as np
 
-from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import Episode, rows
+from tfgail.core.demonstrations import Demonstrations, with_episodes
+from tfgail.core.episode import Episode, leaves, rows
 from tfgail.core.errors import notice
+from tfgail.core.frames import Frames, has_image_shape
 
-_FEWEST_EPISODES = 5
-_STRETCHES = 10
+Split = tuple[Demonstrations, Demonstrations | None]
 
 
-def split(
-    demonstrations: Demonstrations, fraction: float, seed: int
-) -> tuple[Demonstrations, Demonstrations | None]:
-    """Returns the training part and the held-out part, which is None if nothing can be spared.
+def held_out_split(demonstrations: Demonstrations, fraction: float) -> Split:
+    """Returns the training set and the held-out set, which is None if nothing can be spared.
 
-    Whole episodes are held out, since neighbouring steps are near copies of each other. With too
-    few to spare one, each is first cut into unbroken stretches.
+    Whole episodes are held out, since neighbouring steps are near copies of each other. A hash of
+    an episode's observations decides its side, so adding data, reordering it or changing the seed
+    moves no episode.
+
+    In a small data set, that may select no episode, or half of them. One segment of each episode
+    is then held out instead. Such a segment may join the training set when data is added. Steps
+    that were trained on are held out later only if the hashes had selected half of the episodes.
+    """
+    episodes = demonstrations.episodes
+    if not fraction or demonstrations.num_steps < 2:
+        return demonstrations, None
+    draws = [_uniform_pair(episode) for episode in episodes]
+    held = [e for e, (side, _) in zip(episodes, draws, strict=True) if side < fraction]
+    kept = [e for e, (side, _) in zip(episodes, draws, strict=True) if side >= fraction]
+    if not held or len(held) >= len(episodes) * min(max(0.5, 2 * fraction), 1):
+        kept, held = [], []
+        for episode, (_, position) in zip(episodes, draws, strict=True):
+            steps = len(episode)
+            size = min(max(round(fraction * steps), 1), steps - 1)
+            start = int(position * (steps - size + 1)) if size else 0
+            held += _segments(episode, (start, start + size))
+            kept += _segments(episode, (0, start), (start + size, steps))
+        if not held:
+            return demonstrations, None
+        notice(
+            "There are too few episodes to hold out whole ones. A segment of each is held out "
+            "instead, so the held-out error is optimistic."
+        )
+    return with_episodes(demonstrations, kept), with_episodes(demonstrations, held)
+
+
+def held_out_split_v1(demonstrations: Demonstrations, fraction: float, seed: int) -> Split:
+    """Returns the seeded split of version 1 run folders, so that they can be resumed.
+
+    With fewer than 5 episodes, each is first cut into 10 segments.
     """
     if not fraction or demonstrations.num_steps < 2:
         return demonstrations, None
     parts = list(demonstrations.episodes)
-    if len(parts) < _FEWEST_EPISODES:
+    if len(parts) < 5:
         notice(
-            f"With fewer than {_FEWEST_EPISODES} episodes, stretches of them are held out "
-            "instead of whole ones, so the held-out error is optimistic."
+            "With fewer than 5 episodes, segments of them are held out instead of whole ones, so "
+            "the held-out error is optimistic."
         )
-        parts = [stretch for episode in parts for stretch in _stretches(episode)]
+        parts = [
+            Episode(*rows((e.observations, e.actions), slice(*x)), stride=e.stride, weight=e.weight)
+            for e in parts
+            for x in itertools.pairwise(np.unique(np.linspace(0, len(e), 11).astype(int)))
+        ]
     count = min(max(round(fraction * len(parts)), 1), len(parts) - 1)
     held = set(np.random.default_rng(seed).permutation(len(parts))[:count])
     return (
-        Demonstrations(part for index, part in enumerate(parts) if index not in held),
-        Demonstrations(part for index, part in enumerate(parts) if index in held),
+        with_episodes(demonstrations, (x for index, x in enumerate(parts) if index not in held)),
+        with_episodes(demonstrations, (x for index, x in enumerate(parts) if index in held)),
     )
 
 
-def _stretches(episode: Episode) -> list[Episode]:
-    cuts = np.unique(np.linspace(0, len(episode), _STRETCHES + 1).astype(int))
+def _uniform_pair(episode: Episode) -> tuple[float, float]:
+    """Returns two numbers in [0, 1) that depend on the observations, and not on their storage.
+
+    Images count only where there is nothing else, and then only the first and the last, since
+    reading them is slow. The actions do not count, since their encoding depends on the data set.
+    """
+    parts = [leaf[: len(episode)] for leaf in leaves(episode.observations)]
+    images = [x for x in parts if isinstance(x, Frames) or has_image_shape(x.shape[1:])]
+    others = [x for x in parts if not any(x is image for image in images)]
+    if not any(x.dtype.kind == "f" for x in others):
+        others += [x[np.array([0, len(x) - 1])] for x in images]
+    digest = hashlib.sha256(str(len(episode)).encode())
+    for x in others:
+        is_text = x.dtype == object
+        digest.update(repr(x.tolist()).encode() if is_text else np.asarray(x, "<f4").tobytes())
+    side, position = np.frombuffer(digest.digest()[:8], "<u4") / 2**32
+    return side, position
+
+
+def _segments(episode: Episode, *spans: tuple[int, int]) -> list[Episode]:
+    """Returns the nonempty spans as episodes. Only one that ends the episode keeps its end."""
     return [
-        Episode(*rows((episode.observations, episode.actions), slice(start, stop)))
-        for start, stop in itertools.pairwise(cuts)
+        dataclasses.replace(
+            episode,
+            observations=rows(episode.observations, slice(start, stop + (stop == len(episode)))),
+            actions=rows(episode.actions, slice(start, stop)),
+            rewards=None,
+            terminated=episode.terminated and stop == len(episode),
+            truncated=episode.truncated and stop == len(episode),
+        )
+        for start, stop in spans
+        if stop > start
     ]

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from tfgail.core.demonstrations import Demonstrations, returns_of
+from tfgail.core.demonstrations import Demonstrations, returns_of, with_episodes
 from tfgail.core.episode import Episode, rows
 from tfgail.core.errors import UserError, check_integers, notice
 
@@ -37,7 +37,9 @@ def subset(
     count = first or best or random or len(episodes)
     if count > len(episodes):
         notice(f"There are only {len(episodes)} episodes, so all are used.")
-    return Demonstrations(_thinned(episodes[index], every) for index in sorted(order[:count]))
+    return with_episodes(
+        demonstrations, (_thinned(episodes[i], every) for i in sorted(order[:count]))
+    )
 
 
 def _thinned(episode: Episode, every: int) -> Episode:

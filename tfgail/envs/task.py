@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, fingerprint
+from tfgail.core.demonstrations import Demonstrations, content_hash_v1
 from tfgail.core.episode import duration
 from tfgail.envs.embedded import Embed
 from tfgail.envs.environment import Environment
@@ -65,4 +64,4 @@ class Task:
     def demonstrations_hash(self) -> str | None:
         if self.demonstrations is None:
             return None
-        return hashlib.sha256(b"".join(map(fingerprint, self.demonstrations.episodes))).hexdigest()
+        return content_hash_v1(self.demonstrations)

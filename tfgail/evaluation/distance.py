@@ -6,7 +6,7 @@ import numpy as np
 
 from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.episode import concatenate, duration, rows
-from tfgail.data.endings import without_slips
+from tfgail.data.terminations import without_accidental_terminations
 from tfgail.networks.encoder import Encoder
 
 _DIRECTIONS = 64
@@ -26,7 +26,7 @@ class StateDistance:
     """
 
     def __init__(self, expert: Demonstrations, observation_spec: Any, horizon: int) -> None:
-        expert = without_slips(expert)
+        expert = without_accidental_terminations(expert)
         self._encoder = Encoder(observation_spec)
         self._encoder.update(transitions_of(expert).observation)
         self._horizon = max(horizon, *map(duration, expert.episodes))

@@ -55,7 +55,7 @@ class Windows:
         self._structure = (first.observations, first.actions)
         parts = leaves(self._structure)
         self.window_bytes = (length or 1) * sum(part.nbytes // len(part) for part in parts)
-        on_disk = sum(math.prod(part.shape[1:]) for part in parts if isinstance(part, Frames))
+        on_disk = sum(part.nbytes // len(part) for part in parts if isinstance(part, Frames))
         self._pool_steps = max(memory / on_disk, 1) if on_disk else math.inf
         self.fits = fits = demonstrations.num_steps <= self._pool_steps
         longest = 2**62 if fits else max(int(self._pool_steps // _STRETCHES_IN_POOL), self._history)
@@ -64,6 +64,9 @@ class Windows:
             for episode in demonstrations.episodes
             for start in range(0, len(episode), longest)
         ]
+        weights = {episode.weight for episode in demonstrations.episodes}
+        total = sum(episode.weight * len(episode) for episode in demonstrations.episodes)
+        self._mean_weight = total / demonstrations.num_steps if len(weights) > 1 else None
         self._resident = self._gatherer(self._stretches) if fits else None
 
     def keep_shard(self, index: int, count: int) -> None:
@@ -100,7 +103,12 @@ class Windows:
             lengths > self._history, random.integers(self._history, size=len(lengths)), 0
         )
         chosen = (back == 0) | (back % self._history == phase[owner])
-        return random.permutation((last_rows[owner] - back)[chosen])
+        places = (last_rows[owner] - back)[chosen]
+        if self._mean_weight:  # In expectation, a window comes as often as its episode's weight.
+            weights = np.array([x.episode.weight for x in stretches]) / self._mean_weight
+            repeats = weights[owner[chosen]] + random.random(len(places))
+            places = np.repeat(places, repeats.astype(np.int64))
+        return random.permutation(places)
 
     def _gatherer(self, stretches: list[_Stretch]) -> Callable[[np.ndarray], Trajectory]:
         load = functools.cache(lambda: self._loaded(stretches))

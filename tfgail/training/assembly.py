@@ -13,7 +13,7 @@ from tfgail.agents.common import arguments_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.data.builtin import SCRIPTS
-from tfgail.data.split import split
+from tfgail.data.split import held_out_split_v1
 from tfgail.distributed.strategies import strategy_for
 from tfgail.distributed.workers import Workers
 from tfgail.envs.task import Task
@@ -80,7 +80,7 @@ def assemble(config: TrainConfig) -> Components:
     training_data, held_out = task.demonstrations, None
     if training_data is not None and not feed.online and config.evaluations:
         seed = seed_for(config, SeedStream.SPLIT)
-        training_data, held_out = split(training_data, config.held_out_fraction, seed)
+        training_data, held_out = held_out_split_v1(training_data, config.held_out_fraction, seed)
 
     steps = config.steps or feed.usual_steps(task.size)
     tf.keras.utils.set_random_seed(seed_for(config, SeedStream.WEIGHTS))

@@ -6,12 +6,12 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.demonstrations import Demonstrations, with_episodes
 from tfgail.core.episode import Episode
 from tfgail.core.errors import UserError, notice
 from tfgail.data import builtin
+from tfgail.data.conform import SpecMismatchError, conform_to_specs
 from tfgail.data.findings import findings
-from tfgail.data.fit import MisfitError, fit
 from tfgail.data.infer import infer_specs
 from tfgail.data.load import load_demonstrations
 from tfgail.data.recording import one_episode
@@ -40,7 +40,13 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
         given = _with_vectors(given, embed)
         inferred = infer_specs(given)
         return Task(
-            None, {}, False, *inferred, None, _chosen(fit(given, *inferred), config, None), embed
+            None,
+            {},
+            False,
+            *inferred,
+            None,
+            _chosen(conform_to_specs(given, *inferred), config, None),
+            embed,
         )
 
     env_id, env_kwargs = config.env or config.default_env, config.env_kwargs or {}
@@ -53,8 +59,10 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
             demonstrations = _with_vectors(demonstrations, embed)
             read_actions = action_spec if config.use_actions else None
             try:
-                demonstrations = fit(demonstrations, observation_spec, read_actions, limit)
-            except MisfitError as error:
+                demonstrations = conform_to_specs(
+                    demonstrations, observation_spec, read_actions, limit
+                )
+            except SpecMismatchError as error:
                 if config.env is None:
                     raise UserError(f"No --env was given, so {env_id} was tried. {error}") from None
                 raise
@@ -101,7 +109,7 @@ def _with_vectors(demonstrations: Demonstrations, embed: Embed | None) -> Demons
         seen = embedded(episode.observations, lambda x: getattr(x, "dtype", None) == "O", vectors)
         return dataclasses.replace(episode, observations=seen)
 
-    return Demonstrations(map(replaced, demonstrations.episodes))
+    return with_episodes(demonstrations, map(replaced, demonstrations.episodes))
 
 
 def _chosen(

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_agents.networks.network import Network
 from tf_agents.specs import tensor_spec
 
-from tfgail.core import ends, pace
+from tfgail.core import chunking, ends
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.networks.robotics.action_tokens import ActionTokens
@@ -94,7 +94,7 @@ class RoboticsTransformer(Network):
         chunk_steps: int | None = None,
     ) -> None:
         if chunk_size is None:
-            chunk_size = pace.chunk_size(demonstrations) if demonstrations else 1
+            chunk_size = chunking.chunk_size(demonstrations) if demonstrations else 1
             chunk_size = max(chunk_size, chunk_steps or 1)
         optional = {
             "image_size": image_size,

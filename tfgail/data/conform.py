@@ -9,16 +9,16 @@ import numpy as np
 import tree
 
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, require_actions
+from tfgail.core.demonstrations import Demonstrations, require_actions, with_episodes
 from tfgail.core.episode import Episode, concatenate, leaves, no_actions, shapes
 from tfgail.core.errors import UserError, notice
-from tfgail.data.endings import with_time_limits
+from tfgail.data.terminations import relabel_time_limits
 
 # The specs that each result was fitted to, so that a run and its agents do the work once.
 _FITTED: weakref.WeakKeyDictionary[Demonstrations, list[Any]] = weakref.WeakKeyDictionary()
 
 
-class MisfitError(UserError):
+class SpecMismatchError(UserError):
     """The demonstrations belong to another task."""
 
 
@@ -26,7 +26,7 @@ class _ShapeError(Exception):
     pass
 
 
-def fit(
+def conform_to_specs(
     demonstrations: Demonstrations,
     observation_spec: Any,
     action_spec: Any,
@@ -45,7 +45,7 @@ def fit(
         require_actions(demonstrations)
     target = _described((observation_spec, action_spec))
     if _FITTED.get(demonstrations) == target:
-        return with_time_limits(demonstrations, time_limit)
+        return relabel_time_limits(demonstrations, time_limit)
     episodes = [
         dataclasses.replace(
             episode,
@@ -58,7 +58,7 @@ def fit(
     ]
     if action_spec is not None:
         episodes = _clip_actions(episodes, action_spec)
-    fitted = with_time_limits(Demonstrations(episodes), time_limit)
+    fitted = relabel_time_limits(with_episodes(demonstrations, episodes), time_limit)
     _FITTED[fitted] = target
     return fitted
 
@@ -83,7 +83,7 @@ def _each_part(convert: Callable[..., Any], values: Any, spec: Any, episode: int
         return _walk(convert, values, spec, episode)
     except _ShapeError:
         wanted = shapes(tree.map_structure(_empty, spec))
-        raise MisfitError(
+        raise SpecMismatchError(
             f"The demonstrations do not fit the environment: their {convert.__name__[1:]} have "
             f"shape {shapes(values)}, and the environment's have shape {wanted}. "
             "Use the environment that they were recorded on (--env)."
@@ -121,7 +121,7 @@ def _observations(array: Any, spec: Any, episode: int) -> Any:
     array = np.asarray(array).reshape(-1, *spec.shape)
     converted = array.astype(dtype, copy=False)
     if not specs.is_continuous(spec) and (converted != array).any():
-        raise MisfitError(
+        raise SpecMismatchError(
             f"The environment's observations are whole numbers of type {dtype}, "
             "and the demonstrations' are not. Record them before any scaling."
         )
@@ -141,7 +141,7 @@ def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
     wrong = (actions < low) | (actions > high) | (actions != np.round(actions))
     if wrong.any():
         step = np.argwhere(wrong)[0, 0]
-        raise MisfitError(
+        raise SpecMismatchError(
             f"The demonstrations do not fit the environment: in episode {episode}, the action at "
             f"step {step} is {actions[step]}, and the environment's actions are whole numbers "
             f"from {low.astype(int)} to {high.astype(int)}. "

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations
+from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC
 from tfgail import Demonstrations, Episode, UserError
 from tfgail.data.builtin import builtin_demonstrations
-from tfgail.data.endings import without_slips
-from tfgail.data.fit import fit
+from tfgail.data.conform import conform_to_specs
 from tfgail.data.infer import infer_specs
-from tfgail.data.split import split
+from tfgail.data.terminations import without_accidental_terminations
 
 OBSERVATION = STEP_SPEC.observation
 
@@ -16,32 +15,34 @@ def one_episode(actions, observation_shape=(2,)):
     return Demonstrations([Episode(np.zeros((len(actions), *observation_shape)), actions)])
 
 
-def test_a_misfit_shows_both_shapes():
+def test_a_mismatch_shows_both_shapes():
     with pytest.raises(UserError, match=r"observations have shape \(11,\).*\(2,\)"):
-        fit(one_episode([0], (11,)), OBSERVATION, DISCRETE)
+        conform_to_specs(one_episode([0], (11,)), OBSERVATION, DISCRETE)
     with pytest.raises(UserError, match=r"actions have shape \(3,\).*\(2,\)"):
-        fit(one_episode([[0.0, 0, 0]]), OBSERVATION, CONTINUOUS)
+        conform_to_specs(one_episode([[0.0, 0, 0]]), OBSERVATION, CONTINUOUS)
 
 
 @pytest.mark.parametrize("wrong", [3, -1, 0.5])
 def test_an_impossible_discrete_action_is_located(wrong):
     with pytest.raises(UserError, match=f"episode 0, the action at step 1 is {wrong}"):
-        fit(one_episode([0, wrong]), OBSERVATION, DISCRETE)
+        conform_to_specs(one_episode([0, wrong]), OBSERVATION, DISCRETE)
 
 
 @pytest.mark.parametrize(
     "actions", [[2, 0], [[2], [0]], [2.0, 0.0], [[2.0], [0.0]], np.eye(3)[[2, 0]]]
 )
 def test_discrete_actions_in_any_spelling(actions):
-    (episode,) = fit(one_episode(actions, (1, 2)), OBSERVATION, DISCRETE).episodes
+    (episode,) = conform_to_specs(one_episode(actions, (1, 2)), OBSERVATION, DISCRETE).episodes
     np.testing.assert_array_equal(episode.actions, np.array([2, 0]), strict=True)
     assert episode.observations.shape == (2, 2)
 
 
 def test_actions_are_clipped_with_one_notice(caplog):
     episode = Episode(np.zeros((2, 2)), [[-3.0, 2.0], [0.5, 2.0]])
-    fitted = fit(
-        fit(Demonstrations([episode] * 3), OBSERVATION, CONTINUOUS), OBSERVATION, CONTINUOUS
+    fitted = conform_to_specs(
+        conform_to_specs(Demonstrations([episode] * 3), OBSERVATION, CONTINUOUS),
+        OBSERVATION,
+        CONTINUOUS,
     )
     np.testing.assert_array_equal(fitted.episodes[2].actions, [[-1, 2], [0.5, 2]])
     assert len(caplog.records) == 1 and "(25%)" in caplog.text
@@ -59,20 +60,27 @@ def test_actions_are_clipped_with_one_notice(caplog):
 )
 def test_a_time_limit_marked_terminal_is_recognised(lengths, limit, terminated):
     episodes = [Episode(np.zeros((n, 2)), np.zeros(n, int), terminated=True) for n in lengths]
-    fitted = fit(Demonstrations(episodes), OBSERVATION, DISCRETE, limit).episodes
+    fitted = conform_to_specs(Demonstrations(episodes), OBSERVATION, DISCRETE, limit).episodes
     assert [e.terminated for e in fitted] == terminated
     assert [e.truncated for e in fitted] == [not t for t in terminated]
 
 
 @pytest.mark.parametrize(
     ("lengths", "kept"),
-    [([100, 95, 80], [100]), ([100, 60, 50], [100, 60, 50]), ([99, 95], [99, 95])],
+    [
+        ([100, 100, 80], [100, 100]),
+        ([100, *[95] * 10], [100, *[95] * 10]),
+        ([100, 60, 50], [100, 60, 50]),
+        ([99, 95], [99, 95]),
+    ],
 )
-def test_the_slips_of_an_expert_that_lasts_are_not_imitated(lengths, kept):
+def test_rare_terminations_of_an_expert_that_survives_are_accidental(lengths, kept):
     episodes = [
         Episode(np.zeros(n), np.zeros(n), terminated=n < 100, truncated=True) for n in lengths
     ]
-    assert list(map(len, without_slips(Demonstrations(episodes)).episodes)) == kept
+    assert (
+        list(map(len, without_accidental_terminations(Demonstrations(episodes)).episodes)) == kept
+    )
 
 
 def test_specs_follow_from_the_data():
@@ -81,22 +89,6 @@ def test_specs_follow_from_the_data():
         assert (spec.shape, spec.dtype, spec.minimum, spec.maximum) == ((), np.int64, 0, 3)
     spec = infer_specs(one_episode([[-2.0], [2.0]]))[1]
     assert (spec.shape, spec.dtype, spec.minimum, spec.maximum) == ((1,), np.float32, -2, 2)
-
-
-def test_whole_episodes_are_held_out():
-    demonstrations = random_demonstrations(20)
-    kept, held = split(demonstrations, 0.1, seed=0)
-    assert (len(kept), len(held)) == (18, 2)
-    assert {*kept.episodes, *held.episodes} == set(demonstrations.episodes)
-
-
-def test_stretches_are_held_out_of_a_single_episode():
-    kept, held = split(one_episode(np.arange(100)), 0.1, seed=0)
-    (stretch,) = held.episodes
-    assert np.diff(stretch.actions).tolist() == [1] * 9
-    assert sorted([*stretch.actions, *np.concatenate([e.actions for e in kept.episodes])]) == [
-        *range(100)
-    ]
 
 
 @pytest.mark.parametrize(("env_id", "good"), [("CartPole-v1", 500), ("Pendulum-v1", -160)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tfgail import Demonstrations, Episode
-from tfgail.core.pace import chunk_size
+from tfgail.core.chunking import chunk_size
 
 
 def waves(period, dtype=float, **fields):
