@@ -43,6 +43,11 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--expert", required=True, help="a run folder, module:function, bot (BabyAI) or keyboard"
     )
+    parser.add_argument(
+        "--policy",
+        metavar="RUN",
+        help="acts until the expert takes over; only the expert's corrections are kept",
+    )
     parser.add_argument("--episodes", type=flags.whole_number, default=10, metavar="N")
     parser.add_argument(
         "--seed",
@@ -140,9 +145,14 @@ def _record(options: argparse.Namespace) -> None:
         raise UserError(
             "Recording writes a folder. Afterwards, 'tfgail demos convert' makes an .npz."
         )
-    quiet_start(tensorflow=options.expert not in ("bot", "keyboard"))
-    from tfgail.training.recorder import record
+    quiet_start(tensorflow=bool(options.policy) or options.expert not in ("bot", "keyboard"))
+    from tfgail.training.recorder import record, record_corrections
 
     target = options.target.expanduser()
-    added, total = record(target, options.env, options.expert, options.episodes, options.seed)
+    arguments = target, options.env, options.expert, options.episodes, options.seed
+    if options.policy:
+        added, total = record_corrections(*arguments, options.policy)
+        print(f"{options.target}: {added:,} corrections recorded, {total:,} in all")
+        return
+    added, total = record(*arguments)
     print(f"{options.target}: {added:,} episodes recorded, {total:,} in all")

@@ -35,6 +35,12 @@ class MinariWriter:
     def episodes(self) -> int:
         return self._metadata["total_episodes"]
 
+    def count_rollout(self) -> int:
+        """Counts a played episode, of which only parts may be added, and returns its index."""
+        index = self._metadata.get("tfgail_rollouts", self.episodes)
+        self._metadata["tfgail_rollouts"] = index + 1
+        return index
+
     def add(self, episode: Episode, *, seed: int | None = None) -> list[str]:
         """Returns what Minari's layout demands and the episode lacks. Placeholders stand for it."""
         steps, absent = len(episode), []

@@ -21,14 +21,30 @@ class WindowClosed(BaseException):
 
 
 class Keyboard:
-    """A demonstrator. Time stands still while no key is down, so there is no hurry."""
+    """A demonstrator. Time stands still while no key is down, so there is no hurry.
 
-    def __init__(self, env: gymnasium.Env) -> None:
+    An action of two bounded numbers can also be given by holding a mouse button: the window's
+    left and top edges are the lower bounds.
+
+    Args:
+        env: Is shown in the window, and decides what the keys do.
+        supervises: Whether a policy acts until the person takes over with any of the keys, and
+            again after Tab. The demonstrator returns None at those steps.
+    """
+
+    def __init__(self, env: gymnasium.Env, supervises: bool = False) -> None:
         import pygame
 
         self._pygame, self._env = pygame, env
         self._actions, keys = _keys(env)
         self._held: dict[str, int] = {}
+        self._supervises, self._in_control = supervises, not supervises
+        self._has_mouse = isinstance(env.action_space, spaces.Box) and env.action_space.shape == (
+            2,
+        )
+        self._mouse: tuple[int, int] | None = None
+        keys += ", or drag the mouse" * self._has_mouse
+        keys += "; any of them takes over, and Tab hands back" * supervises
         self._clock = pygame.time.Clock()
         try:
             pygame.display.init()
@@ -41,6 +57,7 @@ class Keyboard:
 
     def __call__(self, env: gymnasium.Env) -> Callable[[Any], Any]:
         self._held.clear()
+        self._mouse, self._in_control = None, not self._supervises
         return self._act
 
     def __enter__(self) -> "Keyboard":
@@ -62,10 +79,33 @@ class Keyboard:
                 if event.type == pygame.KEYUP:
                     self._held.pop(name, None)
                 elif name in self._actions:
-                    self._held[name], pressed = now, True
+                    self._held[name], pressed, self._in_control = now, True, True
+                elif name == "tab" and self._supervises:
+                    self._held.clear()
+                    self._mouse, self._in_control = None, False
+                elif self._has_mouse:
+                    pressed = self._follow_mouse(event)
             self._clock.tick(min(self._env.metadata.get("render_fps") or 15, 30))
+            if not self._in_control:
+                return None
+            if self._mouse is not None:
+                return self._pointed_at(self._mouse)
             if pressed or any(now - since > _REPEAT_AFTER_MS for since in self._held.values()):
                 return self._action()
+
+    def _follow_mouse(self, event: Any) -> bool:
+        """Returns whether the event is the press of a button."""
+        pressed = event.type == self._pygame.MOUSEBUTTONDOWN
+        if pressed or (event.type == self._pygame.MOUSEMOTION and self._mouse is not None):
+            self._mouse, self._in_control = event.pos, True
+        elif event.type == self._pygame.MOUSEBUTTONUP:
+            self._mouse = None
+        return pressed
+
+    def _pointed_at(self, position: tuple[int, int]) -> np.ndarray:
+        space: Any = self._env.action_space
+        fraction = np.clip(np.divide(position, self._pygame.display.get_window_size()), 0, 1)
+        return (space.low + fraction * (space.high - space.low)).astype(space.dtype)
 
     def _action(self) -> Any:
         space, chosen = self._env.action_space, [self._actions[name] for name in self._held]

@@ -1,6 +1,7 @@
 """Gymnasium environments by their id."""
 
 import contextlib
+import importlib
 import io
 import warnings
 from collections.abc import Mapping
@@ -15,12 +16,17 @@ from tfgail.envs.embedded import Embed, EmbeddedText
 
 _EXTRAS = ("mujoco", "box2d")
 _ROBOTICS = ("AdroitHand", "AntMaze", "Fetch", "FrankaKitchen", "Hand", "PointMaze")
+_PUSH_T = "gym_pusht/"
+_PUSH_T_INSTALL = (
+    "pip install --no-deps gym-pusht==0.1.8 'pymunk<7' cffi pycparser shapely "
+    "'opencv-python-headless<4.12'"
+)
 
 
 def make(
     env_id: str, kwargs: Mapping[str, Any] | None = None, embed: Embed | None = None
 ) -> gymnasium.Env:
-    """`gymnasium.make`, which also knows the tasks of minigrid and Gymnasium-Robotics."""
+    """`gymnasium.make`, which also knows the tasks of minigrid, Gymnasium-Robotics and Push-T."""
     purpose, name = f"The environment {env_id!r}", env_id.rpartition(":")[2]
     is_grid = name.startswith(babyai.PREFIXES)
     if is_grid:
@@ -28,6 +34,11 @@ def make(
     elif env_id.startswith(_ROBOTICS) and env_id not in gymnasium.registry:
         with contextlib.redirect_stderr(io.StringIO()):  # It prints its release notes.
             extras.need("gymnasium_robotics", "mujoco", purpose)
+    elif name.startswith(_PUSH_T):
+        try:
+            importlib.import_module("gym_pusht.envs")
+        except ImportError as error:  # It asks for a newer pygame than TF-Agents allows.
+            raise UserError(f"{purpose} needs its simulator. Run: {_PUSH_T_INSTALL}") from error
     try:
         with warnings.catch_warnings():
             # Demonstrations belong to the version they were recorded on.

@@ -10,7 +10,9 @@ import numpy as np
 from tqdm import tqdm
 
 from tfgail.core.episode import rows
+from tfgail.core.errors import UserError
 from tfgail.data import minari_writer
+from tfgail.data.corrections import corrections
 from tfgail.data.recording import Demonstrator, one_episode, stacked
 from tfgail.envs import babyai
 from tfgail.envs.guard import guarded
@@ -28,10 +30,7 @@ def record(folder: Path, env_id: str, expert: str, episodes: int, seed: int) -> 
         env = stack.enter_context(make(env_id, {"render_mode": "rgb_array"} if by_hand else {}))
         demonstrator = stack.enter_context(Keyboard(env)) if by_hand else _demonstrator(expert, env)
         most_steps = np.inf if by_hand else time_limit(env) or _MOST_STEPS
-        facts = {"tfgail_env": env_id}
-        if space := minari_writer.space_of(env.action_space):
-            facts["action_space"] = json.dumps(space)
-        writer = stack.enter_context(minari_writer.writing(folder, facts))
+        writer = stack.enter_context(_writing(folder, env_id, env))
         before = writer.episodes
         with contextlib.suppress(WindowClosed):
             for index in tqdm(range(before, before + episodes), unit=" episodes", disable=None):
@@ -41,7 +40,64 @@ def record(folder: Path, env_id: str, expert: str, episodes: int, seed: int) -> 
         return writer.episodes - before, writer.episodes
 
 
-def _demonstrator(source: str, env: gymnasium.Env) -> Demonstrator:
+def record_corrections(
+    folder: Path, env_id: str, expert: str, episodes: int, seed: int, policy: str
+) -> tuple[int, int]:
+    """Lets `policy` play. Returns how many corrections it added, and how many there are now."""
+    by_hand = expert == "keyboard"
+    with contextlib.ExitStack() as stack:
+        env = stack.enter_context(make(env_id, {"render_mode": "rgb_array"} if by_hand else {}))
+        learner = _demonstrator(policy, env)
+        if by_hand:
+            supervisor = stack.enter_context(Keyboard(env, supervises=True))
+        else:
+            supervisor = _supervisor(expert, env)
+        most_steps = np.inf if by_hand else time_limit(env) or _MOST_STEPS
+        writer = stack.enter_context(_writing(folder, env_id, env))
+        before = writer.episodes
+        with contextlib.suppress(WindowClosed):
+            for _ in tqdm(range(episodes), unit=" episodes", disable=None):
+                start = seed + writer.count_rollout()
+                for episode in guarded(corrections, env, learner, supervisor, start, most_steps):
+                    writer.add(episode)
+                writer.save()
+        return writer.episodes - before, writer.episodes
+
+
+def _writing(folder: Path, env_id: str, env: gymnasium.Env) -> Any:
+    facts = {"tfgail_env": env_id}
+    if space := minari_writer.space_of(env.action_space):
+        facts["action_space"] = json.dumps(space)
+    return minari_writer.writing(folder, facts)
+
+
+def _supervisor(source: str, env: gymnasium.Env) -> Any:
+    """Returns a demonstrator from a function that gives None where the policy may act."""
+    from tfgail.policies.expert import _imported
+
+    if Path(source).expanduser().exists() or ":" not in source:
+        raise UserError(
+            f"With --policy, the expert decides when to take over, which {source!r} cannot. Give "
+            "keyboard, or a module:function that returns None while the policy may act."
+        )
+    function = _imported(source)
+    answers: list[Any] = []
+    checked = _demonstrator(lambda _: answers.pop(), env)
+
+    def act(observation: Any) -> Any:
+        try:
+            answer = function(observation)
+        except Exception as error:
+            raise UserError(f"The expert raised {type(error).__name__}: {error}") from error
+        if answer is None:
+            return None
+        answers.append(answer)
+        return checked(env)(observation)
+
+    return lambda _: act
+
+
+def _demonstrator(source: Any, env: gymnasium.Env) -> Demonstrator:
     if source == "bot":
         env.reset(seed=0)
         babyai.Bot(env)  # Refuses another task before anything is written.
