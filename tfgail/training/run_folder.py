@@ -90,6 +90,9 @@ class RunFolder:
                 "Choose another --root_dir."
             )
         before, now = _read(self._settings)["settings"], settings.settings
+        # Overlays also bind classes that the run never builds, which operative_config.gin omits.
+        in_use = {name.rpartition(".")[0] for name in now}
+        before = {name: x for name, x in before.items() if name.rpartition(".")[0] in in_use}
         # A setting that did not exist then, and is left at its default, changes nothing.
         changes = "".join(
             f"\n  {name}: {before.get(name, 'unset')} then, {now.get(name, 'unset')} now"
