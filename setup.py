@@ -12,7 +12,8 @@ EXTRAS = {
     "minigrid": ["minigrid==3.3.0"],
     "data": [
         "av>=18,<19",
-        "pyarrow<=25.0.1",
+        "imagecodecs",
+        "zarr>=2.18,<3",  # Version 3 conflicts with TF-Agents' typing-extensions.
         "tensorflow-datasets==4.9.10",
         # Without these caps, pip spends minutes looking for versions that suit TensorFlow.
         "tensorflow-metadata<1.18",
@@ -54,6 +55,7 @@ setup(
         "h5py",
         "numpy<2",
         "pillow",
+        "pyarrow<=25.0.1",
         "tqdm",
         # Later releases conflict with the versions that TF-Agents and TensorBoard need.
         "grpcio<1.75",

@@ -306,7 +306,7 @@ def test_rlds_records_end_on_a_step_without_an_action(tmp_path):
             steps = [
                 {
                     "observation": {"eye": PICTURES[i]},
-                    "action": {"arm": SEEN[i], "grip": i},
+                    "action": {"arm": SEEN[i] * (i != span[-1]), "grip": i * (i != span[-1])},
                     "language_instruction": "lift",
                     "is_last": i == span[-1],
                     "is_terminal": i == 2,

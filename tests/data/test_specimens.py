@@ -37,7 +37,10 @@ def test_rlds_gives_cameras_and_text_or_what_is_asked_for(shared_data):
 def test_lerobot_leaves_out_a_camera_with_missing_videos_unless_asked(shared_data, caplog):
     seen = load_demonstrations(shared_data / "lerobot_v2").episodes[0].observations
     assert isinstance(seen, np.ndarray) and "cam_high are missing" in caplog.text
-    with pytest.raises(UserError, match=r"episode_000000\.mp4 is missing"):
-        load_demonstrations(shared_data / "lerobot_v2", columns={"observations": "observation"})
+    filmed = load_demonstrations(
+        shared_data / "lerobot_v2", columns={"observations": "observation"}
+    )
+    assert len(filmed) == 2 and "Only 2 of 100 episodes have their video" in caplog.text
+    assert filmed.episodes[0].observations["images_cam_high"][5].std() > 10
     with pytest.raises(UserError, match=r"only a part of a data set; give .*lerobot_v2"):
         load_demonstrations(shared_data / "lerobot_v2/data/chunk-000")

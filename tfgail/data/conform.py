@@ -12,6 +12,9 @@ from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, require_actions, with_episodes
 from tfgail.core.episode import Episode, concatenate, leaves, no_actions, shapes
 from tfgail.core.errors import UserError, notice
+from tfgail.core.frames import Frames
+from tfgail.data.action_types import is_one_hot
+from tfgail.data.interpret.layouts import from_channels_last
 from tfgail.data.terminations import relabel_time_limits
 
 # The specs that each result was fitted to, so that a run and its agents do the work once.
@@ -64,7 +67,7 @@ def conform_to_specs(
 
 
 def _described(nest: Any) -> list[Any]:
-    """Equal for array specs and the tensor specs made from them."""
+    """Returns a value that is equal for array specs and the tensor specs made from them."""
     return [
         (path, specs.numpy_dtype(spec), tuple(spec.shape), np.array(specs.bounds(spec)).tobytes())
         for path, spec in tree.flatten_with_path(nest)
@@ -73,7 +76,7 @@ def _described(nest: Any) -> list[Any]:
 
 
 def _same_shape(array: np.ndarray, spec: Any) -> bool:
-    """Whether the shapes agree once axes of size 1 are set aside."""
+    """Returns whether the shapes agree once axes of size 1 are set aside."""
     return [n for n in array.shape[1:] if n != 1] == [n for n in spec.shape if n != 1]
 
 
@@ -113,19 +116,32 @@ def _walk(convert: Callable[..., Any], values: Any, spec: Any, episode: int) -> 
 
 
 def _observations(array: Any, spec: Any, episode: int) -> Any:
-    dtype = specs.numpy_dtype(spec)
-    if array.shape[1:] == tuple(spec.shape) and array.dtype == dtype:
+    dtype, shape = specs.numpy_dtype(spec), tuple(spec.shape)
+    if array.shape[1:] == shape and array.dtype == dtype:
         return array
-    if not _same_shape(array, spec) or object in (array.dtype, dtype):
+    if object in (array.dtype, dtype):
         raise _ShapeError
-    array = np.asarray(array).reshape(-1, *spec.shape)
-    converted = array.astype(dtype, copy=False)
-    if not specs.is_continuous(spec) and (converted != array).any():
-        raise SpecMismatchError(
-            f"The environment's observations are whole numbers of type {dtype}, "
-            "and the demonstrations' are not. Record them before any scaling."
-        )
-    return converted
+
+    def converted(rows: np.ndarray) -> np.ndarray:
+        # The loader moves an image's channels last, and the environment may have them elsewhere.
+        shaped = rows if _same_shape(rows, spec) else from_channels_last(rows, shape)
+        if shaped is None:
+            raise _ShapeError
+        shaped = shaped.reshape(-1, *shape)
+        typed = shaped.astype(dtype, copy=False)
+        if not specs.is_continuous(spec) and (typed != shaped).any():
+            raise SpecMismatchError(
+                f"The environment's observations are whole numbers of type {dtype}, "
+                "and the demonstrations' are not. Record them before any scaling."
+            )
+        return typed
+
+    if not isinstance(array, Frames):
+        return converted(array)
+    converted(
+        np.asarray(array[:1])
+    )  # A mismatch is refused now, and not in the middle of training.
+    return array.map(converted)
 
 
 def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
@@ -148,11 +164,6 @@ def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
             "Use the environment that they were recorded on (--env)."
         )
     return actions.astype(np.int64)
-
-
-def is_one_hot(actions: np.ndarray, classes: float) -> bool:
-    shaped = classes > 1 and actions.shape[1:] == (classes,)
-    return bool(shaped and np.isin(actions, (0, 1)).all() and (actions.sum(1) == 1).all())
 
 
 def _clip_actions(episodes: list[Episode], spec: Any) -> list[Episode]:

@@ -11,7 +11,7 @@ from tfgail.core.demonstrations import Demonstrations, column, has_actions
 from tfgail.core.episode import Episode, has_final, rows
 from tfgail.core.errors import UserError, notice
 from tfgail.data import minari_writer
-from tfgail.data.columns import flattened
+from tfgail.data.table import flattened
 from tfgail.runtime import files
 
 _PLACEHOLDERS = {

@@ -12,15 +12,15 @@ from tfgail.core.frames import Frames
 from tfgail.data.recording import copied, stacked
 
 _RESETS = 30
-_FEWEST_TO_COMPARE = 5
-_MOST_STEPS = 100_000
-# Of shorter ones, some are alike by chance.
-_SHORTEST_TWIN = 10
+_MIN_EPISODES = 5
+_MAX_SAMPLE_STEPS = 100_000
+# Shorter episodes may be identical by chance.
+_MIN_DUPLICATE_LENGTH = 10
 
 
 def findings(demonstrations: Demonstrations, env: gymnasium.Env | None = None) -> list[str]:
-    """What may spoil training. With `env`, the demonstrations must have been fitted to it."""
-    found = [_twins(demonstrations), _stragglers(demonstrations)]
+    """Returns what may spoil training. With `env`, they must have been conformed to its specs."""
+    found = [_duplicates(demonstrations), _low_returns(demonstrations)]
     found += [] if env is None else [_scale(demonstrations, env), _overruns(demonstrations, env)]
     return [finding for finding in found if finding]
 
@@ -55,7 +55,7 @@ def action_mask_finding(demonstrations: Demonstrations, key: str) -> str | None:
 
 
 def numbers(nest: Nest) -> tuple[list[int], np.ndarray]:
-    """The parts that are neither images nor text: their places, and their columns side by side."""
+    """Returns the indices of the leaves that are neither images nor text, and their columns."""
     parts = leaves(nest)
     places = [i for i, x in enumerate(parts) if x.dtype != object and x.ndim < 4]
     columns = [np.reshape(parts[i], (len(parts[i]), -1)) for i in places]
@@ -63,20 +63,20 @@ def numbers(nest: Nest) -> tuple[list[int], np.ndarray]:
 
 
 def sample(demonstrations: Demonstrations, field: str) -> np.ndarray:
-    """The `numbers` of the "observations" or "actions", of evenly spread episodes and steps."""
+    """Returns the `numbers` of the "observations" or "actions" at evenly spaced steps."""
     episodes = demonstrations.episodes[:: -(-len(demonstrations) // 1000)]
-    every = -(-sum(map(len, episodes)) // _MOST_STEPS)
+    every = -(-sum(map(len, episodes)) // _MAX_SAMPLE_STEPS)
     return np.vstack(
         [numbers(rows(getattr(e, field), slice(0, len(e), every)))[1] for e in episodes]
     )
 
 
-def _twins(demonstrations: Demonstrations) -> str | None:
+def _duplicates(demonstrations: Demonstrations) -> str | None:
     groups = collections.defaultdict(list)
     for index, episode in enumerate(demonstrations.episodes):
         unread = any(isinstance(part, Frames) for part in leaves(episode.observations))
         told_apart = not unread or numbers(episode.observations)[0]
-        if told_apart and (len(episode) >= _SHORTEST_TWIN or len(demonstrations) < 100):
+        if told_apart and (len(episode) >= _MIN_DUPLICATE_LENGTH or len(demonstrations) < 100):
             groups[fingerprint_v1(episode)].append(index)
     repeated = [group for group in groups.values() if len(group) > 1]
     if not repeated:
@@ -88,13 +88,13 @@ def _twins(demonstrations: Demonstrations) -> str | None:
     )
 
 
-def _stragglers(demonstrations: Demonstrations) -> str | None:
+def _low_returns(demonstrations: Demonstrations) -> str | None:
     returns = {
         index: episode.rewards.sum()
         for index, episode in enumerate(demonstrations.episodes)
         if episode.rewards is not None and (episode.terminated or episode.truncated)
     }
-    if len(returns) < _FEWEST_TO_COMPARE:
+    if len(returns) < _MIN_EPISODES:
         return None
     low, middle, high = np.quantile(list(returns.values()), [0.25, 0.5, 0.75])
     fence = min(low - 3 * (high - low), middle - 0.3 * abs(middle))
@@ -115,6 +115,13 @@ def _overruns(demonstrations: Demonstrations, env: gymnasium.Env) -> str | None:
     ]
     if 2 * len(lengths) <= len(demonstrations):
         return None
+    if not any(e.terminated or e.truncated for e in demonstrations.episodes):
+        return (
+            f"The episode ends are unmarked: {max(lengths):,} steps follow each other, and the "
+            f"environment's episodes last at most {limit}. Save a 'terminals' or an 'episode' "
+            "column with them, or name one with --column terminals=NAME. If every episode ran to "
+            f"the limit, give --ends {limit}."
+        )
     return (
         f"{len(lengths)} of {len(demonstrations)} episodes outlast the environment's limit of "
         f"{limit} steps, so a policy that keeps their pace may be cut off before it is done. "
@@ -129,15 +136,15 @@ def _scale(demonstrations: Demonstrations, env: gymnasium.Env) -> str | None:
     if not theirs.size:
         return None
     ours = numbers(stacked([copied(env.reset(seed=seed)[0]) for seed in range(_RESETS)]))[1]
-    low, high, spread = ours.min(0), ours.max(0), sample(demonstrations, "observations").std(0)
-    margin = (high - low) / 2 + 0.1 * spread + 1e-6
-    strays = ((theirs < low - margin) | (theirs > high + margin)).mean(0) > 0.3
-    if len(theirs) >= _FEWEST_TO_COMPARE:
-        strays |= (theirs.std(0) < 0.1 * ours.std(0)) & (theirs.std(0) > 0)
-    if strays.mean() < 0.3:
+    low, high, std = ours.min(0), ours.max(0), sample(demonstrations, "observations").std(0)
+    margin = (high - low) / 2 + 0.1 * std + 1e-6
+    outliers = ((theirs < low - margin) | (theirs > high + margin)).mean(0) > 0.3
+    if len(theirs) >= _MIN_EPISODES:
+        outliers |= (theirs.std(0) < 0.1 * ours.std(0)) & (theirs.std(0) > 0)
+    if outliers.mean() < 0.3:
         return None
     return (
-        f"The observations are on another scale than the environment's: {strays.sum()} of "
-        f"{len(strays)} start in a very different range. If they were recorded behind a "
+        f"The observations are on another scale than the environment's: {outliers.sum()} of "
+        f"{len(outliers)} start in a very different range. If they were recorded behind a "
         "normaliser, undo it, or record them without."
     )

@@ -1,6 +1,9 @@
-"""Pictures and videos on disk, as `Frames`."""
+"""Images and videos on disk, as `Frames`."""
 
+import functools
+import hashlib
 import io
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,74 +13,154 @@ from PIL import Image
 
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
-from tfgail.core.frames import Frames
+from tfgail.core.frames import Frames, has_image_shape
 
 # Frames are read many at a time, so no limit on a whole file's size bounds one of them.
-_MOST_BYTES = 50_000_000
+_MAX_FRAME_BYTES = 50_000_000
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm")
+_SIGNATURES = (b"\x89PNG\r\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 
 
-def frames(shape: Sequence[int], read: Callable[[int, int], Any], where: object) -> Frames:
-    """Wraps `read` so that a file that turns out to be damaged is named, however late."""
-    if np.prod(shape[1:], dtype=float) > _MOST_BYTES:
+def may_hold_images(shape: Sequence[int], dtype: Any) -> bool:
+    """Returns whether a reader should leave an array on disk, since its rows may be images."""
+    if np.dtype(dtype).kind not in "uif" or 0 in shape:
+        return False
+    if len(shape) == 3:
+        return np.dtype(dtype) in (np.uint8, np.uint16) and min(shape[1:]) >= 32
+    last = tuple(shape[-3:])
+    return len(shape) > 3 and (has_image_shape(last) or has_image_shape(last[::-1]))
+
+
+def is_encoded(data: bytes) -> bool:
+    """Returns whether `data` starts like a PNG, JPEG or TIFF file."""
+    return data.startswith(_SIGNATURES)
+
+
+def frames(
+    shape: Sequence[int],
+    read: Callable[[int, int], Any],
+    where: object,
+    dtype: Any = np.uint8,
+    stored: Callable[[int, int], bytes] | None = None,
+) -> Frames:
+    """Wraps `read`, so that a file that turns out to be damaged is named, however late."""
+    dtype = np.dtype(dtype).newbyteorder("=")
+    if math.prod(shape[1:][-3:]) * dtype.itemsize > _MAX_FRAME_BYTES:
         raise UserError(f"its images have shape {shape[1:]}, and the limit is 50 MB for each")
 
-    def checked(start: int, stop: int) -> np.ndarray:
+    def guarded(function: Callable[[int, int], Any], start: int, stop: int) -> Any:
         try:
-            return np.asarray(read(start, stop), np.uint8).reshape(stop - start, *shape[1:])
-        except UserError:
+            return function(start, stop)
+        except (UserError, MemoryError):
             raise
-        # Each decoder has its own exceptions.
-        except Exception as error:
+        except FileNotFoundError as error:
+            raise UserError(f"The image file {error.filename} is missing.") from error
+        except Exception as error:  # Each decoder has its own exceptions.
             raise UserError(
                 f"The images in {where} are damaged or cut short ({type(error).__name__}: {error})."
             ) from error
 
-    return Frames(tuple(shape), checked)
+    def checked(start: int, stop: int) -> np.ndarray:
+        values = np.asarray(read(start, stop), dtype).reshape(stop - start, *shape[1:])
+        if dtype.kind == "f" and not np.isfinite(values).all():
+            raise UserError(f"The images in {where} hold NaN or infinity.")
+        return values
+
+    identity = functools.partial(guarded, stored) if stored else None
+    return Frames(tuple(shape), functools.partial(guarded, checked), dtype, identity)
 
 
-def encoded(
-    count: int, shape: Sequence[int], read: Callable[[int, int], Any], where: object
-) -> Frames:
-    """Frames that `read` gives as PNG or JPEG files."""
+def encoded(count: int, read: Callable[[int, int], Any], where: object) -> Frames:
+    """Returns the frames that `read` gives as image files. The first sets the shape and dtype."""
+    try:
+        first = _decoded(read(0, 1)[0])
+    except (OSError, SyntaxError) as error:
+        raise UserError(f"the first image in {where} cannot be decoded ({error})") from None
+    shape, dtype = first.shape, first.dtype
 
     def decode(data: Any) -> np.ndarray:
-        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG")) as image:
-            if (image.height, image.width) != tuple(shape[:2]):
-                raise ValueError(f"one is {image.height} x {image.width}, and not {shape[:2]}")
-            return np.asarray(image)
+        image = _decoded(data)
+        if image.shape != shape:
+            raise UserError(f"The images in {where} differ in shape: {shape} and {image.shape}.")
+        return image
 
-    return frames((count, *shape), lambda *span: [decode(x) for x in read(*span)], where)
+    return frames(
+        (count, *shape),
+        lambda start, stop: [decode(data) for data in read(start, stop)],
+        where,
+        dtype,
+        lambda start, stop: b"".join(hashlib.sha256(x).digest() for x in read(start, stop)),
+    )
+
+
+def _decoded(data: Any) -> np.ndarray:
+    """Returns [height, width, channels] with the file's own values, so depth stays 16-bit."""
+    with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        if image.height * image.width * len(image.getbands()) > _MAX_FRAME_BYTES:
+            raise UserError(f"an image is {image.size}, and the limit is 50 MB for each")
+        mode = {"P": "RGB", "CMYK": "RGB", "YCbCr": "RGB", "1": "L"}.get(image.mode)
+        return np.atleast_3d(np.asarray(image.convert(mode) if mode else image))
+
+
+def from_files(paths: Sequence[Path]) -> Frames:
+    """Returns the frames that lie in one image file each."""
+
+    def read(start: int, stop: int) -> list[bytes]:
+        return [path.read_bytes() for path in paths[start:stop]]
+
+    return encoded(len(paths), read, paths[0].parent)
 
 
 def png(image: np.ndarray) -> bytes:
+    """Returns a uint8 image as the bytes of a PNG file."""
     stream = io.BytesIO()
     picture = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
     picture.save(stream, "PNG", compress_level=3)
     return stream.getvalue()
 
 
-def video(path: Path, shape: Sequence[int], fps: float, from_seconds: float = 0.0) -> Frames:
-    """`shape[0]` frames of the video at `path`, starting at `from_seconds`."""
+def video(path: Path, seconds: np.ndarray, fps: float, pixel_format: str = "rgb24") -> Frames:
+    """Returns the frames of a video that lie at the rising times `seconds`, in its own size."""
+    version = (path, path.stat().st_mtime_ns)
 
     def read(start: int, stop: int) -> list[np.ndarray]:
-        av = need("av", "data", "Reading video")
-        # Half a frame early, since time stamps are rounded.
-        begin, found = from_seconds + (start - 0.5) / fps, []
-        # A fixed container type, since a playlist in disguise could name other files.
-        with av.open(str(path), format="mp4") as container:
+        # Time stamps are rounded, so a frame counts if it lies within half a frame.
+        wanted, found = seconds[start:stop] - 0.5 / fps, list[np.ndarray]()
+        with _open_video(path) as container:
             stream = container.streams.video[0]
             stream.thread_type = "AUTO"
-            container.seek(int(max(begin, 0) / stream.time_base), stream=stream)
+            container.seek(int(max(wanted[0], 0) / stream.time_base), stream=stream)
             for frame in container.decode(stream):
-                if frame.time >= begin:
-                    found.append(frame.to_ndarray(format="rgb24"))
-                if len(found) == stop - start:
-                    return found
-        raise ValueError(f"frame {start + len(found)} of {shape[0]} is missing")
+                while frame.time >= wanted[len(found)]:
+                    found.append(frame.to_ndarray(format=pixel_format))
+                    if len(found) == len(wanted):
+                        return found
+        raise ValueError(f"there is no frame at {seconds[start + len(found)]:.3f} s")
 
-    return frames(shape, read, path)
+    def stored(start: int, stop: int) -> bytes:
+        return _file_digest(*version) + seconds[start:stop].tobytes()
+
+    is_colour = pixel_format == "rgb24"
+    shape = (len(seconds), *_video_size(*version), 3 if is_colour else 1)
+    return frames(shape, read, path, np.uint8 if is_colour else np.uint16, stored)
 
 
-def shape_of(data: bytes) -> tuple[int, int, int]:
-    with Image.open(io.BytesIO(data), formats=("PNG", "JPEG")) as image:
-        return image.height, image.width, len(image.getbands())
+def _open_video(path: Path) -> Any:
+    # The container type is fixed, since a playlist in disguise could name other files.
+    return need("av", "data", "Reading video").open(str(path), format="mp4")
+
+
+@functools.lru_cache(64)
+def _video_size(path: Path, version: int) -> tuple[int, int]:
+    try:
+        with _open_video(path) as container:
+            return container.streams.video[0].height, container.streams.video[0].width
+    except need("av", "data", "Reading video").FFmpegError:
+        raise UserError(f"the video {path} is damaged or cut short") from None
+
+
+@functools.lru_cache(64)
+def _file_digest(path: Path, version: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -6,12 +6,11 @@ import numpy as np
 import tree
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 
-from tfgail.core.demonstrations import Demonstrations, column, require_actions
+from tfgail.core.demonstrations import Demonstrations, require_actions
 from tfgail.core.episode import leaves
 from tfgail.core.errors import notice
-from tfgail.data.conform import is_one_hot
-
-_MOST_CHOICES_IN_FLOATS = 32
+from tfgail.core.frames import has_image_shape
+from tfgail.data.action_types import ActionType, action_types
 
 
 def infer_specs(demonstrations: Demonstrations) -> tuple[Any, Any]:
@@ -21,10 +20,7 @@ def infer_specs(demonstrations: Demonstrations) -> tuple[Any, Any]:
     observations = [
         _observation_spec(demonstrations, index) for index in range(len(leaves(first.observations)))
     ]
-    actions = [
-        _action_spec(column(demonstrations, "actions", index))
-        for index in range(len(leaves(first.actions)))
-    ]
+    actions = list(map(_action_spec, action_types(demonstrations)))
     return (
         tree.unflatten_as(first.observations, observations),
         tree.unflatten_as(first.actions, actions),
@@ -37,19 +33,22 @@ def _observation_spec(demonstrations: Demonstrations, index: int) -> ArraySpec:
     if not shape and all(dtype.kind == "i" for dtype in types):  # The index of a state
         values = np.concatenate(parts)
         return BoundedArraySpec((), np.int64, values.min(), values.max())
+    if _is_unit_image(parts[0]):
+        return BoundedArraySpec(shape, np.float32, 0, 1)
     kept = types in ({np.dtype(np.uint8)}, {np.dtype(object)})
     return ArraySpec(shape, parts[0].dtype if kept else np.float32)
 
 
-def _action_spec(actions: np.ndarray) -> BoundedArraySpec:
-    if actions.ndim == 2 and is_one_hot(actions, actions.shape[1]):
-        notice("The actions are one-hot, so they are read as discrete choices.")
-        return BoundedArraySpec((), np.int64, 0, actions.shape[1] - 1, "action")
-    if actions.dtype.kind == "i":
-        return BoundedArraySpec(
-            actions.shape[1:], np.int64, np.minimum(actions.min(0), 0), actions.max(0), "action"
-        )
-    if actions[0].size == 1 and np.isin(actions, range(_MOST_CHOICES_IN_FLOATS)).all():
-        notice("The actions are small whole numbers, so they are read as discrete choices.")
-        return BoundedArraySpec((), np.int64, 0, int(actions.max()), "action")
-    return BoundedArraySpec(actions.shape[1:], np.float32, actions.min(0), actions.max(0), "action")
+def _is_unit_image(leaf: Any) -> bool:
+    """Returns whether it holds pixels from 0 to 1, which a network knows by those bounds."""
+    if leaf.dtype.kind != "f" or not has_image_shape(leaf.shape[1:]):
+        return False
+    pixels = leaf[np.array([0, len(leaf) - 1])]
+    return bool(pixels.min() >= 0 and pixels.max() <= 1 and not np.isin(pixels, (0, 1)).all())
+
+
+def _action_spec(action: ActionType) -> BoundedArraySpec:
+    if action.doubt:
+        notice(action.doubt)
+    dtype = np.int64 if action.discrete else np.float32
+    return BoundedArraySpec(action.low.shape, dtype, action.low, action.high, "action")

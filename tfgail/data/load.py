@@ -1,39 +1,32 @@
-"""Finds what a path holds, by its content, and hands it to the right reader."""
+"""Loads demonstrations from one source or several."""
 
-import glob
+import dataclasses
+import json
 import os
-import re
+import pickle
+import shlex
 import sys
-from collections.abc import Callable
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
-import numpy as np
-
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
 from tfgail.core.episode import Episode
-from tfgail.core.errors import UserError
-from tfgail.data import cutting, pickles
-from tfgail.data.columns import Columns, role_of, roles
-from tfgail.data.formats import (
-    arrow,
-    hdf5,
-    imitation,
-    lerobot,
-    minari,
-    numpy_files,
-    objects,
-    rlds,
-    text_table,
-)
-from tfgail.data.request import MAX_GIGABYTES, Choices, Request
+from tfgail.core.errors import UserError, notice
+from tfgail.data import mixing, sources
+from tfgail.data.formats import lerobot, objects
+from tfgail.data.interpret.actions import describe_words
+from tfgail.data.interpret.episodes import episodes_of
+from tfgail.data.names import printable
+from tfgail.data.options import MAX_GIGABYTES, Choices, ReadOptions, normalized
+from tfgail.data.request import Request
+from tfgail.data.table import Table
 
-_FOLDER_FORMATS = (minari, lerobot, rlds, imitation)
-_SUFFIXES = {".npz", ".npy", ".pkl", ".pickle", ".p", ".h5", ".hdf5", ".parquet", ".arrow"}
-_SUFFIXES |= {".csv", ".tsv", ".txt", ".dat", ".tfrecord", ".tfrecords"}
-_NOT_DATA = ("readme", "licen", "notes", ".", "~$")
-_ONE_DATA_SET_DOWN = 4
+# What the decoders raise for bytes that break their own format.
+_DAMAGE = (EOFError, OSError, pickle.UnpicklingError, zipfile.BadZipFile, zlib.error)
+_DAMAGE_NAMES = ("ArrowInvalid", "DataLossError", "LZMAError", json.JSONDecodeError.__name__)
 
 
 def load_demonstrations(
@@ -42,41 +35,150 @@ def load_demonstrations(
     columns: Choices | None = None,
     split: str | None = None,
     max_gigabytes: float = MAX_GIGABYTES,
+    demo_weights: str | Sequence[float] | None = None,
+    axes: str | None = None,
+    ends: str | int | Sequence[str] | None = None,
+    last_step: str | None = None,
+    action_type: str | None = None,
+    action_names: str | Sequence[str] | None = None,
+    images: Mapping[str, str] | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    recorded_time_limit: int | None = None,
+    terminations: str | None = None,
+    observation_spec: Any = None,
 ) -> Demonstrations:
     """Reads demonstrations in any format that docs/demonstrations.md lists. No code in them runs.
 
+    Whatever is not given is decided from the data. Where that leaves two readings, the error
+    names the option for each, spelled as its flag.
+
     Args:
         source: A file, a folder, a pattern, or the id of a local Minari data set. Or else a dict
-            of arrays, a list of episodes, `Trajectory`s, a `tf.data.Dataset` or a `reverb.Client`.
+            of arrays, a list of episodes or steps, `Trajectory`s, a `tf.data.Dataset` or a
+            `reverb.Client`. A list of paths or `Demonstrations` is several sources, to be mixed.
         columns: For unusual names, which keys or columns play which role, as in
             `{"observations": "x,v", "actions": "u"}` or `{"observations": "0:2", "actions": 2}`.
-        split: Of an RLDS data set (by default "train") or a robomimic file; or Reverb's table.
+        split: The split of an RLDS data set, a robomimic file or a folder (by default "train",
+            where there is one), or the name of a Reverb table.
         max_gigabytes: How much more memory than their size on disk the arrays may take.
+        demo_weights: For several sources, each one's share of the samples, as in `[3, 1]`. By
+            default every step is equally likely.
+        axes: What the leading axes mean: "time", "episode,time", "time,episode", "time,env" or
+            "env,time". An environment's row may hold several episodes.
+        ends: Which marks end an episode, as in "terminals,timeouts", or a number of steps for
+            episodes of one length.
+        last_step: Whether the last step of an RLDS episode holds a real "action", or only the
+            final "observation".
+        action_type: "discrete" or "continuous", for actions that no environment describes.
+        action_names: For actions that were logged as words, the words in the order of their
+            indices. By default the order is alphabetical.
+        images: For some observations, their layout: "hwc", "chw", "hw", "shwc" or "schw" (s is a
+            stack of frames), "bgr", or "none" for plain numbers.
+        header: Whether a text table's first row holds the names of its columns.
+        decimal: A text table's decimal mark, "point" or "comma".
+        recorded_time_limit: The length at which a terminal flag means a time limit, or 0 if it
+            never does. By default it is the environment's limit, or a round length that the
+            longest episodes share.
+        terminations: Whether the expert's terminations are "intended" or "accidental". An
+            adversarial agent does not imitate accidental ones.
+        observation_spec: The environment's observation spec, as evidence about the axes.
 
     Raises:
-        UserError: The data is missing, damaged, too large or in no known format.
+        UserError: The data is missing, damaged, too large, ambiguous or in no known format.
     """
-    request = Request(columns, split, max_gigabytes)
+    arguments = locals()
+    options = normalized(
+        ReadOptions(**{x.name: arguments[x.name] for x in dataclasses.fields(ReadOptions)})
+    )
+    is_several = isinstance(source, list | tuple) and any(
+        isinstance(item, str | os.PathLike | Demonstrations) for item in source
+    )
+    items = list(source) if is_several else [source]
+    shares = mixing.checked_weights(demo_weights, len(items))
+    include_task = len(items) > 1 and lerobot.differ_in_tasks(items)
+    parts = [
+        _load_one(
+            item,
+            Request(
+                options, observation_spec, one_of_several=len(items) > 1, include_task=include_task
+            ),
+        )
+        for item in items
+    ]
+    loaded = mixing.mix(parts, list(map(_name, items)), shares)
+    if not metadata_of(loaded).action_order_known:
+        _announce_words(loaded, has_environment=observation_spec is not None)
+    settings = {
+        "action_type": options.action_type,
+        "time_limit": options.recorded_time_limit,
+        "terminations": options.terminations,
+    }
+    settings = {name: value for name, value in settings.items() if value is not None}
+    return with_episodes(loaded, loaded.episodes, **settings) if settings else loaded
+
+
+def reading_lines(demonstrations: Demonstrations) -> list[str]:
+    """Returns the few lines that say how the demonstrations were read."""
+    reading = metadata_of(demonstrations).reading
+    return [printable(f"{heading + ':':14}{text}") for heading, text in reading]
+
+
+def _announce_words(demonstrations: Demonstrations, *, has_environment: bool) -> None:
+    names = demonstrations.action_names
+    assert names is not None
+    if has_environment and isinstance(names, tuple):
+        raise UserError(
+            "The actions are words, and nothing says which of the environment's actions each one "
+            "is. List them in the environment's order, as in --action_names "
+            f"{shlex.quote(printable(','.join(names[:12])))}."
+        )
+    notice(
+        f"The actions are words, so they are read as categories: "
+        f"{printable(describe_words(names))}. --action_names sets another order."
+    )
+
+
+def _name(source: Any) -> str:
     is_path = isinstance(source, str | os.PathLike)
-    try:
-        if is_path:
-            return Demonstrations(_read_path(Path(source).expanduser(), request))
-        return Demonstrations(_read_object(source, request))
-    except UserError as error:
-        cause = str(error)
-    # A damaged file can make its decoder raise almost anything.
-    except Exception as error:
-        cause = f"it is damaged or cut short ({type(error).__name__}: {str(error)[:300]})"
-        if isinstance(error, OSError) and error.errno and error.filename:
-            named = "" if Path(error.filename) == Path(source) else f": {error.filename}"
-            cause = f"{error.strerror}{named}"
-    where = source if is_path else f"the {type(source).__name__}"
-    raise UserError(f"Cannot read demonstrations from {where}: {' '.join(cause.split())}.")
+    return os.fspath(source) if is_path else f"the {type(source).__name__}"
 
 
-def _read_object(source: Any, request: Request) -> list[Episode]:
+def _load_one(source: Any, request: Request) -> Demonstrations:
     if isinstance(source, Demonstrations):
-        return list(source.episodes)
+        return source
+    try:
+        if isinstance(source, list | tuple) and all(isinstance(x, Episode) for x in source):
+            return Demonstrations(source)
+        episodes, action_names = episodes_of(_tables(source, request), request)
+        loaded = Demonstrations(episodes, action_names=action_names)
+    except Exception as error:  # A decoder can raise almost anything.
+        cause = printable(" ".join(_cause(error, source).split()))
+        cause += "" if cause.endswith((".", "?")) else "."
+        raise UserError(f"Cannot read demonstrations from {_name(source)}: {cause}") from None
+    for message in map(printable, request.notices):
+        notice(f"{_name(source)}: {message}" if request.one_of_several else message)
+    is_ordered = action_names is None or request.options.action_names is not None
+    return with_episodes(loaded, episodes, reading=request.reading, action_order_known=is_ordered)
+
+
+def _cause(error: Exception, source: Any) -> str:
+    detail = f"({type(error).__name__}: {str(error)[:300]})"
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory to hold it. Choose fewer arrays with --column"
+    if isinstance(error, OSError) and error.errno and error.filename:
+        named = "" if Path(error.filename) == Path(_name(source)) else f": {error.filename}"
+        return f"{error.strerror}{named}"
+    if isinstance(error, _DAMAGE) or type(error).__name__ in _DAMAGE_NAMES:
+        return f"it is damaged or cut short {detail}"
+    return f"tfgail does not understand its layout {detail}; see docs/demonstrations.md"
+
+
+def _tables(source: Any, request: Request) -> Iterable[Table]:
+    if isinstance(source, str | os.PathLike):
+        return sources.read_path(Path(source).expanduser(), request)
     if "tensorflow" in sys.modules:  # Otherwise it can be none of TensorFlow's types.
         import reverb
         import tensorflow as tf
@@ -88,137 +190,5 @@ def _read_object(source: Any, request: Request) -> list[Episode]:
         first = source[0] if isinstance(source, list) and source else source
         if isinstance(source, tf.data.Dataset) or trajectories.is_item(first):
             return trajectories.read(source, request)
-    request.spend(-np.inf, "")  # It is in memory already.
+    request.lift_budget()  # It is in memory already.
     return objects.read(source, request)
-
-
-def _read_path(path: Path, request: Request) -> list[Episode]:
-    if path.is_dir():
-        return _read_folder(path, request)
-    if path.name == minari.MAIN_FILE and minari.recognises(path.parent):
-        return minari.read(path.parent, request)
-    if not path.exists():
-        if matches := [Path(match) for match in glob.glob(str(path), recursive=True)]:
-            files = [match for match in matches if match.is_file() and match.suffix != ".spec"]
-            return _read_files(files or matches, request)
-        if minari.recognises(minari.folder_of_id(str(path))):
-            return minari.read(minari.folder_of_id(str(path)), request)
-    return _read_files([path], request)
-
-
-def _read_folder(folder: Path, request: Request) -> list[Episode]:
-    if reader := _reader_of(folder):
-        return reader(folder, request)
-    for parent in list(folder.resolve().parents)[:3]:
-        if _reader_of(parent):
-            raise UserError(f"it is only a part of a data set; give {parent}")
-    if files := _data_files(folder):
-        return _read_files(files, request)
-    below = [folder]
-    for _ in range(_ONE_DATA_SET_DOWN):
-        below = [x for parent in below[:100] for x in sorted(parent.iterdir()) if x.is_dir()]
-        found = [x for x in below[:100] if _reader_of(x) or _data_files(x)]
-        if len(found) == 1:
-            return _read_folder(found[0], request)
-        if found:
-            names = ", ".join(str(x.relative_to(folder)) for x in found[:10])
-            raise UserError(f"its data is in folders further down ({names}); give one of them")
-    raise UserError("it is a folder with no demonstrations in it")
-
-
-def _reader_of(folder: Path) -> Callable[[Path, Request], list[Episode]] | None:
-    return next((format.read for format in _FOLDER_FORMATS if format.recognises(folder)), None)
-
-
-def _data_files(folder: Path) -> list[Path]:
-    files = [
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in _SUFFIXES and not path.name.lower().startswith(_NOT_DATA)
-    ]
-    plain = [path for path in files if path.suffix.lower() != ".txt"]  # Often a note beside them
-    return plain or files
-
-
-def _natural(path: Path) -> list[Any]:
-    return [int(x) if x.isdigit() else x.lower() for x in re.split(r"(\d+)", str(path))]
-
-
-def _read_files(paths: list[Path], request: Request) -> list[Episode]:
-    paths = sorted(paths, key=_natural)
-    if all(Path(f"{path}.spec").is_file() for path in paths):
-        from tfgail.data.formats import trajectories
-
-        for path in paths:
-            _kind(path)
-        return trajectories.read_records(paths, request)
-    if len(paths) == 1:
-        return _read_file(paths[0], request, one_of_many=False)
-    if any(role_of(path.stem) == "observations" for path in paths) or _names_files(paths, request):
-        columns: Columns = {path.stem: _column_in(path, request) for path in paths}
-        return cutting.cut(roles(columns, request), request)
-    episodes = []
-    for path in paths:
-        with cutting.blaming(path.name):
-            episodes += _read_file(path, request, one_of_many=True)
-    return episodes
-
-
-def _names_files(paths: list[Path], request: Request) -> bool:
-    return any(path.stem in request.choices.get("observations", ()) for path in paths)
-
-
-def _column_in(path: Path, request: Request) -> Callable[[], Any]:
-    """For a folder that has one file for each role."""
-
-    def load() -> Any:
-        with cutting.blaming(path.name):
-            if _kind(path) == "npy":
-                return numpy_files.read_array(path, request)
-            parts = [part() for part in text_table.columns(path, request).values()]
-            return parts[0] if len(parts) == 1 else np.stack(parts, 1)
-
-    return load
-
-
-def _kind(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(512)
-    if not start:
-        raise UserError("it is empty")
-    if start.startswith(b"version https://git-lfs"):
-        raise UserError("it is a Git LFS pointer; fetch the data with 'git lfs pull'")
-    signatures = {
-        "zip": (b"PK\x03",),
-        "npy": (b"\x93NUMPY",),
-        "pickle": (b"\x80",),
-        "arrow": (b"PAR1", b"ARROW1"),
-        "hdf5": (b"\x89HDF",),
-        "text": (b"\xff\xfe", b"\xfe\xff"),
-    }
-    kind = next((kind for kind, marks in signatures.items() if start.startswith(marks)), None)
-    return kind or ("hdf5" if h5py.is_hdf5(path) else "binary" if b"\0" in start else "text")
-
-
-def _read_file(path: Path, request: Request, *, one_of_many: bool) -> list[Episode]:
-    if path.is_dir():
-        return _read_folder(path, request)
-    kind = _kind(request.opening(path))
-    if kind == "pickle":
-        with path.open("rb") as file:
-            return objects.read(pickles.load(file), request, one_of_many=one_of_many)
-    if kind == "npy":
-        return objects.read(numpy_files.read_array(path, request), request, one_of_many=one_of_many)
-    if kind == "binary":
-        if rlds.recognises(path.parent):
-            raise UserError(f"it is only a part of a data set; give {path.parent}")
-        if "tfrecord" in path.name.lower():
-            raise UserError(f"{path.name}.spec, which describes its records, is not beside it")
-        raise UserError("its format is unknown; docs/demonstrations.md lists those that are read")
-    readers = {
-        "zip": numpy_files.read_archive,
-        "hdf5": hdf5.read,
-        "arrow": arrow.read,
-        "text": text_table.read,
-    }
-    return readers[kind](path, request, one_of_many=one_of_many)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import string
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,23 +17,29 @@ import numpy as np
 from tfgail.core.episode import Episode, Nest, each, has_final, leaves, rows, shapes
 from tfgail.core.errors import UserError
 from tfgail.data import images
-from tfgail.data.columns import flattened
 from tfgail.data.formats import minari
+from tfgail.data.table import flattened
 from tfgail.runtime import files
 from tfgail.runtime.interrupts import uninterrupted
 
 _MINARI_VERSION = "0.5.3"
 _FORMAT_VERSION = 1
+_ID = re.compile(r"([\w-][\w/-]*[\w-]/)?[\w-]+-v\d+")
+# More unsaved episodes could overflow HDF5's cache, and a kill would then leave the file unsound.
+_MAX_UNSAVED_EPISODES = 100
+_SAVE_SECONDS = 1.0
 
 
 class MinariWriter:
-    """Attributes: `episodes` counts those in the data set, earlier ones included."""
+    """Appends episodes to an open data set."""
 
     def __init__(self, data: Path, file: h5py.File, metadata: dict[str, Any]) -> None:
         self._data, self._file, self._metadata = data, file, metadata
+        self._saved_episodes, self._saved_at = self.episodes, time.monotonic()
 
     @property
     def episodes(self) -> int:
+        """The number of episodes in the data set, earlier ones included."""
         return self._metadata["total_episodes"]
 
     def count_rollout(self) -> int:
@@ -82,7 +89,15 @@ class MinariWriter:
         with uninterrupted():
             self._file.flush()
             os.fsync(self._file.id.get_vfd_handle())
+            self._metadata["dataset_size"] = round(self._file.id.get_filesize() / 1e6, 1)
             files.write_text(self._data / "metadata.json", json.dumps(self._metadata))
+        self._saved_episodes, self._saved_at = self.episodes, time.monotonic()
+
+    def save_if_due(self) -> None:
+        """Saves about once a second, for episodes that are cheap to record again."""
+        is_full = self.episodes - self._saved_episodes >= _MAX_UNSAVED_EPISODES
+        if is_full or time.monotonic() - self._saved_at >= _SAVE_SECONDS:
+            self.save()
 
     def _describe(self, observations: Nest, actions: Nest) -> None:
         described = shapes((observations, actions))
@@ -101,7 +116,6 @@ def writing(folder: Path, facts: Mapping[str, Any]) -> Iterator[MinariWriter]:
     """Opens a new data set, or one that tfgail wrote with the same `facts` in its metadata."""
     data = folder / "data"
     metadata = {
-        "dataset_id": id_of(folder),
         "minari_version": _MINARI_VERSION,
         "data_format": "hdf5",
         "total_episodes": 0,
@@ -121,6 +135,8 @@ def writing(folder: Path, facts: Mapping[str, Any]) -> Iterator[MinariWriter]:
                 )
     elif folder.is_file() or (folder.is_dir() and set(folder.iterdir()) - {data}):
         raise UserError(f"{folder} exists and is not a Minari data set. Choose another folder.")
+    elif "dataset_id" not in facts:
+        metadata["dataset_id"] = id_of(folder)
     data.mkdir(parents=True, exist_ok=True)
     with (data / minari.MAIN_FILE).open("ab") as lock:
         try:
@@ -137,8 +153,19 @@ def writing(folder: Path, facts: Mapping[str, Any]) -> Iterator[MinariWriter]:
 
 
 def id_of(folder: Path) -> str:
-    name = re.sub(r"[^\w-]", "-", folder.resolve().name)
-    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    """Returns the id of a new data set. Among Minari's own, it must be the folder's place there."""
+    folder, root = folder.resolve(), minari.folder_of_id("").resolve()
+    is_local = folder.is_relative_to(root)
+    given = folder.relative_to(root).as_posix() if is_local else folder.name
+    name = re.sub(r"[^\w/-]", "-", given)
+    name = name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    if is_local and not _ID.fullmatch(given):
+        raise UserError(
+            f"Minari could not list its data sets with one named {given!r} among them: a name "
+            f"needs a version, and a namespace two letters or more. Use a folder such as "
+            f"{root / (name if _ID.fullmatch(name) else Path(name).name)}."
+        )
+    return name
 
 
 def discrete(start: int, count: int) -> dict[str, Any]:
@@ -146,7 +173,7 @@ def discrete(start: int, count: int) -> dict[str, Any]:
 
 
 def space_of(space: Any) -> dict[str, Any] | None:
-    """Minari's description of a Gymnasium space that has bounds worth keeping."""
+    """Returns Minari's description of a Gymnasium space, if it has bounds worth keeping."""
     if hasattr(space, "n") and not space.shape:
         return discrete(space.start, space.n)
     if hasattr(space, "low"):

@@ -1,82 +1,119 @@
-"""What the user asks of a reader, and the limit on what a file may make it allocate."""
+"""The state of reading one source: its options, its memory budget, and what was decided."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfgail.core.errors import UserError, check_limits, chosen
+from tfgail.core.errors import UserError
+from tfgail.data.options import MAX_GIGABYTES as MAX_GIGABYTES
+from tfgail.data.options import Choices as Choices
+from tfgail.data.options import ReadOptions, normalized
 
-ROLES = (
-    "observations",
-    "actions",
-    "next_observations",
-    "rewards",
-    "terminals",
-    "timeouts",
-    "episode_ends",
-    "episode_starts",
-    "episode",
-)
-MAX_GIGABYTES = 2.0
-# A user's choice of columns: for each role, names, numbers or patterns, perhaps joined by commas.
-Choices = Mapping[str, str | int | Sequence[str | int]]
+_MAX_LINES_PER_HEADING = 6
 
 
 class Request:
-    """Attributes: `choices` holds, for some roles, the columns that the user named."""
+    """One source's options and budget, and the record of how it was read.
+
+    Args:
+        options: The user's switches.
+        observation_spec: The environment's observation spec, as evidence, or None.
+        one_of_several: Whether other sources share the options. An option that cannot apply to
+            this source is then passed over.
+        include_task: Whether a LeRobot data set adds its task's text even if it has only one.
+
+    Attributes:
+        choices: For some roles, the columns that the user named.
+        decisions: What was decided for an earlier table, so that later ones are read alike.
+        notices: Assumptions to announce if the reading succeeds.
+        root: The folder that the user gave, or that holds the file. Nothing outside it is read.
+    """
 
     def __init__(
         self,
-        choices: Choices | None = None,
-        split: str | None = None,
-        gigabytes: float = MAX_GIGABYTES,
+        options: ReadOptions | None = None,
+        observation_spec: Any = None,
+        *,
+        one_of_several: bool = False,
+        include_task: bool = False,
     ) -> None:
-        check_limits(max_gigabytes=gigabytes)
-        if not isinstance(choices, Mapping | None):
-            raise UserError(f"columns must be a dict such as {{'actions': 'u'}}, not {choices!r}.")
-        self.choices = {
-            chosen("A column's role", role, ROLES): _items(items)
-            for role, items in (choices or {}).items()
-        }
-        self.split = split
-        self._gigabytes = gigabytes
-        self._left = gigabytes * 1e9
+        self.options = normalized(options or ReadOptions())
+        self.observation_spec = observation_spec
+        self.one_of_several, self.include_task = one_of_several, include_task
+        self.choices: dict[str, Any] = dict(self.options.columns or {})
+        self.decisions: dict[Any, Any] = {}
+        self.notices: dict[str, None] = {}
+        self.root: Path | None = None
+        self._notes: dict[str, dict[str, None]] = {}
+        self._bytes_left = (self.options.max_gigabytes or math.inf) * 1e9
         self._opened: set[Path] = set()
 
+    def note(self, heading: str, text: str) -> None:
+        """Adds a line to the account of how the source was read. A repeat is dropped."""
+        self._notes.setdefault(heading, {})[text] = None
+
+    def warn(self, text: str) -> None:
+        """Queues a notice, which Python callers see too. A repeat is dropped."""
+        self.notices[text] = None
+
+    @property
+    def reading(self) -> tuple[tuple[str, str], ...]:
+        """The account of how the source was read, as a heading and a text for each line."""
+        return tuple(
+            (heading, "; ".join(abbreviated(list(texts), _MAX_LINES_PER_HEADING)))
+            for heading, texts in self._notes.items()
+        )
+
     def opening(self, path: Path) -> Path:
-        """What a file really holds does not count against the limit."""
+        """Adds a file's size on disk to the budget, and returns its path."""
         if path not in self._opened:
             self._opened.add(path)
-            self._left += path.stat().st_size
+            self._bytes_left += path.stat().st_size
         return path
 
+    def lift_budget(self) -> None:
+        """Lets the source take any amount of memory."""
+        self._bytes_left = math.inf
+
     def spend(self, size: float, name: str) -> None:
-        """Call it before allocating `size` bytes."""
-        self._left -= size
-        if self._left < 0:
+        """Charges `size` bytes to the budget. Call it before they are allocated."""
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise UserError(
                 f"with {name!r} ({size / 1e9:,.1f} GB), it would unpack to over "
-                f"{self._gigabytes:g} GB more than its size on disk. If that is right, raise "
-                "--max_gigabytes"
+                f"{self.options.max_gigabytes:g} GB more than its size on disk. If that is right, "
+                "raise --max_gigabytes"
             )
 
     def spend_on(self, shape: Sequence[int], dtype: Any, name: str) -> None:
+        """Charges an array of this shape and dtype to the budget."""
         self.spend(math.prod(shape) * np.dtype(dtype).itemsize, name)
+
+    def split_among(self, splits: Sequence[str], default: str | None = None) -> str | None:
+        """Returns the split that the user asked for, or `default`, and refuses an unknown one."""
+        split = self.options.split
+        if split is None or (self.one_of_several and not splits):
+            split = default
+        elif split not in splits:
+            raise UserError(f"it has no split {split!r}; it has {list(splits) or 'none'}")
+        if split is not None and len(splits) > 1:
+            self.note("Split", f"{split}, of {', '.join(splits)} (--split)")
+        return split
+
+
+def abbreviated(items: Sequence[str], limit: int = 12) -> list[str]:
+    """Returns the first items of a long list, and a count of the rest."""
+    return [*items[:limit], f"and {len(items) - limit} more"] if len(items) > limit else [*items]
 
 
 def inside(root: Path, relative: str) -> Path:
-    """A path that a data set's own metadata gives, if it stays inside the data set.
+    """Returns a path that a data set's own metadata gives, if it stays inside the data set.
 
-    Links are not followed, since Hugging Face's cache is made of them.
+    Links are not resolved, since Hugging Face's cache is made of them.
     """
     if Path(relative).is_absolute() or ".." in Path(relative).parts:
         raise UserError(f"its metadata names {relative!r}, which lies outside the data set")
     return root / relative
-
-
-def _items(items: Any) -> list[str]:
-    listed = items if isinstance(items, list | tuple) else str(items).split(",")
-    return [str(item).strip() for item in listed]

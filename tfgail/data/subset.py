@@ -37,6 +37,10 @@ def subset(
     count = first or best or random or len(episodes)
     if count > len(episodes):
         notice(f"There are only {len(episodes)} episodes, so all are used.")
+    if count < len(episodes) and len({episode.weight for episode in episodes}) > 1:
+        notice(
+            "Episodes are chosen among all sources, so the sources' shares of the samples change."
+        )
     return with_episodes(
         demonstrations, (_thinned(episodes[i], every) for i in sorted(order[:count]))
     )

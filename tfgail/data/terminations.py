@@ -64,8 +64,8 @@ def relabel_time_limits(demonstrations: Demonstrations, time_limit: int | None) 
     if given is None:
         notice(
             f"{len(mislabelled)} of {len(episodes)} episodes are marked terminal after exactly "
-            f"{max(map(len, mislabelled))} steps. That is read as a time limit; --time_limit 0 "
-            "keeps them terminal."
+            f"{max(map(len, mislabelled))} steps. That is read as a time limit; "
+            "--recorded_time_limit 0 keeps them terminal."
         )
     return with_episodes(
         demonstrations,

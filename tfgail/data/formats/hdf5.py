@@ -2,41 +2,79 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from tfgail.core.episode import Episode
 from tfgail.core.errors import UserError
-from tfgail.core.frames import is_image
-from tfgail.data import cutting, images
-from tfgail.data.columns import Columns, roles
+from tfgail.data import images
+from tfgail.data.formats import objects
+from tfgail.data.names import role_of
 from tfgail.data.request import Request
+from tfgail.data.table import Scope, Table
 
-_EPISODE = re.compile(r"((?:data/)?[A-Za-z_-]*?(\d+))/(.+)")
+_EPISODE = re.compile(r"((?:(?:data|episodes|demos|trajectories)/)?[A-Za-z_ -]*?(\d+))/(.+)")
 _D3RLPY = re.compile(r"(observations|actions|rewards|terminated)_(\d+)(?:_(\d+))?")
 # The best that deflate can do. Images that claim more are mostly not there at all.
-_MOST_COMPRESSION = 1100
+_MAX_COMPRESSION = 1100
 
 
-def read(path: Path, request: Request, *, one_of_many: bool = False) -> list[Episode]:
+def read(path: Path, request: Request) -> Iterator[Table]:
+    """Yields the file as one table, or as one for each of its numbered groups."""
+    request.note("Format", "HDF5")
     with h5py.File(request.opening(path), locking=False) as file:
         names = arrays_in(file)
+        if any(name.endswith("block0_values") for name in names):
+            raise UserError("it is a pandas store. Save the data frame with to_parquet or to_csv")
         groups = _d3rlpy_groups(names) if "num_episodes" in names else episode_groups(names)
-        if request.split is not None:
-            groups = _masked(file, groups, names, request)
-        if groups:
-            sources = (columns(file, group, request) for group in groups.values())
-            return cutting.one_each(sources, request)
-        table = roles(columns(file, {name: name for name in names}, request), request)
-        return cutting.cut(table, request, one_of_many=one_of_many)
+        if any(role_of(name.split("/")[0]) == "observations" for name in names):
+            groups = {}
+        splits = [name.removeprefix("mask/") for name in names if name.startswith("mask/")]
+        if (split := request.split_among(splits)) is not None:
+            kept = {f"data/{name.decode()}" for name in array(file, f"mask/{split}", request)}
+            groups = {name: group for name, group in groups.items() if name in kept}
+        for index, group in enumerate(groups.values()):
+            table = _table(file, group, request, with_shapes=not index)
+            table.scope, table.place = Scope.EPISODE, f"episode {index}"
+            yield table
+        if (
+            len(names) == 1
+            and isinstance(file[names[0]], h5py.Dataset)
+            and file[names[0]].dtype.names
+        ):
+            yield from objects.read(array(file, names[0], request), request)
+        elif not groups and split is None:
+            table = _table(file, _without_wrapper(names), request, with_shapes=True)
+            if "sim" in file.attrs:  # ALOHA writes one episode to a file.
+                table.scope = Scope.FILE
+                # It hands RGB images to OpenCV's JPEG encoder, which takes them for BGR.
+                is_packed = file.attrs.get("compress", False)
+                table.bgr = tuple(x for x in names if is_packed and "/images/" in x)
+            yield table
+
+
+def _without_wrapper(names: list[str]) -> dict[str, str]:
+    """Drops the name of a group, such as "data", that holds everything else."""
+    groups = {name.partition("/")[0] for name in names}
+    is_wrapped = len(groups) == 1 and not role_of(min(groups)) and all("/" in x for x in names)
+    return {name.partition("/")[2] if is_wrapped else name: name for name in names}
+
+
+def _table(file: h5py.File, names: dict[str, str], request: Request, *, with_shapes: bool) -> Table:
+    opened = {
+        own: h5py.h5o.open(file.id, name.encode()) for own, name in names.items() if with_shapes
+    }
+    return Table(
+        {own: functools.partial(array, file, name, request) for own, name in names.items()},
+        shapes={own: getattr(x, "shape", None) or () for own, x in opened.items()},
+    )
 
 
 def arrays_in(file: h5py.File) -> list[str]:
-    """The names of all that holds nothing further. Nothing is opened, which would be slow."""
+    """Returns the names of all datasets and empty groups. It opens none, which would be slow."""
     links: list[tuple[bytes, int]] = []
     file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
     for name, kind in links:
@@ -48,7 +86,7 @@ def arrays_in(file: h5py.File) -> list[str]:
 
 
 def episode_groups(names: list[str]) -> dict[str, dict[str, str]]:
-    """For each numbered group, in order, its arrays' own names and their names in the file."""
+    """Returns each numbered group, in order, as a dict from its arrays' names to their paths."""
     groups: dict[str, dict[str, str]] = {}
     matches = filter(None, map(_EPISODE.fullmatch, names))
     for match in sorted(matches, key=lambda match: int(match[2])):
@@ -67,50 +105,48 @@ def _d3rlpy_groups(names: list[str]) -> dict[str, dict[str, str]]:
     }
 
 
-def _masked(
-    file: h5py.File, groups: dict[str, Any], names: list[str], request: Request
-) -> dict[str, Any]:
-    splits = [name.removeprefix("mask/") for name in names if name.startswith("mask/")]
-    if request.split not in splits:
-        raise UserError(f"it has no split {request.split!r}; it has {splits or 'none'}")
-    kept = {f"data/{name.decode()}" for name in array(file, f"mask/{request.split}", request)}
-    return {name: group for name, group in groups.items() if name in kept}
-
-
-def columns(file: h5py.File, names: dict[str, str], request: Request) -> Columns:
-    return {own: functools.partial(array, file, name, request) for own, name in names.items()}
-
-
-def array(
-    file: h5py.File, name: str, request: Request, image_shape: Sequence[int] | None = None
-) -> Any:
-    """With an `image_shape`, rows of bytes are PNG or JPEG files."""
+def array(file: h5py.File, name: str, request: Request) -> Any:
+    """Returns a dataset's values. Images, raw or as rows of PNG or JPEG bytes, stay on disk."""
     dataset = h5py.h5o.open(file.id, name.encode())
     if not isinstance(dataset, h5py.h5d.DatasetID):
         raise UserError(f"{name!r} is an empty group")
     layout = dataset.get_create_plist()
     if layout.get_external_count() or layout.get_layout() == h5py.h5d.VIRTUAL:
         raise UserError(f"{name!r} keeps its numbers in a file outside the data set")
+    for code in (layout.get_filter(index)[0] for index in range(layout.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise UserError(
+                f"{name!r} is compressed with HDF5 filter {code}, which needs a plugin. Save it "
+                "with gzip or without compression"
+            )
     shape, dtype = dataset.shape, dataset.dtype
-    is_encoded = image_shape is not None and len(shape) <= 2
-    if not is_encoded and not is_image(shape[1:], dtype):
+    is_encoded = _holds_image_files(file, name, shape, dtype)
+    if not is_encoded and not images.may_hold_images(shape, dtype):
         request.spend_on(shape, dtype, name)
         values = np.empty(shape, dtype)
         dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
         return values
-    if np.prod(shape, dtype=float) > _MOST_COMPRESSION * dataset.get_storage_size():
+    if np.prod(shape, dtype=float) > _MAX_COMPRESSION * dataset.get_storage_size():
         request.spend_on(shape, dtype, name)
     path = Path(file.filename).resolve()
 
     def read_rows(start: int, stop: int) -> np.ndarray:
         return _kept_open(path, path.stat().st_mtime_ns)[name][start:stop]
 
-    if image_shape is not None and is_encoded:
-        return images.encoded(shape[0], image_shape, read_rows, path)
-    return images.frames(shape, read_rows, path)
+    if is_encoded:
+        return images.encoded(shape[0], read_rows, path)
+    return images.frames(shape, read_rows, path, dtype)
+
+
+def _holds_image_files(file: h5py.File, name: str, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    if len(shape) == 2 and dtype == np.uint8 and shape[0] and shape[1] > 60:
+        return images.is_encoded(file[name][0, :8].tobytes())
+    if len(shape) == 1 and shape[0] and dtype.kind in "OSV" and not dtype.names:
+        return images.is_encoded(bytes(file[name][0]))
+    return False
 
 
 @functools.lru_cache(8)
 def _kept_open(path: Path, version: int) -> h5py.File:
-    """Through a Python file, so that HDF5 lets this process open the same path to append."""
+    """Opens it as a Python file, so that HDF5 lets this process also open the path to append."""
     return h5py.File(path.open("rb", buffering=0))

@@ -1,111 +1,187 @@
 """LeRobot data sets: version 2, with one episode to a file, and version 3, with many."""
 
+import fnmatch
 import functools
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 
-from tfgail.core.episode import Episode
-from tfgail.core.errors import UserError, notice
-from tfgail.data import cutting, images
-from tfgail.data.columns import Columns
+from tfgail.core.errors import UserError
+from tfgail.core.frames import Frames
+from tfgail.data import images
 from tfgail.data.formats import arrow
+from tfgail.data.names import role_of, suggests_action
 from tfgail.data.request import Request, inside
+from tfgail.data.table import Columns, Scope, Table
 
 _FIELD = re.compile(r"\{(\w+)(?::0(\d)d)?\}")
+_BOOKKEEPING = ("index", "episode_index", "frame_index", "timestamp", "task_index")
+_MAX_DEPTH_CODE = 4095
 
 
 def recognises(folder: Path) -> bool:
+    """Returns whether `folder` is a LeRobot data set."""
     return (folder / "meta" / "info.json").is_file()
 
 
-def read(folder: Path, request: Request) -> list[Episode]:
-    """By default, observations are all `observation.*`, and the task if there are several."""
-    dataset = _Dataset(folder, request)
-    episodes = cutting.one_each(dataset.episodes(), request)
-    if dataset.left_out:
-        notice(
-            f"Some videos of {', '.join(dataset.left_out)} are missing, so "
-            f"{'that camera is' if len(dataset.left_out) == 1 else 'they are'} left out."
-        )
-    return episodes
+def read(folder: Path, request: Request) -> Iterator[Table]:
+    """Yields a table for each episode that is there.
+
+    By default, the observations are all `observation.*`, and the task if there are several.
+    """
+    request.note("Format", "LeRobot")
+    return _Dataset(folder, request).episodes()
+
+
+def differ_in_tasks(sources: Sequence[Any]) -> bool:
+    """Returns whether all sources are LeRobot data sets, with several tasks between them."""
+    folders = [Path(x).expanduser() for x in sources if isinstance(x, str | os.PathLike)]
+    if len(folders) < len(sources) or not all(map(recognises, folders)):
+        return False
+    try:
+        return len({text for x in folders for text in _tasks(x, Request()).values()}) > 1
+    except (OSError, ValueError, KeyError):  # Reading that data set will say what is wrong.
+        return False
+
+
+def _rows(path: Path, request: Request) -> list[dict[str, Any]]:
+    wanted = [name for name in arrow.column_names(path) if not name.startswith("stats/")]
+    return arrow.read_table(path, request, wanted).to_pylist()
+
+
+def _tasks(folder: Path, request: Request) -> dict[int, str]:
+    if (folder / "meta" / "tasks.parquet").is_file():
+        # The text is pandas' index, which has had several names.
+        rows = _rows(folder / "meta" / "tasks.parquet", request)
+        return {row.pop("task_index"): next(iter(row.values())) for row in rows}
+    return {row["task_index"]: row["task"] for row in _lines(folder / "meta" / "tasks.jsonl")}
+
+
+def _is_there(path: Path) -> bool:
+    """A clone without Git LFS has a short pointer in place of each file."""
+    if not path.is_file():
+        return False
+    return path.stat().st_size > 1000 or not path.read_bytes().startswith(
+        b"version https://git-lfs"
+    )
 
 
 class _Dataset:
     def __init__(self, folder: Path, request: Request) -> None:
         self._folder, self._request = folder, request
         self._info = json.loads((folder / "meta" / "info.json").read_bytes())
+        if "features" not in self._info:
+            raise UserError(
+                "it is in LeRobot's format 1; convert it to version 2 or 3 with LeRobot"
+            )
         self._features = self._info["features"]
         if (folder / "meta" / "episodes").is_dir():
             files = sorted(folder.glob("meta/episodes/*/*.parquet"))
-            self._records = [row for file in files for row in self._rows(file)]
-            # The text is pandas' index, which has had several names.
-            tasks = self._rows(folder / "meta" / "tasks.parquet")
-            self._tasks = {row.pop("task_index"): next(iter(row.values())) for row in tasks}
+            self._records = [row for file in files for row in _rows(file, request)]
         else:
             self._records = _lines(folder / "meta" / "episodes.jsonl")
-            tasks = _lines(folder / "meta" / "tasks.jsonl")
-            self._tasks = {row["task_index"]: row["task"] for row in tasks}
-        self._videos = self._of_type("video")
-        self._chosen = "observations" in request.choices
-        self.left_out = [
-            key
-            for key in ([] if self._chosen else self._videos)
-            if not all(self._video_path(record, key).is_file() for record in self._records)
-        ]
+        self._tasks = _tasks(folder, request)
         self._table = functools.lru_cache(1)(self._read_table)
+        self._keep_episodes_with("data", self._data_path)
+        self._videos = self._usable_videos()
 
-    def episodes(self) -> Iterator[Columns]:
-        for record in self._records:
-            path = self._path(self._info["data_path"], record, "data/")
-            table, numbers = self._table(path)
-            found = np.flatnonzero(numbers == record["episode_index"])
-            if len(found) != record["length"]:
-                raise UserError(f"{path} has {len(found)} of an episode's {record['length']} steps")
-            start, part = int(found[0]), table.slice(found[0], len(found))
-            columns = {
-                name: load
-                for name, load in arrow.columns(part).items()
-                if name not in ("index", "episode_index")
-            }
-            for key in self._videos:
-                if key not in self.left_out:
-                    columns[key] = functools.partial(self._video, record, key)
-            for key in self._of_type("image"):
-                read_rows = functools.partial(_pictures, path, key, start)
-                columns[key] = functools.partial(
-                    images.encoded, len(found), self._shape(key), read_rows, path
+    def _keep_episodes_with(self, what: str, path_of: Any) -> None:
+        """A partial download is read as far as it goes."""
+        kept = [record for record in self._records if _is_there(path_of(record))]
+        if not kept and self._records:
+            raise UserError(
+                f"{path_of(self._records[0])} is missing or a Git LFS pointer, as is every other "
+                "episode's. Download them, or run 'git lfs pull'"
+            )
+        if len(kept) < len(self._records):
+            self._request.warn(
+                f"Only {len(kept)} of {len(self._records)} episodes have their {what} here, so the "
+                "others are left out."
+            )
+        self._records = kept
+
+    def _usable_videos(self) -> list[str]:
+        """A camera that lacks some videos is left out, unless the user has asked for it."""
+        chosen, usable = self._request.choices.get("observations"), []
+        for key in self._of_type("video"):
+            path_of = functools.partial(self._video_path, key=key)
+            count = sum(_is_there(path_of(record)) for record in self._records)
+            if chosen and any(fnmatch.fnmatch(key, f"{item}*") for item in chosen):
+                self._keep_episodes_with(f"video of {key}", path_of)
+            elif not chosen and count < len(self._records):
+                names = [*self._observation_names(self._of_type("video")), key]
+                flag = f"--column observations={','.join(names)}"
+                self._request.warn(
+                    f"Some videos of {key} are missing, so that camera is left out."
+                    + (f" {flag} uses the {count} episodes that have it." if count else "")
                 )
-            if self._chosen or len(self._tasks) > 1:
-                name = "task" if self._chosen else "observation.task"
-                columns[name] = functools.partial(self._texts, columns["task_index"])
-            yield columns
+                continue
+            usable.append(key)
+        return usable
+
+    def _observation_names(self, excluded: Sequence[str]) -> list[str]:
+        """Without the usual prefix, they are the features that have no other role."""
+        names = [name for name in self._features if name not in excluded]
+        if any(name.startswith("observation") for name in self._features):
+            return [name for name in names if name.startswith("observation")]
+        return [
+            name
+            for name in names
+            if name not in _BOOKKEEPING
+            and role_of(name) in (None, "observations")
+            and not suggests_action(name)
+            and not name.startswith(("next.", "annotation"))
+        ]
+
+    def episodes(self) -> Iterator[Table]:
+        """Yields a table for each episode, with its columns in their declared order."""
+        has_task = len(self._tasks) > 1 or self._request.include_task
+        for record in self._records:
+            columns = self._columns(record)
+            if "task_index" in columns:
+                columns["task"] = functools.partial(self._texts, columns["task_index"])
+            declared = [name for name in self._features if name in columns]
+            columns = {
+                name: columns[name] for name in [*declared, *columns] if name not in _BOOKKEEPING
+            }
+            observations = [name for name in self._observation_names(()) if name in columns]
+            observations += [
+                x for x in columns if x.startswith("observation") and x not in observations
+            ]
+            defaults = {"observations": (*observations, *["task"] * has_task)}
+            place = f"episode {record['episode_index']}"
+            yield Table(columns, Scope.EPISODE, place, axes="time", defaults=defaults, typed=True)
+
+    def _columns(self, record: dict[str, Any]) -> Columns:
+        path = self._data_path(record)
+        table, numbers = self._table(path)
+        found = np.flatnonzero(numbers == record["episode_index"])
+        if len(found) != record["length"]:
+            raise UserError(f"{path} has {len(found)} of an episode's {record['length']} steps")
+        columns = arrow.columns(table.take(found))
+        for key in self._videos:
+            columns[key] = functools.partial(self._video, record, key, columns.get("timestamp"))
+        for key in self._of_type("image"):
+            read_rows = functools.partial(_pictures, self._folder, path, key, found)
+            columns[key] = functools.partial(images.encoded, len(found), read_rows, path)
+        return columns
 
     def _of_type(self, dtype: str) -> list[str]:
         return [key for key, feature in self._features.items() if feature["dtype"] == dtype]
 
-    def _rows(self, path: Path) -> list[dict[str, Any]]:
-        names = arrow.parquet_file(path).schema_arrow.names
-        wanted = [name for name in names if not name.startswith("stats/")]
-        return arrow.read_table(path, self._request, wanted).to_pylist()
-
     def _read_table(self, path: Path) -> tuple[Any, np.ndarray]:
-        if not path.is_file():
-            raise UserError(f"{path} is missing")
-        names = set(arrow.parquet_file(path).schema_arrow.names) - set(self._of_type("image"))
-        table = arrow.read_table(path, self._request, sorted(names))
+        names = [name for name in arrow.column_names(path) if name not in self._of_type("image")]
+        table = arrow.read_table(path, self._request, names)
         return table, arrow.array_of(table["episode_index"]).ravel()
 
     def _texts(self, indices: Any) -> np.ndarray:
         return np.array([self._tasks[index] for index in indices().ravel()], object)
-
-    def _shape(self, key: str) -> list[int]:
-        shape = self._features[key]["shape"]
-        return [*shape[1:], shape[0]] if shape[0] in (1, 3) else shape  # Some list channels first.
 
     def _path(self, pattern: str, record: dict[str, Any], prefix: str, **fields: Any) -> Path:
         """Fills the pattern by hand, since `str.format` would let it read attributes."""
@@ -115,21 +191,59 @@ class _Dataset:
         filled = _FIELD.sub(lambda m: str(fields[m[1]]).zfill(int(m[2] or 0)), pattern)
         return inside(self._folder, filled)
 
+    def _data_path(self, record: dict[str, Any]) -> Path:
+        return self._path(self._info["data_path"], record, "data/")
+
     def _video_path(self, record: dict[str, Any], key: str) -> Path:
         return self._path(self._info["video_path"], record, f"videos/{key}/", video_key=key)
 
-    def _video(self, record: dict[str, Any], key: str) -> Any:
-        path = self._video_path(record, key)
-        if not path.is_file():
-            raise UserError(f"the video {path} is missing")
-        begin = record.get(f"videos/{key}/from_timestamp", 0.0)
-        return images.video(path, (record["length"], *self._shape(key)), self._info["fps"], begin)
+    def _video(self, record: dict[str, Any], key: str, timestamps: Any) -> Frames:
+        fps, feature = self._info["fps"], self._features[key]
+        seconds = timestamps().ravel() if timestamps else np.arange(record["length"]) / fps
+        if (np.diff(seconds) < 0).any():
+            raise UserError("its timestamps go backwards, so its video frames cannot be matched")
+        seconds = seconds.astype(np.float64) + record.get(f"videos/{key}/from_timestamp", 0.0)
+        path, info = self._video_path(record, key), feature.get("info") or {}
+        if not (info.get("is_depth_map") or info.get("video.is_depth_map")):
+            return images.video(path, seconds, fps)
+        if "video.depth_max" not in info:
+            self._request.note(
+                "Values", f"{key} names no depth range, so it is read as 16-bit grey"
+            )
+            return images.video(path, seconds, fps, "gray16le")
+        self._request.note("Values", f"{key} is depth in millimetres")
+        return images.video(path, seconds, fps, "gray12le").map(_millimetres(info).take)
+
+
+def _millimetres(info: dict[str, Any]) -> np.ndarray:
+    """Returns the depth for each 12-bit code. Codes are even in depth, or in log(depth + shift)."""
+    low, high, shift = info["video.depth_min"], info["video.depth_max"], info.get("video.shift", 0)
+    if info.get("video.use_log"):
+        metres = np.geomspace(low + shift, high + shift, _MAX_DEPTH_CODE + 1) - shift
+    else:
+        metres = np.linspace(low, high, _MAX_DEPTH_CODE + 1)
+    return np.rint(1000 * metres).clip(0, 2**16 - 1).astype(np.uint16)
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
 
 
-def _pictures(path: Path, key: str, offset: int, start: int, stop: int) -> list[bytes]:
-    cells = arrow.read_table(path, Request(), [key])[key][offset + start : offset + stop]
-    return [cell["bytes"] for cell in cells.to_pylist()]
+def _pictures(
+    folder: Path, path: Path, key: str, rows: np.ndarray, start: int, stop: int
+) -> list[bytes]:
+    """Reads only as far into the file as the last row, and holds only a batch of it at a time."""
+    wanted, cells, offset = rows[start:stop], [], 0
+    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        for group in range(file.num_row_groups):
+            size = file.metadata.row_group(group).num_rows
+            position, offset = offset, offset + size
+            if not ((wanted >= position) & (wanted < offset)).any():
+                continue
+            for batch in file.iter_batches(256, [group], [key]):
+                here = wanted[(wanted >= position) & (wanted < position + len(batch))] - position
+                cells += batch[key].take(here).to_pylist()
+                position += len(batch)
+                if position > wanted[-1]:
+                    break
+    return [cell["bytes"] or inside(folder, cell["path"]).read_bytes() for cell in cells]

@@ -1,33 +1,26 @@
 """OpenRL's pickle: a list of episodes under each key, and an agent axis on every array."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from tfgail.core.episode import Episode, leaves, rows
-from tfgail.data import cutting
-from tfgail.data.columns import columns_of, roles
 from tfgail.data.request import Request
+from tfgail.data.table import Scope, Table, outline, table_of
 
 _KEYS = ("obs", "action", "reward", "done")
 
 
 def recognises(content: Mapping[Any, Any]) -> bool:
-    return {*_KEYS, "episode_lengths"} <= content.keys()
+    """Returns whether a pickled dict has OpenRL's keys, and rewards by episode, step and agent."""
+    return {*_KEYS, "episode_lengths"} <= content.keys() and (
+        len(outline(content["reward"])[0]) > 2
+    )
 
 
-def read(content: Mapping[Any, Any], request: Request) -> list[Episode]:
-    """Each agent's part of an episode is an episode of its own."""
-    episodes = []
+def read(content: Mapping[Any, Any], request: Request) -> Iterator[Table]:
+    """Yields a table for each episode. Each agent's part of it becomes an episode of its own."""
+    request.note("Format", "OpenRL")
     for index in range(len(content["obs"])):
-        with cutting.blaming(f"episode {index}"):
-            table = roles(columns_of({k: content[k][index] for k in _KEYS}, request), request)
-            seen = table.pop("observations")
-            steps, agents = len(table["rewards"]), leaves(seen)[0].shape[1]
-            for agent in range(agents):
-                own = {
-                    name: np.reshape(x, (steps, agents, -1))[:, agent] for name, x in table.items()
-                }
-                episodes.append(cutting.whole(own | {"observations": rows(seen, np.s_[:, agent])}))
-    return episodes
+        arrays = {key: content[key][index] for key in _KEYS}
+        yield table_of(
+            arrays, request, scope=Scope.EPISODE, place=f"episode {index}", axes="time,env"
+        )

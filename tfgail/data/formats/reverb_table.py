@@ -1,25 +1,26 @@
 """The trajectories in a table of a running Reverb server."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import reverb
 import tensorflow as tf
 import tree
 
-from tfgail.core.episode import Episode
 from tfgail.core.errors import UserError
 from tfgail.data.formats import trajectories
 from tfgail.data.request import Request
+from tfgail.data.table import Table
 from tfgail.runtime.muting import muted_stderr
 
 _TIMEOUT_SECONDS = 10
 
 
-def read(client: reverb.Client, request: Request) -> list[Episode]:
+def read(client: reverb.Client, request: Request) -> Iterable[Table]:
     """Reverb can only sample, so this samples until it has seen every item. A queue is emptied."""
     tables = client.server_info(_TIMEOUT_SECONDS)
-    name = request.split or (next(iter(tables)) if len(tables) == 1 else None)
+    name = request.options.split or (next(iter(tables)) if len(tables) == 1 else None)
     if name not in tables:
         raise UserError(f"name one of its tables with split=; it has {list(tables)}")
     info = tables[name]
@@ -42,6 +43,5 @@ def read(client: reverb.Client, request: Request) -> list[Episode]:
     if len(items) < size:
         raise UserError(f"the sampler of {name!r} reached only {len(items)} of its {size} items")
     packed = [tf.nest.pack_sequence_as(info.signature, tree.flatten(x)) for x in items.values()]
-    if not is_queue:  # They come in no order, so none continues another.
-        packed = [tree.map_structure(lambda x: x[None], item) for item in packed]
-    return trajectories.read(packed, request)
+    request.note("Format", "Reverb table")
+    return trajectories.read(packed, request, ordered=is_queue, is_batch=False)

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tfgail.core.episode import Episode, leaves, rows
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
-from tfgail.data import cutting, images
-from tfgail.data.columns import Columns, columns_of, flattened, roles
+from tfgail.data import images
 from tfgail.data.request import Request
+from tfgail.data.table import Columns, Scope, Table, flattened, table_of
 
 _OWN_CLASSES = "tensorflow_datasets.core.features."
 # A record's length and its checksum come before it, and the record's checksum after.
@@ -22,43 +21,48 @@ _BEFORE, _AFTER = 12, 4
 
 
 def recognises(folder: Path) -> bool:
+    """Returns whether TensorFlow Datasets wrote `folder`."""
     return (folder / "features.json").is_file() and (folder / "dataset_info.json").is_file()
 
 
-def read(folder: Path, request: Request) -> list[Episode]:
-    episodes = []
+def read(folder: Path, request: Request) -> Iterator[Table]:
+    """Yields a table for each episode."""
+    request.note("Format", "RLDS")
     for index, steps in enumerate(_records(folder, request)):
-        with cutting.blaming(f"episode {index}"):
-            episodes.append(episode_of(steps, request))
-    return episodes
+        yield episode_table(steps, index, request)
 
 
-def episode_of(steps: Columns, request: Request) -> Episode:
-    """A step that `is_last` holds the final observation, and no valid action or reward.
-
-    By default an instruction joins the observations, and its embedding does not.
-    """
+def episode_table(steps: Columns, index: int, request: Request) -> Table:
+    """By default an instruction joins the observations, and its embedding does not."""
+    steps = {
+        name: functools.partial(_instruction, load) if name.endswith("instruction") else load
+        for name, load in steps.items()
+    }
     if "observations" not in request.choices:
         steps = _with_instruction(steps)
-    table = roles(steps, request)
-    count = len(leaves(table["observations"])[0])
-    terminated = np.any(table.get("terminals", False))
-    if count > 1 and np.ravel(table.get("episode_ends", False))[-1]:
-        count -= 1
-    return Episode(
-        table["observations"],
-        rows(table["actions"], slice(count)) if "actions" in table else None,
-        rewards=table["rewards"][:count] if "rewards" in table else None,
-        terminated=bool(terminated),
-        truncated=True,
-    )
+    return Table(steps, Scope.EPISODE, f"episode {index}", axes="time", typed=True, rlds=True)
+
+
+def _instruction(load: Any) -> Any:
+    """Language Table stores its text as UTF-8 bytes in integers, padded with zeros."""
+    codes = load()
+    if codes.dtype.kind not in "iu" or codes.ndim != 2 or not 0 <= codes.min() <= codes.max() < 256:
+        return codes
+    try:
+        texts = [row.astype(np.uint8).tobytes().rstrip(b"\0").decode() for row in codes]
+    except UnicodeDecodeError:
+        return codes
+    return np.array(texts, object) if all(text.isprintable() for text in texts) else codes
 
 
 def _with_instruction(steps: Columns) -> Columns:
     texts = [name for name in steps if name.endswith("language_instruction")]
     if not texts:
         return steps
-    kept = {name: load for name, load in steps.items() if not name.endswith("language_embedding")}
+    kept = {  # Outside the observation, an embedding is reported as left out.
+        name.removeprefix("observation/") if name.endswith("language_embedding") else name: load
+        for name, load in steps.items()
+    }
     if "observation" in kept:
         kept["observation/state"] = kept.pop("observation")
     kept[f"observation/{texts[0].removeprefix('observation/')}"] = kept.pop(texts[0])
@@ -81,14 +85,14 @@ def _records(folder: Path, request: Request) -> Iterator[Columns]:
         raise UserError(f"its records have no 'steps', so it is not RLDS; they hold {[*features]}")
     leaf_features = _leaf_features(features["steps"].feature, tfds)
     pictures = {
-        name: feature.shape
+        name: feature
         for name, feature in leaf_features.items()
-        if isinstance(feature, tfds.features.Image) and feature.np_dtype == np.uint8
+        if isinstance(feature, tfds.features.Image)
     }
     rest = {
         name: tfds.features.Sequence(feature)
         for name, feature in leaf_features.items()
-        if name not in pictures and not isinstance(feature, tfds.features.Image)
+        if name not in pictures
     }
     parser = tfds.features.FeaturesDict({f"steps/{name}": x for name, x in rest.items()})
 
@@ -100,10 +104,10 @@ def _records(folder: Path, request: Request) -> Iterator[Columns]:
         ).as_numpy_iterator():
             steps = {name.removeprefix("steps/"): x for name, x in values.items()}
             count, place = len(next(iter(steps.values()))), (path, offset + _BEFORE, len(record))
-            columns = columns_of(steps, request)
-            for name, shape in pictures.items():
+            columns = table_of(steps, request).columns
+            for name, feature in pictures.items():
                 read_rows = functools.partial(_pictures, *place, f"steps/{name}")
-                columns[name] = functools.partial(_frames, count, shape, read_rows, path)
+                columns[name] = functools.partial(_frames, count, feature, read_rows, path)
             offset += _BEFORE + len(record) + _AFTER
             yield columns
 
@@ -119,19 +123,24 @@ def _leaf_features(feature: Any, tfds: Any) -> dict[str, Any]:
 def _shards(folder: Path, request: Request) -> list[Path]:
     splits = json.loads((folder / "dataset_info.json").read_bytes())["splits"]
     sizes = {split["name"]: len(split["shardLengths"]) for split in splits}
-    name = request.split or ("train" if "train" in sizes else next(iter(sizes)))
-    if name not in sizes:
-        raise UserError(f"it has no split {name!r}; it has {list(sizes)}")
-    shards = sorted(path for path in folder.iterdir() if f"-{name}.tfrecord" in path.name)
+    name = request.split_among(list(sizes), "train" if "train" in sizes else next(iter(sizes)))
+    assert name is not None
+    pattern = re.compile(
+        rf"-{re.escape(name)}\.tfrecord(-\d+-of-\d+)?$"
+    )  # Not a ".gstmp" beside it
+    shards = sorted(path for path in folder.iterdir() if pattern.search(path.name))
+    if not shards:
+        raise UserError(f"none of the {sizes[name]} TFRecord files of the split {name!r} is there")
     if len(shards) < sizes[name]:
-        raise UserError(f"only {len(shards)} of the {sizes[name]} files of {name!r} are there")
+        request.warn(f"Only {len(shards)} of the {sizes[name]} files of {name!r} are there.")
     return shards
 
 
-def _frames(count: int, shape: Any, read_rows: Any, path: Path) -> Any:
-    if None in shape:
-        shape = images.shape_of(read_rows(0, 1)[0])
-    return images.encoded(count, shape, read_rows, path)
+def _frames(count: int, feature: Any, read_rows: Any, path: Path) -> Any:
+    frames = images.encoded(count, read_rows, path)
+    if feature.np_dtype == np.float32:  # The four bytes of each float are stored as RGBA.
+        return frames.map(lambda rows: np.ascontiguousarray(rows).view("<f4"))
+    return frames
 
 
 def _pictures(path: Path, offset: int, size: int, key: str, start: int, stop: int) -> list[bytes]:

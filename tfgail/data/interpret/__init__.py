@@ -1,0 +1,1 @@
+"""Decides, from the evidence, what the named arrays of every format mean."""

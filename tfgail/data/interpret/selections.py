@@ -1,0 +1,99 @@
+"""Finds a role's columns, by their usual names or by those that the user gave."""
+
+import dataclasses
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfgail.core.errors import UserError
+from tfgail.data.names import NESTED_ROLES, SPELLINGS, canonical, role_of
+from tfgail.data.table import ESCAPED_SLASH, natural_key
+
+_POSITIONS = re.compile(r"-?\d+|(-?\d+)?:(-?\d+)?")
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """A role's columns by their key in its nest, and whether they were a nest in the file too."""
+
+    parts: tuple[tuple[str, str], ...]
+    nested: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [name for _, name in self.parts]
+
+
+def usual(role: str, names: Sequence[str]) -> Selection | None:
+    """Returns the columns that have the first usual name of `role`, as a whole or as parts."""
+    for spelling in SPELLINGS[role]:
+        if spelling == "obs2" and any(canonical(name) == "obs1" for name in names):
+            continue
+        exact = [name for name in names if canonical(name) == spelling]
+        if len(exact) > 1:
+            raise UserError(f"both {exact[0]!r} and {exact[1]!r} could be the {role}; keep one")
+        if exact:
+            return Selection(((exact[0], exact[0]),))
+        if role not in NESTED_ROLES:
+            continue
+        if parts := _members(spelling, names):
+            nested = all(name.strip()[len(spelling)] == "/" for _, name in parts)
+            return Selection(tuple(parts), nested)
+        numbered = [x for x in names if re.fullmatch(rf"{spelling}[_\[(]?\d+[])]?", canonical(x))]
+        if numbered:
+            return Selection(tuple((name, name) for name in _by_number(numbered)))
+    return None
+
+
+def by_spec(names: Sequence[str], spec: Any) -> Selection | None:
+    """Returns the keys of an environment's dict observation, if each is a column of its own."""
+    if isinstance(spec, Mapping) and all(key in names for key in spec):
+        return Selection(tuple((key, key) for key in spec), nested=True)
+    return None
+
+
+def matching(item: str, names: Sequence[str]) -> list[str]:
+    """Returns the columns that a name, a group's name or a pattern stands for."""
+    plain = {name: canonical(name.replace(ESCAPED_SLASH, "/")) for name in names}
+    wanted = canonical(item)
+    unwrapped = wanted.removeprefix("data/").removeprefix("meta/")  # Readers drop those groups.
+    return (
+        [name for name in names if name == item]
+        or [name for name in names if plain[name] == wanted]
+        or [name for _, name in _members(wanted, names)]
+        or _by_number([name for name in names if fnmatch.fnmatch(plain[name], wanted)])
+        or (matching(unwrapped, names) if unwrapped != wanted else [])
+    )
+
+
+def at_positions(item: str, names: Sequence[str]) -> list[str]:
+    """Returns the columns at a position such as "-1", or in a range such as "0:4"."""
+    if not _POSITIONS.fullmatch(item):
+        return []
+    ends = [int(end) if end else None for end in item.split(":")]
+    return list(names[slice(*ends)] if len(ends) == 2 else names[ends[0] :][:1])
+
+
+def keyed(names: Sequence[str]) -> Selection:
+    """Returns columns under keys without their role's own name, unless two would then be equal."""
+    keys, fields = [], set()
+    for name in names:
+        whole, *part = re.split(r"[/.]", name, maxsplit=1)
+        is_field = whole.isdigit() and "/" in name  # A dict that is one field of a tuple
+        fields.add(whole if is_field else None)
+        keys.append(part[0] if part and (is_field or role_of(whole)) else name)
+    if len(set(keys)) < len(keys):
+        keys = list(names)
+    return Selection(tuple(zip(keys, names, strict=True)), len(fields) == 1 and None not in fields)
+
+
+def _by_number(names: list[str]) -> list[str]:
+    """Sorts names that differ only in a number by that number, and leaves others in their order."""
+    stems = {re.sub(r"\d+", "#", canonical(name)) for name in names}
+    return sorted(names, key=lambda x: natural_key(canonical(x))) if len(stems) == 1 else names
+
+
+def _members(whole: str, names: Sequence[str]) -> list[tuple[str, str]]:
+    found = [name for name in names if canonical(name).startswith((f"{whole}/", f"{whole}."))]
+    return [(name.strip()[len(whole) + 1 :], name) for name in _by_number(found)]

@@ -1,0 +1,76 @@
+"""The names that people give to each role."""
+
+import functools
+import re
+
+SPELLINGS = {
+    "observations": (
+        *("observations", "observation", "obs", "states", "state", "obses", "ob"),
+        *("images", "image", "imgs", "img", "frames", "pixels"),
+    ),
+    "actions": ("actions", "action", "acts", "act", "acs", "ac"),
+    "next_observations": (
+        *("next_observations", "next_observation", "next_obs", "next_states", "next_state"),
+        *("next_obses", "next_ob", "obs_next", "obs2", "new_obs", "new_state", "state_next"),
+    ),
+    "rewards": ("rewards", "reward", "rews", "next.reward", "rew"),
+    "terminals": (
+        *("terminals", "terminal", "terminations", "terminated", "is_terminal"),
+        *("dones", "done", "next.done", "is_done", "termination", "terminateds"),
+    ),
+    "not_done": ("not_done", "not_dones", "not_terminal", "nonterminal"),
+    "timeouts": (
+        *("timeouts", "timeout", "truncations", "truncated"),
+        *("truncation", "truncateds", "time_outs"),
+    ),
+    "episode_ends": ("episode_terminals", "is_last", "episode_ends", "episode_end"),
+    "episode_starts": ("episode_starts", "episode_start", "is_first"),
+    "episode": (
+        *("episode", "episode_index", "episode_id", "episode_ids", "episode_idx", "episode_num"),
+        *("episode_number", "ep", "ep_id", "eps_id", "traj_id", "trajectory_id", "demo_id"),
+    ),
+    "lengths": (
+        *("lengths", "episode_lengths", "traj_lengths", "ep_lens", "ep_lengths", "seq_lens"),
+        *("length", "lens"),
+    ),
+    "mask": ("mask", "masks", "valid", "valids", "valid_mask", "attention_mask"),
+    "step": ("step", "timestep", "time_step", "step_index", "frame_index", "frame", "t", "time"),
+    "env": ("env_id", "env_index", "env_idx", "env", "worker_id", "agent_id"),
+}
+# The roles whose value may be a vector or a nest.
+NESTED_ROLES = ("observations", "actions", "next_observations")
+# The roles whose usual names often mean something else. They count only where their values fit.
+OPTIONAL_ROLES = ("lengths", "mask", "step", "env")
+_ROLE_OF = {name: role for role, names in SPELLINGS.items() for name in names}
+_ACTION_WORDS = {*SPELLINGS["actions"], "cmd", "command", "control", "ctrl"}
+_ACTION_WORDS |= {"steering", "steer", "throttle", "brake"}
+_ABOUT_ACTIONS = {"mask", "masks", "space", "prob", "probs", "logp", "names", "dim", "discrete"}
+_UNIT = re.compile(r"(?<=\S)\s+[(\[](?!\d+[)\]])[^()\[\]]*[)\]]\s*$")  # As in "obs_1 [m/s]"
+_IMAGE_WORDS = re.compile(r"image|img|rgb|cam(era)?(?![a-z])|pixels|depth|picture|video")
+
+
+@functools.lru_cache(4096)
+def canonical(name: str) -> str:
+    """Returns a name in lower case, without its unit, and with "_" for spaces and hyphens."""
+    return re.sub(r"[\s-]+", "_", _UNIT.sub("", name).strip().lower())
+
+
+def role_of(name: str) -> str | None:
+    """Returns the role for which `name` is a usual name, or None."""
+    return _ROLE_OF.get(canonical(name))
+
+
+def suggests_action(name: str) -> bool:
+    """Returns whether a name such as "base_action" suggests something that the expert did."""
+    words = set(re.findall("[a-z]+", name.lower()))
+    return bool(words & _ACTION_WORDS) and not words & _ABOUT_ACTIONS
+
+
+def suggests_image(name: str) -> bool:
+    """Returns whether a name such as "wrist_cam" suggests an image."""
+    return bool(_IMAGE_WORDS.search(name.lower()))
+
+
+def printable(text: str) -> str:
+    """Replaces the control characters in text from a file, which a terminal would obey."""
+    return "".join(c if c.isprintable() else "?" for c in text)
