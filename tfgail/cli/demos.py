@@ -9,6 +9,7 @@ from typing import Any
 from tfgail.cli import flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import LOGGER, UserError, check_integers
+from tfgail.data.names import printable
 
 
 def add_to(commands: Any) -> None:
@@ -18,7 +19,7 @@ def add_to(commands: Any) -> None:
     parser = flags.add_command(
         commands, "inspect", _inspect, "say what they hold, and what is wrong"
     )
-    parser.add_argument("path", metavar="PATH")
+    parser.add_argument("path", metavar="PATH", nargs="+", help="several are mixed, as in training")
     parser.add_argument("--env", metavar="ID", help="also check that they fit this environment")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
@@ -36,7 +37,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("target", metavar="DST", type=Path, help="an .npz, or a folder for Minari")
     flags.add_demonstration_flags(parser)
 
-    more = "Each finished episode is safe on disk, and recording again appends."
+    more = "Finished episodes are saved as it goes, and recording again appends."
     parser = flags.add_command(commands, "record", _record, "record a Minari data set", more)
     parser.add_argument("target", metavar="DST", type=Path)
     parser.add_argument("--env", metavar="ID", required=True, help="a Gymnasium id, or module:Id")
@@ -58,10 +59,12 @@ def add_to(commands: Any) -> None:
     )
 
 
-def _loaded(options: argparse.Namespace) -> Any:
+def _loaded(options: argparse.Namespace, observation_spec: Any = None) -> Any:
     from tfgail.data.load import load_demonstrations
 
-    return load_demonstrations(options.path, **flags.reading(options))
+    return load_demonstrations(
+        options.path, observation_spec=observation_spec, **flags.reading(options)
+    )
 
 
 class _Notices(logging.Handler):
@@ -82,18 +85,18 @@ def _inspect(options: argparse.Namespace) -> None:
     from tfgail.runtime import files
 
     LOGGER.handlers = [notices := _Notices()]
-    demonstrations, fits = _loaded(options), None
     if options.env:
-        demonstrations, fits, problems = _against(demonstrations, options)
+        demonstrations, fits, problems = _against(options)
     else:
-        demonstrations = relabel_time_limits(demonstrations, None)
+        demonstrations = relabel_time_limits(_loaded(options), None)
         demonstrations = subset(demonstrations, **flags.given(options, flags.CHOOSING))
-        problems = findings(demonstrations)
-    facts = inspection.describe(demonstrations)
-    facts.update(env=options.env, fits=fits)
-    facts["findings"] = [*problems, *notices.said, *inspection.remarks(demonstrations)]
+        fits, problems = None, findings(demonstrations)
+    facts = inspection.describe(demonstrations, options.env, fits)
+    remarks = inspection.remarks(demonstrations, has_environment=bool(fits))
+    facts["findings"] = [*problems, *notices.said, *remarks]
     if options.html:
-        files.write_text(options.html, inspection.page(options.path, demonstrations, facts))
+        title = ", ".join(options.path)
+        files.write_text(options.html, inspection.page(title, demonstrations, facts))
     if options.json:
         print(json.dumps(facts, indent=2))
         return
@@ -101,11 +104,11 @@ def _inspect(options: argparse.Namespace) -> None:
     lines += ["Findings:" if facts["findings"] else "Findings:     none"]
     lines += [f"- {finding}" for finding in facts["findings"]]
     lines += [f"Page: {options.html}"] if options.html else []
-    # Names come from the file, and a terminal would obey control characters in them.
-    print("\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines))
+    print("\n".join(map(printable, lines)))
 
 
-def _against(demonstrations: Any, options: argparse.Namespace) -> tuple[Any, bool, list[str]]:
+def _against(options: argparse.Namespace) -> tuple[Any, bool, list[str]]:
+    """Returns the demonstrations, whether they fit the environment, and the findings."""
     from tfgail.core.demonstrations import has_actions
     from tfgail.data.conform import SpecMismatchError, conform_to_specs
     from tfgail.data.findings import findings
@@ -115,8 +118,9 @@ def _against(demonstrations: Any, options: argparse.Namespace) -> tuple[Any, boo
 
     choice = flags.given(options, flags.CHOOSING)
     with make(options.env) as env:
-        action_spec = spec_of(env.action_space, "action") if has_actions(demonstrations) else None
         observation_spec = spec_of(env.observation_space, "observation")
+        demonstrations = _loaded(options, observation_spec)
+        action_spec = spec_of(env.action_space, "action") if has_actions(demonstrations) else None
         try:
             fitted = conform_to_specs(
                 demonstrations, observation_spec, action_spec, time_limit(env)

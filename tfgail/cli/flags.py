@@ -1,12 +1,24 @@
 """Flags that several commands share."""
 
 import argparse
+import dataclasses
 from typing import Any
 
 from tfgail.core.errors import UserError
+from tfgail.data.options import AXES, END_MARKS, IMAGE_LAYOUTS, ReadOptions
 
-READING = ("split", "max_gigabytes")
 CHOOSING = ("first", "best", "random", "every")
+_TEXT_FLAGS = (
+    ("split", "NAME", "the split of an RLDS data set, a robomimic file or a folder"),
+    ("demo_weights", "W,W", "with several sources, each one's share of the samples"),
+    ("axes", "AXES", f"what the leading axes mean: {' or '.join(AXES)}"),
+    ("ends", "MARKS", f"a number of steps, or what ends an episode: {', '.join(END_MARKS)}"),
+    ("last_step", "WHAT", "what an RLDS episode's last step holds: action or observation"),
+    ("terminations", "WHAT", "whether the expert's are intended or accidental"),
+    ("action_type", "TYPE", "discrete or continuous, where no environment says"),
+    ("action_names", "WORDS", "the word for each action, in the order of their indices"),
+    ("decimal", "MARK", "a text table's decimal mark: point or comma"),
+)
 
 
 def whole_number(text: str) -> int:
@@ -24,7 +36,10 @@ def add_command(commands: Any, name: str, function: Any, summary: str, more: str
 
 
 def add_demonstration_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading demonstrations")
+    """Adds a flag for each of `ReadOptions`, and those that choose episodes."""
+    group = parser.add_argument_group(
+        "reading demonstrations", "Whatever is not given is decided from the data, and printed."
+    )
     group.add_argument(
         "--column",
         action="append",
@@ -32,7 +47,27 @@ def add_demonstration_flags(parser: argparse.ArgumentParser) -> None:
         metavar="ROLE=NAMES",
         help="for unusual names, such as observations=x,v or actions=2; may be repeated",
     )
-    group.add_argument("--split", help="of an RLDS data set or a robomimic file")
+    group.add_argument(
+        "--image",
+        action="append",
+        default=[],
+        metavar="NAME=LAYOUT",
+        help=f"an observation's layout: {', '.join(IMAGE_LAYOUTS)}; may be repeated",
+    )
+    for name, metavar, text in _TEXT_FLAGS:
+        group.add_argument(f"--{name}", metavar=metavar, help=text)
+    group.add_argument(
+        "--header",
+        type=str.lower,
+        choices=("yes", "no"),
+        help="whether a text table's first row names its columns",
+    )
+    group.add_argument(
+        "--recorded_time_limit",
+        type=whole_number,
+        metavar="N",
+        help="the length at which a terminal flag means a time limit; 0 if it never does",
+    )
     group.add_argument(
         "--max_gigabytes",
         type=float,
@@ -45,15 +80,28 @@ def add_demonstration_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def given(options: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
+    """Returns those of the named flags that the user gave."""
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
 
 
 def reading(options: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `load_demonstrations` that were given."""
-    columns: dict[str, str] = {}
-    for choice in options.column:
-        role, _, names = (part.strip() for part in choice.partition("="))
-        if not names:
-            raise UserError(f"--column takes ROLE=NAMES, such as actions=u, not {choice!r}.")
-        columns[role] = f"{columns[role]},{names}" if role in columns else names
-    return given(options, READING) | ({"columns": columns} if columns else {})
+    """Returns the arguments of `load_demonstrations` that were given."""
+    found = given(options, tuple(field.name for field in dataclasses.fields(ReadOptions)))
+    if "header" in found:
+        found["header"] = found["header"] == "yes"
+    if options.column:
+        found["columns"] = _pairs(options.column, "--column takes ROLE=NAMES, such as actions=u")
+    if options.image:
+        found["images"] = _pairs(options.image, "--image takes NAME=LAYOUT, such as front=chw")
+    return found
+
+
+def _pairs(texts: list[str], usage: str) -> dict[str, str]:
+    """Parses KEY=VALUE texts. The values of a repeated key are joined by commas."""
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not value:
+            raise UserError(f"{usage}, not {text!r}.")
+        pairs[key] = f"{pairs[key]},{value}" if key in pairs else value
+    return pairs

@@ -6,10 +6,11 @@ import numpy as np
 import tree
 from PIL import Image
 
-from tfgail.core.demonstrations import Demonstrations, has_actions, returns_of
+from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of, returns_of
 from tfgail.core.episode import Nest, has_final, leaves
 from tfgail.core.frames import is_image
 from tfgail.data import images
+from tfgail.data.action_types import action_types
 from tfgail.data.findings import sample
 from tfgail.reports import charts, markup, profiles
 from tfgail.reports.markup import Markup, number, section, tag
@@ -17,7 +18,10 @@ from tfgail.reports.markup import Markup, number, section, tag
 _SHOWN_EPISODES, _SHOWN_FRAMES, _SHOWN_SIDE = 3, 4, 240
 
 
-def describe(demonstrations: Demonstrations) -> dict[str, Any]:
+def describe(
+    demonstrations: Demonstrations, env: str | None = None, fits: bool | None = None
+) -> dict[str, Any]:
+    """Returns the facts that `inspect --json` prints. `fits` says whether they fit `env`."""
     episodes = demonstrations.episodes
     lengths = [len(episode) for episode in episodes]
     whole = [e for e in episodes if e.rewards is not None and (e.terminated or e.truncated)]
@@ -37,25 +41,41 @@ def describe(demonstrations: Demonstrations) -> dict[str, Any]:
         "final_observations": sum(map(has_final, episodes)),
         "observations": _specs(episodes[0].observations, "observation"),
         "actions": _specs(episodes[0].actions, "action") if has_actions(demonstrations) else None,
+        "action_names": demonstrations.action_names,
+        "env": env,
+        "fits": fits,
+        "reading": [
+            *metadata_of(demonstrations).reading,
+            *(() if fits else _action_type_lines(demonstrations)),
+        ],
     }
 
 
-def remarks(demonstrations: Demonstrations) -> list[str]:
-    """Worth knowing, though training copes."""
+def _action_type_lines(demonstrations: Demonstrations) -> list[tuple[str, str]]:
+    types = action_types(demonstrations) if has_actions(demonstrations) else []
+    return [("Action type", f"{'; '.join(map(str, types))} (--action_type)")] if types else []
+
+
+def remarks(demonstrations: Demonstrations, *, has_environment: bool) -> list[str]:
+    """Returns what is worth knowing, though training copes with it."""
     first, found = demonstrations.episodes[0], []
     if not has_actions(demonstrations):
         found.append("There are no actions, so only gail_ppo.gin with state_only.gin can train.")
+    elif not has_environment:
+        found += [part.doubt for part in action_types(demonstrations) if part.doubt]
     for field in ("observations", "actions"):
         names = profiles.names_of(getattr(first, field), field.removesuffix("s"))
-        spreads = np.ptp(sample(demonstrations, field), 0)
-        if constant := [name for name, spread in zip(names, spreads, strict=True) if not spread]:
+        ranges = np.ptp(sample(demonstrations, field), 0)
+        if constant := [name for name, width in zip(names, ranges, strict=True) if not width]:
             more = f" and {len(constant) - 8} more" if len(constant) > 8 else ""
             found.append(f"These never change: {', '.join(constant[:8])}{more}.")
     return found
 
 
 def lines_of(facts: dict[str, Any]) -> list[tuple[str, str]]:
-    def spread(name: str) -> str:
+    """Returns the result of `describe` as a heading and a text for each line."""
+
+    def summary(name: str) -> str:
         mean, low, high = (number(facts[f"{name}_{part}"]) for part in ("mean", "min", "max"))
         return "none" if facts[f"{name}_mean"] is None else f"mean {mean}, from {low} to {high}"
 
@@ -69,8 +89,8 @@ def lines_of(facts: dict[str, Any]) -> list[tuple[str, str]]:
     lines = [
         ("Episodes", f"{facts['episodes']:,}"),
         ("Steps", f"{facts['steps']:,}"),
-        ("Lengths", spread("length")),
-        ("Returns", spread("return")),
+        ("Lengths", summary("length")),
+        ("Returns", summary("return")),
         ("Ends", f"{', '.join(ends)}; {facts['final_observations']} with a final observation"),
         ("Observations", parts("observations")),
         ("Actions", parts("actions")),
@@ -79,16 +99,16 @@ def lines_of(facts: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(
             ("Environment", f"{facts['env']}: {'fits' if facts['fits'] else 'does not fit'}")
         )
-    return lines
+    return [*lines, *facts["reading"]]
 
 
 def page(name: str, demonstrations: Demonstrations, facts: dict[str, Any]) -> str:
     totals = {"Length": np.array([len(e) for e in demonstrations.episodes])}
     totals["Return"] = returns_of(demonstrations)
-    spreads = profiles.profiles(demonstrations)["profiles"]
+    histograms = profiles.profiles(demonstrations)["profiles"]
     return markup.page(
         name,
-        markup.notes(facts["findings"], "Nothing looks wrong."),
+        markup.notes(facts["findings"], "The checks found nothing."),
         markup.table((), lines_of(facts)),
         section(
             "Episodes",
@@ -96,8 +116,8 @@ def page(name: str, demonstrations: Demonstrations, facts: dict[str, Any]) -> st
             small=True,
         ),
         section("Frames", _frames(demonstrations), small=True),
-        section("States", profiles.figures(spreads["observations"]), small=True),
-        section("Actions", profiles.figures(spreads["actions"]), small=True),
+        section("States", profiles.figures(histograms["observations"]), small=True),
+        section("Actions", profiles.figures(histograms["actions"]), small=True),
     )
 
 
