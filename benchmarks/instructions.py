@@ -31,7 +31,8 @@ def main() -> None:
 
     quiet_start()
     from tfgail.envs.make import make
-    from tfgail.evaluation.episodes import evaluate
+    from tfgail.evaluation.measurement import evaluate_policy
+    from tfgail.policies.function_policy import FunctionPolicy
     from tfgail.policies.served import ServedPolicy
 
     policy = ServedPolicy(run)
@@ -41,7 +42,9 @@ def main() -> None:
         "another level's": lambda: Misled(make(task["env"])),
     }
     for name, make_env in makers.items():
-        figures = evaluate(policy, make_env, SEEDS, task["horizon"]).figures()
+        figures = evaluate_policy(
+            FunctionPolicy(policy), make_env, SEEDS, task["horizon"]
+        ).metrics()
         print(f"{name} instruction: {figures['success_rate']:.1%}", flush=True)
 
 

@@ -74,7 +74,7 @@ def stock_timer(name: str, env_id: str) -> Callable[[], float]:
 
     import tfgail
     from benchmarks import stock_agents
-    from tfgail.feeds.server import running
+    from tfgail.feeds.server import local_server
 
     env = tfgail.load_environment(env_id, seed=0)
     specs = tensor_spec.from_spec((env.time_step_spec(), env.action_spec()))
@@ -90,7 +90,7 @@ def stock_timer(name: str, env_id: str) -> Callable[[], float]:
             reverb.rate_limiters.MinSize(1),
             signature=tensor_spec.add_outer_dim(agent.collect_data_spec),
         )
-        with running([table]) as server:
+        with local_server([table]) as server:
             replay = ReverbReplayBuffer(
                 agent.collect_data_spec, "replay", 2, f"localhost:{server.port}"
             )

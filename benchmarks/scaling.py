@@ -50,10 +50,10 @@ def rate(collectors: int) -> float:
 def reverb_costs() -> None:
     """Of sending an item and receiving it, through loopback. Random bytes do not compress."""
     from tfgail.distributed import exchange
-    from tfgail.feeds.server import running
+    from tfgail.feeds.server import local_server
 
     sizes = (100, 20_000_000)
-    with running(exchange.tables()) as server:
+    with local_server(exchange.tables()) as server:
         roles = exchange.Exchange(f"127.0.0.1:{server.port}")
 
         def pass_on(item: np.ndarray) -> None:

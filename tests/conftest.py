@@ -62,7 +62,7 @@ def command(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(LOGGER, "handlers", [])
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(main.interrupts, "catch", lambda: None)
+    monkeypatch.setattr(main.interrupts, "install_handlers", lambda: None)
     monkeypatch.setattr(main.watchdog, "exit_if_stuck", lambda _: None)
     for module in (demos, roles, runs, train):
         monkeypatch.setattr(module, "quiet_start", lambda **_: None)

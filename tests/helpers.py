@@ -13,8 +13,9 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 import tfgail
 from tfgail import config
-from tfgail.evaluation.play import play
+from tfgail.evaluation.episodes import play_episodes
 from tfgail.feeds.collector import collect
+from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.players import player_for
 from tfgail.policies.served import ServedPolicy
 from tfgail.runtime.clock import Clock
@@ -119,7 +120,7 @@ def train_rounds(agent, env, rounds, steps):
 
 def greedy_episodes(agent, env_id, count=10):
     with tfgail.load_environment(env_id, num_envs=count, seed=99, use_envpool=False) as env:
-        return play(env, player_for(agent.policy, 0).act, 1000)
+        return play_episodes(env, FunctionPolicy(player_for(agent.policy, 0).act), 1000)
 
 
 def values_of(module):

@@ -5,7 +5,7 @@ from tests.helpers import ROOT
 
 ROWS = [
     {"core"},
-    {"ops", "runtime"},
+    {"ops", "runtime", "adapters"},
     {"networks", "data", "envs"},
     {"policies", "reports"},
     {"agents", "feeds"},
@@ -38,8 +38,11 @@ def test_a_part_imports_only_from_rows_above_its_own():
     assert not upward
 
 
-def test_only_config_imports_gin():
-    assert {part for part, name in imports() if name.split(".")[0] == "gin"} == {"config"}
+def test_only_config_and_its_adapter_import_gin():
+    assert {part for part, name in imports() if name.split(".")[0] == "gin"} == {
+        "config",
+        "adapters",
+    }
 
 
 def test_every_public_name_loads_and_is_documented():

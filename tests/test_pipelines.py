@@ -22,7 +22,7 @@ from benchmarks.stock_agents import stock_dqn, stock_ppo
 from tests import helpers
 from tests.helpers import DISCRETE, ROOT, STEP_SPEC, same, values_of
 from tfgail.data.builtin import builtin_demonstrations
-from tfgail.feeds.server import running
+from tfgail.feeds.server import local_server
 
 
 @pytest.mark.parametrize(("name", "steps"), [("dqn", 200), ("ppo", 2048)])
@@ -53,7 +53,7 @@ def test_actor_reverb_learner_checkpointer_and_saver(env_id, make, tmp_path):
         reverb.rate_limiters.MinSize(1),
         signature=tensor_spec.add_outer_dim(agent.collect_data_spec),
     )
-    with running([table]) as server:
+    with local_server([table]) as server:
         replay = ReverbReplayBuffer(agent.collect_data_spec, "t", width, f"localhost:{server.port}")
         observer = ReverbAddTrajectoryObserver(replay.py_client, "t", width)
         policy = PyTFEagerPolicy(agent.collect_policy, use_tf_function=True)

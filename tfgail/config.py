@@ -11,6 +11,7 @@ import gin
 import gin.tf.external_configurables  # Names TensorFlow's optimisers.
 
 import tfgail
+from tfgail.adapters import gin_internals
 from tfgail.agents.common import arguments_of
 from tfgail.core.errors import UserError, nearest, notice
 from tfgail.feeds.dagger import DAggerFeed
@@ -39,14 +40,14 @@ for _configurable in (
     gin.external_configurable(_configurable, module="tfgail")
 _train_config = gin.external_configurable(TrainConfig, "train", module="tfgail")
 
-# Inside the package once it is installed, and beside it in a checkout.
+# The presets are inside the package once it is installed, and beside it in a checkout.
 _PRESETS = next(
     folder
     for folder in (Path(__file__).parent / "gin_configs", Path(__file__).parents[1] / "gin_configs")
     if folder.is_dir()
 )
-# These may differ between sittings of one run, or are compared by other means.
-_FREE_SETTINGS = {
+# These may change when a run is resumed, or are compared by other means.
+_RESUMABLE_SETTINGS = {
     *("root_dir", "steps", "use_envpool", "final_episodes", "checkpoint_seconds"),
     *("stall_seconds", "allow_changes", "animation", "max_gigabytes"),
     *("collectors", "server", "max_staleness", "wait_seconds", "device", "replicas"),
@@ -67,8 +68,8 @@ def prepare_run(
     arguments = [*(f"--gin_file={x}" for x in paths), *(f"--gin_param={x}" for x in bindings)]
     with plain_errors():
         run = Run(_train_config(), "+".join(path.stem for path in paths), started, arguments)
-    for key, values in gin.config._CONFIG.items():
-        unused = key[1].startswith("tfgail.") and key not in gin.config._OPERATIVE_CONFIG
+    for key, values in gin_internals.bindings().items():
+        unused = key[1].startswith("tfgail.") and not gin_internals.was_called(key)
         if unused and values != from_files.get(key):
             notice(f"This run does not use {key[1]}, so its settings have no effect.")
     return run
@@ -77,13 +78,14 @@ def prepare_run(
 def prepare_train_config(
     files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]
 ) -> TrainConfig:
+    """Returns the settings from gin files, then bindings, then `flags`, without building a run."""
     _parse([_find(name) for name in files], bindings, flags)
     return _train_config()
 
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
-    """Gin adds its call stack to a message."""
+    """Strips the call stack that gin appends to a `UserError`'s message."""
     try:
         yield
     except UserError as error:
@@ -91,21 +93,21 @@ def plain_errors() -> Iterator[None]:
 
 
 def _parse(paths: list[Path], bindings: Sequence[str], flags: dict[str, object]) -> dict[Any, Any]:
-    """Returns the bindings as the files left them."""
+    """Replaces gin's configuration, and returns the bindings that came from the files alone."""
     gin.clear_config()
     try:
         for folder in dict.fromkeys([*(path.parent for path in paths), _PRESETS]):
             gin.add_config_file_search_path(str(folder))
         for path in paths:
             gin.parse_config(path.read_text(encoding="utf-8-sig"))
-        from_files = {key: dict(values) for key, values in gin.config._CONFIG.items()}
+        from_files = gin_internals.bindings()
         gin.parse_config(list(bindings))
         for name, value in flags.items():
             gin.bind_parameter(f"tfgail.train.{name}", value)
         gin.finalize()
     # Gin reports a bad line with whichever exception its parser met.
     except Exception as error:
-        raise UserError(f"Cannot read the gin settings: {_explained(error)}") from error
+        raise UserError(f"Cannot read the gin settings: {_explain(error)}") from error
     _check_scopes()
     return from_files
 
@@ -113,7 +115,7 @@ def _parse(paths: list[Path], bindings: Sequence[str], flags: dict[str, object])
 def execute(
     run: Run, hooks: Sequence[Hook] = (), arguments: Sequence[str] | None = None
 ) -> dict[str, Any]:
-    """`arguments` are the command line's, for the report."""
+    """Executes a run and returns its summary. The report shows the command-line `arguments`."""
     given = _bindings(gin.config_str(max_line_length=10**6))
     settings = _bindings(gin.operative_config_str(max_line_length=10**6)) | given
     command = shlex.join(["tfgail", *arguments]) if arguments else None
@@ -133,17 +135,16 @@ def _find(name: str) -> Path:
     )
 
 
-def _explained(error: Exception) -> str:
-    registry = gin.config._REGISTRY
+def _explain(error: Exception) -> str:
     if found := re.search(
         r"Configurable '(\S+)' doesn't have a parameter named '(\w+)'", str(error)
     ):
-        known = arguments_of(registry.get_match(found[1]).wrapped) - {"self"}
+        known = arguments_of(gin_internals.wrapped(found[1])) - {"self"}
         return f"{found[1]} has no setting {found[2]!r}.{nearest(found[2], known)}"
     if found := re.search(
         r"No configurable matching (?:reference )?'@?(?:\w+/)*([\w.]+)", str(error)
     ):
-        names = [name for name, _ in registry.items()]
+        names = gin_internals.registered_names()
         ours = [name for name in names if name.startswith("tfgail.")]
         advice = nearest(f"tfgail.{found[1].rpartition('.')[2]}", ours, 0.8)
         return f"nothing is named {found[1]!r}.{advice or nearest(found[1], names)}"
@@ -154,10 +155,9 @@ def _explained(error: Exception) -> str:
 
 
 def _check_scopes() -> None:
-    """Gin ignores a binding whose scope no reference opens."""
-    bound = gin.config._CONFIG
-    opened = {scope for each in gin.config.iterate_references(bound) for scope in each.scopes}
-    for scope, name in bound:
+    """Refuses a binding whose scope no reference opens, which gin would silently ignore."""
+    opened = gin_internals.referenced_scopes()
+    for scope, name in gin_internals.bindings():
         for part in scope.split("/") if scope and name != "gin.macro" else ():
             if part not in opened:
                 advice = nearest(part, opened) or " Leave the scope out."
@@ -168,7 +168,8 @@ def _check_scopes() -> None:
 
 
 def _bindings(text: str) -> dict[str, str]:
-    free = {f"train.{name}" for name in _FREE_SETTINGS}
+    """Parses gin's printed configuration into the settings that a resumed run must share."""
+    free = {f"train.{name}" for name in _RESUMABLE_SETTINGS}
     pairs = re.findall(r"^([\w./]+) = (.*)$", text, re.MULTILINE)
     # Gin prints the shortest name that is unique, which depends on what has been imported.
     short = re.compile(r"\b(?:\w+\.)+(?=\w+\.\w+$)|(?<=@)(?:\w+\.)+")

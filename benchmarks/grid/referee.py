@@ -11,8 +11,9 @@ from benchmarks.grid.rows import RACE_SCORE, Row
 from tfgail import config
 from tfgail.core import specs
 from tfgail.envs.task import Task
-from tfgail.evaluation.episodes import evaluate
+from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.policies.expert import Expert
+from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.players import RandomPlayer
 from tfgail.training.task import load_task
 
@@ -38,7 +39,7 @@ class Referee:
     def measure(self, policy: Expert, seed: int, episodes: int = EPISODES) -> Figures:
         first = _FIRST_SEED + seed * EPISODES
         game = self.task.make_gymnasium, range(first, first + episodes), self.task.horizon
-        figures = evaluate(policy, *game).figures()
+        figures = evaluate_policy(FunctionPolicy(policy), *game).metrics()
         return {"return": round(figures["return_mean"], 2), "success": figures["success_rate"]}
 
     def baselines(self) -> Figures:

@@ -7,7 +7,7 @@ from tests.helpers import FIRST, LAST, MID
 from tfgail import Demonstrations, Episode, UserError
 from tfgail.core.demonstrations import content_hash, content_hash_v1, step_weights
 from tfgail.core.frames import Frames
-from tfgail.feeds.windows import every_step
+from tfgail.feeds.windows import all_steps
 
 
 def counting(start, steps, *, final=True, **flags):
@@ -88,7 +88,7 @@ def test_every_sampler_follows_the_weights():
     mixed = Demonstrations([counting(0, 300, weight=1.0), counting(1000, 100, weight=9.0)])
     assert step_weights(mixed)[300:].sum() == pytest.approx(0.75)
     assert step_weights(Demonstrations([counting(0, 3)])) is None
-    for actions in (next(iter(mixed.as_dataset(4000, seed=0))).action, every_step(mixed).action):
+    for actions in (next(iter(mixed.as_dataset(4000, seed=0))).action, all_steps(mixed).action):
         assert np.mean(np.asarray(actions) >= 1000) == pytest.approx(0.75, abs=0.04)
 
 

@@ -27,7 +27,7 @@ from tfgail.core.episode import concatenate, rows
 from tfgail.core.frames import Frames
 from tfgail.core.windows import frames
 from tfgail.data.convert import convert
-from tfgail.feeds.server import Channel, running
+from tfgail.feeds.server import TableClient, local_server
 
 SEEN = np.arange(14, dtype=np.float32).reshape(7, 2)
 WHOLE = Demonstrations(
@@ -344,12 +344,12 @@ def test_from_a_reverb_table(is_queue):
     signature = tensor_spec.add_outer_dim(spec)
     selectors = reverb.selectors.Uniform(), reverb.selectors.Fifo()
     table = reverb.Table("t", *selectors, 9, reverb.rate_limiters.MinSize(1), signature=signature)
-    with running(
+    with local_server(
         [reverb.Table.queue("t", 9, signature=signature) if is_queue else table]
     ) as server:
         client = server.localhost_client()
         for part in parts:
-            Channel(lambda function: function(client), "t").put(part)
+            TableClient(lambda function: function(client), "t").put(part)
         found = load_demonstrations(client)
     assert_equal(Demonstrations(sorted(found.episodes, key=len)), WHOLE)
 

@@ -8,17 +8,17 @@ import tfgail
 from tests import helpers
 from tfgail.distributed import exchange as tables
 from tfgail.distributed.remote_collector import RemoteCollector, shared_variables
-from tfgail.feeds.feed import Sources
+from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.rollout import RolloutFeed
-from tfgail.feeds.server import running
+from tfgail.feeds.server import local_server
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import Deadline
 
 
 @pytest.fixture
 def exchange():
-    with running(tables.tables()) as server:
+    with local_server(tables.tables()) as server:
         yield tables.Exchange(f"localhost:{server.port}")
 
 
@@ -32,8 +32,8 @@ def send(exchange, marks, version, session_id="now", steps=2):
     shape = (len(marks), steps + 1)
     seen = np.zeros((*shape, *helpers.STEP_SPEC.observation.shape))
     rollout = helpers.trajectory(seen, np.zeros(shape, int), reward=np.c_[marks] * np.ones(shape))
-    note = {"sitting": session_id, "version": version}
-    exchange.send(tables.ROLLOUTS, note, [np.asarray(x) for x in tf.nest.flatten(rollout)])
+    message = {"session_id": session_id, "version": version}
+    exchange.send(tables.ROLLOUTS, message, [np.asarray(x) for x in tf.nest.flatten(rollout)])
 
 
 def test_rounds_have_the_usual_size_and_stale_rollouts_are_dropped(exchange):
@@ -58,8 +58,10 @@ def test_the_ratio_of_samples_to_inserts_holds_whatever_is_waiting(exchange):
     feed = ReplayFeed(num_envs=2, rollout_steps=4, updates=3, batch_size=5, warmup_steps=0)
     for _ in range(4):
         send(exchange, [1, 1, 1], version=-99, steps=4)
-    sources = Sources(agent, None, None, True, 0, Clock(), collect=collector(exchange, agent, feed))
-    with feed.open(sources) as batches:
+    context = FeedContext(
+        agent, None, None, True, 0, Clock(), collect=collector(exchange, agent, feed)
+    )
+    with feed.open(context) as batches:
         for _ in range(6):
             batch = next(batches)
             assert (batch.env_steps, batch.experience.reward.shape) == (8, (3, 5, 2))
@@ -70,6 +72,6 @@ def test_weights_arrive_exactly(exchange):
         shared_variables(tfgail.SACAgent(helpers.STEP_SPEC, helpers.CONTINUOUS)) for _ in range(2)
     )
     ours[0].assign(2**40 + 1)
-    exchange.push_weights({"sitting": "now"}, ours)
+    exchange.push_weights({"session_id": "now"}, ours)
     assert exchange.pull_weights("earlier", theirs) is None and not helpers.same(ours, theirs)
     assert exchange.pull_weights("now", theirs) and helpers.same(ours, theirs)

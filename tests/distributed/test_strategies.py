@@ -16,7 +16,7 @@ from tests.helpers import run_job
 from tests.training.test_run import exported_weights
 from tfgail.core.ends import LAST, MID
 from tfgail.distributed.workers import Workers
-from tfgail.feeds.windows import Windows
+from tfgail.feeds.windows import WindowSampler
 
 NOISY = functools.partial(
     tfgail.RoboticsTransformer, width=8, layers=1, hidden=8, dropout=0.2, state_noise=0.3
@@ -108,12 +108,14 @@ def test_workers_read_separate_parts_of_data_on_disk():
     episodes = [tfgail.Episode(np.arange(5.0)[:, None] + 5 * i, np.zeros(5, int)) for i in range(7)]
     seen = []
     for index in range(2):
-        windows = Windows(tfgail.Demonstrations(episodes), None, 1)
+        windows = WindowSampler(tfgail.Demonstrations(episodes), None, 1)
         windows._resident = None
-        windows._pool_steps = 10
+        windows._buffer_steps = 10
         windows.keep_shard(index, 2)
-        pools = windows.epoch(np.random.default_rng(0))
-        seen.append([x for pool in pools for x in pool.gather(pool.places).observation[:, 0]])
+        buffers = windows.epoch(np.random.default_rng(0))
+        seen.append(
+            [x for buffer in buffers for x in buffer.gather(buffer.indices).observation[:, 0]]
+        )
     assert sorted(seen[0] + seen[1]) == list(range(35)) and len(seen[1]) == 15
 
 

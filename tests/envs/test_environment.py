@@ -7,7 +7,7 @@ from tf_agents.environments import tf_py_environment, utils
 
 from tests.helpers import FIRST, LAST, MID
 from tfgail import UserError, load_environment
-from tfgail.envs.pool import Pool
+from tfgail.envs.envpool_vector import EnvPoolVector
 
 needs_envpool = pytest.mark.skipif(not importlib.util.find_spec("envpool"), reason="no EnvPool")
 both_engines = pytest.mark.parametrize("pooled", [False, pytest.param(True, marks=needs_envpool)])
@@ -19,7 +19,7 @@ def history(env_id, action, steps, *, pooled, limit=None, seed=0):
     with load_environment(
         env_id, num_envs=3, seed=seed, use_envpool=pooled, env_kwargs=kwargs
     ) as env:
-        assert isinstance(env.simulator, Pool) == pooled
+        assert isinstance(env.simulator, EnvPoolVector) == pooled
         seen = [env.reset()] + [env.step(np.array([action] * 3)) for _ in range(steps)]
     return type(seen[0])(*map(np.stack, zip(*seen, strict=True)))
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfgail import Demonstrations, Episode
 from tfgail.core.run_state import RunState
 from tfgail.evaluation.distance import StateDistance
-from tfgail.evaluation.evaluators import EvaluationResult, usual_episodes
+from tfgail.evaluation.evaluators import EvaluationResult, default_num_episodes
 from tfgail.evaluation.selection import PolicySelector
 from tfgail.runtime.clock import Clock
 
@@ -18,7 +18,7 @@ def walk(shift=0.0, steps=1000, seed=0, **fields):
     return Demonstrations([Episode(states, np.zeros(steps, int), **fields)])
 
 
-def test_the_distance_is_in_expert_deviations_and_counts_early_ends():
+def test_the_distance_is_in_the_experts_standard_deviations_and_counts_early_ends():
     distance = StateDistance(walk(), tf.TensorSpec([1]), horizon=1000)
     deviation = walk().episodes[0].observations.std()
     assert distance(walk()) == 0
@@ -49,9 +49,10 @@ def test_an_episode_that_drags_on_counts_no_more_than_another():
 
 
 @pytest.mark.parametrize(("steps", "episodes"), [(1000, 8), (400, 20), (50, 32)])
-def test_short_episodes_are_judged_in_greater_numbers(steps, episodes):
+def test_short_episodes_are_evaluated_in_greater_numbers(steps, episodes):
     assert (
-        usual_episodes(types.SimpleNamespace(demonstrations=walk(steps=steps), size=2)) == episodes
+        default_num_episodes(types.SimpleNamespace(demonstrations=walk(steps=steps), size=2))
+        == episodes
     )
 
 
@@ -59,14 +60,14 @@ def select(scores, final_scores=None, patience=None, settle_steps=None):
     """Evaluates policies whose one weight is their step, until told to stop."""
     weight, state = tf.Variable(0), RunState()
 
-    def judge(*, final=False):
+    def evaluator(*, final=False):
         score = (final_scores if final else scores)[int(weight)]
         return EvaluationResult(score, {"distance": score}, 10)
 
-    judge.name = "score"
-    selection = PolicySelector(
+    evaluator.name = "score"
+    selector = PolicySelector(
         [weight],
-        judge,
+        evaluator,
         state,
         interval=1,
         patience=patience,
@@ -74,22 +75,22 @@ def select(scores, final_scores=None, patience=None, settle_steps=None):
         report=print,
         clock=Clock(),
     )
-    selection.evaluate()
+    selector.evaluate()
     while state.steps < len(scores) - 1 and not state.stopped_early:
         state.steps = int(weight.assign_add(1))
-        selection(None)
-    return selection, weight, dataclasses.replace(state)
+        selector(None)
+    return selector, weight, dataclasses.replace(state)
 
 
 def test_the_start_wins_when_training_only_hurts():
-    selection, weight, _ = select([1, 2, 3, 4, 5], [1, 2, 3, 4, 5])
-    assert selection.adopt_winner()[0] == int(weight) == 0
+    selector, weight, _ = select([1, 2, 3, 4, 5], [1, 2, 3, 4, 5])
+    assert selector.restore_final()[0] == int(weight) == 0
 
 
-def test_a_lucky_leader_loses_the_final():
-    selection, weight, state = select([5, 1, 2, 3, 4], [0, 9, 2, 3, 0])
-    assert selection.adopt_leader() == int(weight) == 1
-    assert selection.adopt_winner()[0] == int(weight) == 2
+def test_a_lucky_candidate_loses_the_final_evaluation():
+    selector, weight, state = select([5, 1, 2, 3, 4], [0, 9, 2, 3, 0])
+    assert selector.restore_best() == int(weight) == 1
+    assert selector.restore_final()[0] == int(weight) == 2
     assert state.evaluation_steps == 50
 
 
@@ -111,26 +112,32 @@ def test_a_distance_that_is_small_and_has_settled_stops_a_run(distances, stop):
     assert (state.steps if state.stopped_early else None) == stop
 
 
-def test_what_a_helper_leaves_unanswered_is_judged_with_its_own_weights():
-    weight, state, asked, judged = tf.Variable(0), RunState(), [], []
+def test_a_candidate_that_the_async_evaluator_never_returns_is_evaluated_with_its_own_weights():
+    weight, state, submitted, evaluated = tf.Variable(0), RunState(), [], []
 
-    def judge(*, final=False):
-        judged.append(int(weight))
+    def evaluator(*, final=False):
+        evaluated.append(int(weight))
         return EvaluationResult(abs(int(weight) - 3), {})
 
-    judge.name = "score"
-    helper = types.SimpleNamespace(
-        ask=lambda step, weights: asked.append(step) or True,
-        answers=lambda: [(1, EvaluationResult(0.5, {}))] * (state.steps == 2),
-        give_up=lambda: asked.append("given up"),
+    evaluator.name = "score"
+    async_evaluator = types.SimpleNamespace(
+        submit=lambda step, weights: submitted.append(step) or True,
+        poll=lambda: [(1, EvaluationResult(0.5, {}))] * (state.steps == 2),
+        mark_unavailable=lambda: submitted.append("unavailable"),
     )
     settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()}
-    selection = PolicySelector([weight], judge, state, helper=helper, **settings)
-    selection.evaluate()
+    selector = PolicySelector(
+        [weight], evaluator, state, async_evaluator=async_evaluator, **settings
+    )
+    selector.evaluate()
     for _ in range(5):
         state.steps = int(weight.assign_add(1))
-        selection(None)
-    selection.evaluate()
-    assert asked == [1, 2, 3, 4, 5, "given up"] and judged == [0, 5, 4, 3, 2] and int(weight) == 5
+        selector(None)
+    selector.evaluate()
+    assert (
+        submitted == [1, 2, 3, 4, 5, "unavailable"]
+        and evaluated == [0, 5, 4, 3, 2]
+        and int(weight) == 5
+    )
     assert [entry["step"] for entry in state.history] == list(range(6))
     assert [(c.step, int(c.weights[0])) for c in state.candidates] == [(3, 3), (1, 1), (4, 4)]

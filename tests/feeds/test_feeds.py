@@ -6,7 +6,7 @@ import pytest
 
 import tfgail
 from tests.helpers import LAST
-from tfgail.feeds.feed import Sources
+from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.rollout import RolloutFeed
 from tfgail.runtime.clock import Clock
@@ -21,8 +21,8 @@ def rollouts(hide_rewards):
         )
 
     agent = tfgail.PPOAgent(make().time_step_spec(), make().action_spec())
-    sources = Sources(agent, make, None, hide_rewards, 0, Clock())
-    with RolloutFeed(num_envs=3, rollout_steps=40).open(sources) as batches:
+    context = FeedContext(agent, make, None, hide_rewards, 0, Clock())
+    with RolloutFeed(num_envs=3, rollout_steps=40).open(context) as batches:
         return next(batches), next(batches)
 
 
@@ -47,8 +47,8 @@ def test_an_imitator_is_fed_no_reward():
 def test_demonstrations_are_all_served_without_rewards(steps):
     count = np.arange(steps)
     episode = tfgail.Episode(np.arange(steps + 1.0), count, rewards=np.ones(steps))
-    sources = Sources(STEPWISE, None, tfgail.Demonstrations([episode]), True, 0, Clock())
-    with DemonstrationFeed(batch_size=500).open(sources) as batches:
+    context = FeedContext(STEPWISE, None, tfgail.Demonstrations([episode]), True, 0, Clock())
+    with DemonstrationFeed(batch_size=500).open(context) as batches:
         served = [batch.experience for batch in itertools.islice(batches, 4)]
     assert all(
         np.array_equal(b.action, b.observation) and b.action.shape == (50, 500) for b in served

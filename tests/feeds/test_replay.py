@@ -9,7 +9,7 @@ import pytest
 import tfgail
 from tests.helpers import FIRST, LAST, MID, trajectory
 from tfgail.feeds.dagger import DAggerFeed
-from tfgail.feeds.feed import Sources
+from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.replay_table import serve_replay
 from tfgail.feeds.rollout import EpisodeFeed
@@ -34,12 +34,12 @@ class Counter(gymnasium.Env):
 gymnasium.register("Counter-v0", Counter, max_episode_steps=6)
 
 
-def sources(make_agent, env_id="Counter-v0", **fields):
+def context(make_agent, env_id="Counter-v0", **fields):
     def make(num_envs=None, seed=0):
         return tfgail.load_environment(env_id, num_envs=num_envs, seed=seed, use_envpool=False)
 
     agent = make_agent(make().time_step_spec(), make().action_spec())
-    return Sources(agent, make, None, True, 0, Clock(), **fields)
+    return FeedContext(agent, make, None, True, 0, Clock(), **fields)
 
 
 def block(first, step_type):
@@ -50,15 +50,19 @@ def block(first, step_type):
 
 
 def shares(replay):
-    draws = [replay.draw((4096,)) for _ in range(40)]
-    starts = np.concatenate([draw.windows.observation[:, 0, 0] for draw in draws]).astype(int)
-    claimed = dict(zip(starts, np.concatenate([d.probabilities for d in draws]), strict=True))
-    return {k: n / len(starts) for k, n in collections.Counter(starts).items()}, claimed, draws[-1]
+    samples = [replay.sample((4096,)) for _ in range(40)]
+    starts = np.concatenate([sample.windows.observation[:, 0, 0] for sample in samples]).astype(int)
+    claimed = dict(zip(starts, np.concatenate([d.probabilities for d in samples]), strict=True))
+    return (
+        {k: n / len(starts) for k, n in collections.Counter(starts).items()},
+        claimed,
+        samples[-1],
+    )
 
 
 def test_windows_are_drawn_evenly_then_by_priority_and_old_blocks_leave():
     with serve_replay(
-        blocks=2, width=2, sources=Sources(None, None, None, True, 0, Clock())
+        blocks=2, width=2, context=FeedContext(None, None, None, True, 0, Clock())
     ) as replay:
         for first, kinds in [(0, [MID] * 3), (10, [MID] * 3), (20, [LAST, FIRST, MID])]:
             replay.add(block(first, kinds))
@@ -66,7 +70,7 @@ def test_windows_are_drawn_evenly_then_by_priority_and_old_blocks_leave():
         assert claimed == pytest.approx({10: 1 / 3, 11: 1 / 3, 21: 1 / 3})
         assert found == pytest.approx(claimed, abs=0.04)
         replay.reprioritize(
-            last.places, np.select([last.windows.observation[:, 0, 0] == 11], [8.0], 1)
+            last.indices, np.select([last.windows.observation[:, 0, 0] == 11], [8.0], 1)
         )
         found, claimed, _ = shares(replay)
         assert claimed == pytest.approx({10: 0.1, 11: 0.8, 21: 0.1})
@@ -78,7 +82,7 @@ def test_n_step_windows_run_across_blocks_and_start_on_every_real_step(rollout_s
     feed = ReplayFeed(
         num_envs=1, rollout_steps=rollout_steps, warmup_steps=17, updates=64, batch_size=64
     )
-    with feed.open(sources(functools.partial(tfgail.DQNAgent, n_step=3))) as batches:
+    with feed.open(context(functools.partial(tfgail.DQNAgent, n_step=3))) as batches:
         batch, *later = itertools.islice(batches, 12)  # One draw misses some blocks.
     windows = batch.experience
     counts = windows.observation[..., 0]
@@ -94,7 +98,7 @@ def test_n_step_windows_run_across_blocks_and_start_on_every_real_step(rollout_s
 
 def test_episodes_are_whole_and_padded():
     with EpisodeFeed(episodes=5).open(
-        sources(tfgail.ReinforceAgent, "Door-v0", horizon=20)
+        context(tfgail.ReinforceAgent, "Door-v0", horizon=20)
     ) as batches:
         for batch in itertools.islice(batches, 2):
             frames = batch.experience
@@ -109,7 +113,7 @@ def test_episodes_are_whole_and_padded():
 
 
 def test_dagger_stores_the_experts_labels_while_the_learner_takes_over():
-    given = sources(tfgail.BCAgent, expert=lambda step: np.ones(len(step.step_type), np.int64))
+    given = context(tfgail.BCAgent, expert=lambda step: np.ones(len(step.step_type), np.int64))
     given.agent.trainable_variables[0].assign(
         given.agent.trainable_variables[0] * 0
     )  # It takes action 0.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.helpers import FIRST, LAST
 from tfgail import Demonstrations, Episode
 from tfgail.core.frames import Frames
-from tfgail.feeds.windows import Windows
+from tfgail.feeds.windows import WindowSampler
 
 
 def on_disk(lengths, reads):
@@ -33,10 +33,10 @@ def on_disk(lengths, reads):
 def test_windows_cover_every_step_and_stay_in_their_episode(lengths, history, ahead, frames_held):
     agent = types.SimpleNamespace(train_sequence_length=history + ahead, lookahead=ahead)
     reads, covered = [], set()
-    windows = Windows(on_disk(lengths, reads), agent, 64 * frames_held)
-    for places, gather in windows.epoch(np.random.default_rng(0)):
+    windows = WindowSampler(on_disk(lengths, reads), agent, 64 * frames_held)
+    for indices, gather in windows.epoch(np.random.default_rng(0)):
         reads.clear()
-        batch = gather(places)
+        batch = gather(indices)
         assert sum(reads) <= frames_held + 2 * history + ahead
         episode, last = np.divmod(batch.action[:, history - 1, None], 100)
         time = last + np.arange(1 - history, ahead + 1)

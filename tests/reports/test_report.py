@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import run_job
-from tfgail.evaluation.intervals import mean_interval, share_interval
+from tfgail.evaluation.intervals import mean_interval, wilson_interval
 from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies import portable
 from tfgail.reports.diagnosis import problems
@@ -77,8 +77,8 @@ def test_eval_measures_and_films(run, command):
 def test_a_task_that_cannot_be_filmed_says_why(tmp_path):
     with VideoRecorder(
         tmp_path / "a.gif", "benchmarks.memory_task:Recall-v0", {}, [(0, np.zeros(2))]
-    ) as film:
-        assert "render_mode" in film.wait() and not list(tmp_path.iterdir())
+    ) as recorder:
+        assert "render_mode" in recorder.wait() and not list(tmp_path.iterdir())
 
 
 def test_a_conversion_that_acts_otherwise_is_not_written(run, command, monkeypatch):
@@ -95,7 +95,7 @@ def test_a_conversion_that_acts_otherwise_is_not_written(run, command, monkeypat
 
 
 def test_intervals():
-    np.testing.assert_allclose(share_interval(8, 10), [0.4902, 0.9433], atol=1e-4)
+    np.testing.assert_allclose(wilson_interval(8, 10), [0.4902, 0.9433], atol=1e-4)
     values = np.random.default_rng(0).normal(size=400)
     wanted = values.mean() + 1.96 * values.std() / 20 * np.array([-1, 1])
     np.testing.assert_allclose(mean_interval(values), wanted, atol=0.01)

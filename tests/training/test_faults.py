@@ -18,12 +18,12 @@ from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights
 from tfgail import UserError
-from tfgail.feeds.feed import Sources
+from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.replay_table import serve_replay
-from tfgail.feeds.server import Channel, call_here, running
+from tfgail.feeds.server import TableClient, call_in_process, local_server
 from tfgail.runtime import watchdog
 from tfgail.runtime.clock import Clock
-from tfgail.runtime.watchdog import watching
+from tfgail.runtime.watchdog import stall_watchdog
 from tfgail.training.checkpoints import Checkpoints
 
 OFTEN = {"checkpoint_seconds": 0, "final_episodes": 0, "evaluations": 4, "steps": 400}
@@ -71,18 +71,20 @@ def test_the_replay_and_its_priorities_come_back(tmp_path):
         frames = helpers.trajectory(np.arange(first, first + 2).reshape(1, 2, 1), [[0, 0]])
         return tf.nest.map_structure(np.asarray, frames)
 
-    sources = Sources(None, None, None, True, 0, Clock(), scratch=tmp_path)
+    context = FeedContext(None, None, None, True, 0, Clock(), scratch=tmp_path)
     (saved := tmp_path / "à b").mkdir()
-    with serve_replay(2, 1, sources) as replay:
+    with serve_replay(2, 1, context) as replay:
         for first in (0, 10, 20):
             replay.add(block(first))
-        replay.draw((64,))
+        replay.sample((64,))
         replay.reprioritize((np.array([0]), np.array([1])), np.array([1e-9]))  # That is step 21.
-        for saver in sources.savers:
+        for saver in context.savers:
             saver(saved)
-    with serve_replay(2, 1, Sources(None, None, None, True, 0, Clock(), restored=saved)) as replay:
+    with serve_replay(
+        2, 1, FeedContext(None, None, None, True, 0, Clock(), restored=saved)
+    ) as replay:
         replay.add(block(30))
-        assert set(replay.draw((999,)).windows.observation.ravel()) == {20, 30, 31}
+        assert set(replay.sample((999,)).windows.observation.ravel()) == {20, 30, 31}
 
 
 def test_weights_that_are_not_finite_are_neither_saved_nor_exported(tmp_path):
@@ -113,19 +115,19 @@ gymnasium.register("Faulty-v0", Faulty)
 def test_an_environment_that_raises_or_hangs(action, message):
     env = tfgail.load_environment("Faulty-v0")
     env.reset()
-    with pytest.raises(UserError, match=message), watching(0.2):
+    with pytest.raises(UserError, match=message), stall_watchdog(0.2):
         env.step(action)
 
 
 def _lose_the_server(log):
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
     watchdog._GRACE_SECONDS = 0.1
-    with running([reverb.Table.queue("t", 2)]) as server:
-        channel = Channel(functools.partial(call_here, server.localhost_client()), "t")
-        channel.put([np.zeros(1)])
+    with local_server([reverb.Table.queue("t", 2)]) as server:
+        client = TableClient(functools.partial(call_in_process, server.localhost_client()), "t")
+        client.put([np.zeros(1)])
         server.stop()
-        with watching(0.3):
-            channel.put([np.zeros(1)])
+        with stall_watchdog(0.3):
+            client.put([np.zeros(1)])
 
 
 def test_a_dead_reverb_server_ends_the_process_though_its_call_is_deaf(tmp_path):

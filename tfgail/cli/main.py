@@ -18,7 +18,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0 on success, 2 for a user's mistake, and 130 when interrupted."""
+    """Runs a command. Returns 0 on success, 2 for a user's mistake, and 130 when interrupted."""
     status = _run(arguments)
     watchdog.exit_if_stuck(status)
     return status
@@ -29,8 +29,8 @@ def _run(arguments: Sequence[str] | None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (train, runs, demos, roles):
         module.add_to(commands)
-    interrupts.catch()
-    # So that `module:name` finds a module in the current folder, however tfgail was started.
+    interrupts.install_handlers()
+    # This lets `module:name` find a module in the current folder, however tfgail was started.
     sys.path.append(os.getcwd())
     arguments = sys.argv[1:] if arguments is None else arguments
     try:

@@ -1,4 +1,4 @@
-"""Keeps other packages' chatter off the terminal. For commands only, never on import."""
+"""Silences other packages' start-up messages. Only commands do this; `import tfgail` does not."""
 
 import gc
 import logging
@@ -11,9 +11,10 @@ from tfgail.runtime.muting import muted_stderr
 
 
 def quiet_start(*, tensorflow: bool = True) -> None:
-    """Call it before anything imports TensorFlow.
+    """Configures logging and the environment, before anything imports TensorFlow.
 
-    With `tensorflow`, it imports that and the rest of tfgail.
+    Args:
+        tensorflow: Whether to import TensorFlow and the rest of tfgail too.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # TensorFlow turns it on only for the newest processors, but it halves convolutions' time on
@@ -31,7 +32,7 @@ def quiet_start(*, tensorflow: bool = True) -> None:
     gym_notices.notices.notices.clear()
     for logger in (absl.logging.get_absl_logger(), logging.getLogger("tensorflow")):
         logger.addFilter(lambda record: record.levelno >= logging.ERROR)
-    # Gin logs each folder in which an included file was not.
+    # Gin logs every folder that it searches for an included file.
     logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("Path not found"))
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("tfgail: %(message)s"))

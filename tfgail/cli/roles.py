@@ -1,4 +1,4 @@
-"""One run as several commands: `tfgail server`, `learner`, `collector` and `evaluator`."""
+"""The commands of a distributed run: `tfgail server`, `learner`, `collector` and `evaluator`."""
 
 import argparse
 import contextlib
@@ -28,8 +28,8 @@ def add_to(commands: Any) -> None:
     )
     for name, function, summary in (
         ("learner", train.train, "train on what collectors send to a server"),
-        ("collector", _collector, "play a learner's policy and send the experience"),
-        ("evaluator", _evaluator, "judge a learner's policies, so that it need not"),
+        ("collector", _collector, "collect experience with a learner's policy"),
+        ("evaluator", _evaluator, "evaluate a learner's policies while it trains"),
     ):
         parser = flags.add_command(commands, name, function, summary, _MORE)
         train.add_flags(parser)
@@ -43,12 +43,13 @@ def add_to(commands: Any) -> None:
 
 @contextlib.contextmanager
 def _train_config(options: argparse.Namespace) -> Iterator[Any]:
+    """Yields the settings of a role other than the learner, which runs on the CPU."""
     given = train.settings(options) | {"device": "cpu"}
     quiet_start()
     from tfgail import config
     from tfgail.distributed import strategies
 
-    strategies.use("cpu")
+    strategies.select_device("cpu")
     with config.plain_errors():
         yield config.prepare_train_config(options.gin_file, options.gin_param, given)
 

@@ -1,4 +1,4 @@
-"""What to do with a finished run: `tfgail eval`, `tfgail export` and `tfgail report`."""
+"""The commands for a finished run: `tfgail eval`, `tfgail export` and `tfgail report`."""
 
 import argparse
 import json
@@ -9,9 +9,9 @@ from tfgail.cli import flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import UserError, check_integers
 
-_FILMED_EPISODES = 3
+_VIDEO_EPISODES = 3
 _HORIZON = 1000
-# Recordings count up from 0, and training draws its seeds from below 2**30.
+# Recordings' seeds count up from 0, and training's are below 2**30, so these episodes are new.
 _FIRST_SEED = 2**30
 
 
@@ -25,10 +25,13 @@ def add_to(commands: Any) -> None:
         type=flags.whole_number,
         default=_FIRST_SEED,
         metavar="N",
-        help="the first episode's",
+        help="the first episode's seed",
     )
     parser.add_argument(
-        "--video", type=Path, metavar="FILE", help="films the first three, as .mp4, .webm or .gif"
+        "--video",
+        type=Path,
+        metavar="FILE",
+        help="records the first three episodes, as .mp4, .webm or .gif",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -50,23 +53,23 @@ def add_to(commands: Any) -> None:
     )
 
 
-def measured(figures: dict[str, Any]) -> list[str]:
-    """The lines that say how well a policy did."""
+def format_metrics(metrics: dict[str, Any]) -> list[str]:
+    """Returns the lines that report a policy's return and success rate."""
     lines = []
-    if figures["return_mean"] is not None:
-        digits = 1 if abs(figures["return_mean"]) >= 10 else 3
-        ends = [f"{end:.{digits}f}" for end in figures["return_interval"] or ()]
-        expert = figures.get("expert_return")
+    if metrics["return_mean"] is not None:
+        digits = 1 if abs(metrics["return_mean"]) >= 10 else 3
+        bounds = [f"{end:.{digits}f}" for end in metrics["return_interval"] or ()]
+        expert = metrics.get("expert_return")
         lines.append(
-            f"Return: {figures['return_mean']:.{digits}f}"
-            + (f" (95% confidence interval {' to '.join(ends)})" if ends else "")
-            + f" over {figures['episodes']} fresh episodes"
+            f"Return: {metrics['return_mean']:.{digits}f}"
+            + (f" (95% confidence interval {' to '.join(bounds)})" if bounds else "")
+            + f" over {metrics['episodes']} fresh episodes"
             + ("" if expert is None else f"; the expert's is {expert:.{digits}f}")
         )
-    if figures["success_rate"] is not None:
-        low, high = figures["success_interval"]
+    if metrics["success_rate"] is not None:
+        low, high = metrics["success_interval"]
         lines.append(
-            f"Success: {figures['success_rate']:.1%} "
+            f"Success: {metrics['success_rate']:.1%} "
             f"(95% confidence interval {low:.1%} to {high:.1%})"
         )
     return lines
@@ -80,9 +83,10 @@ def _eval(options: argparse.Namespace) -> None:
     quiet_start()
     from tfgail.envs.make import make, time_limit
     from tfgail.envs.spaces import spec_of
-    from tfgail.evaluation.episodes import evaluate
+    from tfgail.evaluation.measurement import evaluate_policy
     from tfgail.evaluation.video import VideoRecorder
     from tfgail.networks.sentences import SentenceEncoder
+    from tfgail.policies.function_policy import FunctionPolicy
     from tfgail.policies.served import ServedPolicy
 
     policy = ServedPolicy(options.run)
@@ -91,24 +95,29 @@ def _eval(options: argparse.Namespace) -> None:
     if env_id is None:
         raise UserError(f"{options.run} was not trained on an environment. Name one with --env.")
     kwargs = (task.get("env_kwargs") or {}) if env_id == task.get("env") else {}
-    embed = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
-    with make(env_id, kwargs, embed) as env:
+    text_encoder = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
+    with make(env_id, kwargs, text_encoder) as env:
         policy.check_fits(
             spec_of(env.observation_space, "observation"), spec_of(env.action_space, "action")
         )
         horizon = time_limit(env) or task.get("horizon", _HORIZON)
     seeds = range(options.seed, options.seed + options.episodes)
-    evaluation = evaluate(policy, lambda: make(env_id, kwargs, embed), seeds, horizon)
-    figures = {"env": env_id} | evaluation.figures()
+    measurement = evaluate_policy(
+        FunctionPolicy(policy), lambda: make(env_id, kwargs, text_encoder), seeds, horizon
+    )
+    metrics = {"env": env_id} | measurement.metrics()
     print(
-        json.dumps(figures, indent=2) if options.json else "\n".join(measured(figures)), flush=True
+        json.dumps(metrics, indent=2) if options.json else "\n".join(format_metrics(metrics)),
+        flush=True,
     )
     if options.video:
-        shown = evaluation.episodes.episodes[:_FILMED_EPISODES]
-        scenes = [(seed, episode.actions) for seed, episode in zip(seeds, shown, strict=False)]
-        with VideoRecorder(options.video, env_id, kwargs, scenes) as film:
-            if reason := film.wait():
-                raise UserError(f"Cannot film {env_id}: {reason}")
+        first_episodes = measurement.episodes.episodes[:_VIDEO_EPISODES]
+        episodes = [
+            (seed, episode.actions) for seed, episode in zip(seeds, first_episodes, strict=False)
+        ]
+        with VideoRecorder(options.video, env_id, kwargs, episodes) as recorder:
+            if reason := recorder.wait():
+                raise UserError(f"Cannot record a video of {env_id}: {reason}")
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -118,8 +127,8 @@ def _export(options: argparse.Namespace) -> None:
     quiet_start()
     from tfgail.policies.portable import convert
 
-    share = convert(options.run, options.format, output)
-    print(f"{output}: {share:.1%} of its actions on made-up inputs match the SavedModel's")
+    agreement = convert(options.run, options.format, output)
+    print(f"{output}: {agreement:.1%} of its actions on random inputs match the SavedModel's")
 
 
 def _report(options: argparse.Namespace) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfgail.cli import flags
 from tfgail.cli.quiet import quiet_start
-from tfgail.cli.runs import measured
+from tfgail.cli.runs import format_metrics
 
 # Each is shorthand for the gin binding tfgail.train.NAME.
 _SHORTHAND = (
@@ -27,6 +27,7 @@ def add_to(commands: Any) -> None:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that `tfgail train` shares with the roles of a distributed run."""
     parser.set_defaults(server=None)
     parser.add_argument(
         "--gin_file",
@@ -75,6 +76,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def settings(options: argparse.Namespace) -> dict[str, Any]:
+    """Returns the `tfgail.train` settings that the flags give."""
     return flags.given(options, _SHORTHAND + flags.CHOOSING) | flags.reading(options)
 
 
@@ -88,7 +90,7 @@ def train(options: argparse.Namespace) -> None:
     if not summary:
         return print("Finished. The chief worker has the run folder.")
     print(f"Policy: {run.folder.policy} (from step {summary['selected_step']:,})")
-    for line in measured(summary):
+    for line in format_metrics(summary):
         print(line)
     if summary["held_out_error"] is not None:
         print(f"Held-out action error: {summary['held_out_error']:.4g}")

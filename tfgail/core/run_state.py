@@ -1,4 +1,4 @@
-"""What a run knows about itself, apart from its agent's variables."""
+"""A run's state, apart from its agent's variables."""
 
 import dataclasses
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclasses.dataclass
 class Candidate:
-    """The policy's variables at one step, and their score."""
+    """A snapshot of the policy's variables at one step, and its evaluation score."""
 
     step: int
     score: float
@@ -17,16 +17,16 @@ class Candidate:
 
 @dataclasses.dataclass
 class RunState:
-    """Saved with every checkpoint.
+    """The progress of a run, which every checkpoint stores.
 
     Attributes:
         steps: Environment steps so far, or gradient steps where training is offline.
-        evaluation_steps: Environment steps spent on picking the policy, which it never learns from.
-        wall_seconds: Over all sittings.
+        evaluation_steps: Environment steps spent on policy selection, and never learned from.
+        wall_seconds: The total wall time, including that before any resume.
         stopped_early: Whether the score has stopped improving.
         may_stop_early: False once a run that stopped early has been asked for more steps.
-        history: The step and figures of every periodic evaluation.
-        curves: The step and the agent's own figures, at a few hundred points of the run.
+        history: The step and metrics of every periodic evaluation.
+        curves: The step and the agent's training metrics, at a few hundred points of the run.
         candidates: The best policies so far, best first.
     """
 

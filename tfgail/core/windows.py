@@ -1,32 +1,83 @@
 """Episodes as windows of TF-Agents `Trajectory` frames."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import FIRST, LAST, MID
-from tfgail.core.episode import Episode, concatenate, leaves, rows
+from tfgail.core.episode import Episode, concatenate, leaves
+
+
+class Span(NamedTuple):
+    """An episode's frames from `start` up to `stop`, which may include its final observation."""
+
+    episode: Episode
+    start: int
+    stop: int
+
+
+class EpisodeTable:
+    """Spans of episodes, read into one array for each leaf, from which windows are cut.
+
+    Args:
+        spans: The frames to read. They become consecutive rows of the table.
+        with_rewards: Whether windows carry the recorded rewards, instead of zeros.
+    """
+
+    def __init__(self, spans: Sequence[Span], *, with_rewards: bool) -> None:
+        self._structure = spans[0].episode.observations, spans[0].episode.actions
+        total, row = sum(span.stop - span.start for span in spans), 0
+        self._columns = [np.empty((total, *x.shape[1:]), x.dtype) for x in leaves(self._structure)]
+        self._rewards = np.zeros(total, np.float32)
+        self._time, self._length, self._stop = np.empty((3, total), np.int64)
+        self._terminated = np.empty(total, bool)
+        for episode, start, stop in spans:
+            rows = slice(row, row := row + stop - start)
+            arrays = leaves((episode.observations, episode.actions))
+            for column, array in zip(self._columns, arrays, strict=True):
+                values = np.asarray(array[start:stop])
+                # The final observation has no action of its own, so its row repeats the last.
+                column[rows][: len(values)], column[rows][len(values) :] = values, values[-1:]
+            if with_rewards and episode.rewards is not None:
+                self._rewards[rows][: len(episode) - start] = episode.rewards[start:stop]
+            self._time[rows], self._length[rows] = np.arange(start, stop), len(episode)
+            self._stop[rows], self._terminated[rows] = stop, episode.terminated
+
+    def windows(self, indices: np.ndarray, offsets: np.ndarray) -> Trajectory:
+        """Returns the frames at `offsets` in time from each of the rows at `indices`.
+
+        A frame outside the row's episode is a boundary that repeats the nearest frame's values.
+        A frame inside the episode must be inside the span.
+
+        Args:
+            indices: Rows of the table, in any shape.
+            offsets: A vector, which adds a time axis to that shape, or a scalar, which does not.
+        """
+        anchor = indices[..., None] if offsets.ndim else indices
+        time, length = self._time[anchor] + offsets, self._length[anchor]
+        real, last = (time >= 0) & (time < length), time == length - 1
+        rows = anchor + np.clip(time, 0, self._stop[anchor] - 1) - self._time[anchor]
+        observation, action = tree.unflatten_as(self._structure, [x[rows] for x in self._columns])
+        return Trajectory(
+            step_type=np.select([~real, time == 0], [LAST, FIRST], MID).astype(np.int32),
+            observation=observation,
+            action=action,
+            policy_info=(),
+            next_step_type=np.select([~real, last], [FIRST, LAST], MID).astype(np.int32),
+            reward=self._rewards[rows] * real,
+            discount=1 - (last & self._terminated[anchor]).astype(np.float32),
+        )
 
 
 def frames(episode: Episode, at_least: int = 1) -> Trajectory:
-    """Returns an episode's frames, padded to `at_least` with boundaries that repeat the last."""
-    steps, seen = len(episode), len(leaves(episode.observations)[0])
-    time = np.arange(max(seen, at_least))
-    acted = np.minimum(time, steps - 1)
-    rewards = np.zeros(steps) if episode.rewards is None else episode.rewards
-    return Trajectory(
-        step_type=np.select([time == 0, time < steps], [FIRST, MID], LAST).astype(np.int32),
-        observation=rows(episode.observations, np.minimum(time, seen - 1)),
-        action=rows(episode.actions, acted),
-        policy_info=(),
-        next_step_type=np.select([time < steps - 1, time < steps], [MID, LAST], FIRST).astype(
-            np.int32
-        ),
-        reward=np.where(time < steps, rewards[acted], 0).astype(np.float32),
-        discount=1 - ((time == steps - 1) & episode.terminated).astype(np.float32),
-    )
+    """Returns a whole episode as one window, padded with boundaries to `at_least` frames."""
+    length = len(leaves(episode.observations)[0])
+    table = EpisodeTable([Span(episode, 0, length)], with_rewards=True)
+    return table.windows(np.array(0), np.arange(max(length, at_least)))
 
 
 def dataset(

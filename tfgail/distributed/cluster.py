@@ -1,4 +1,4 @@
-"""The learner's dealings with collectors and an evaluator, here or on other machines."""
+"""Connects the learner to collectors and an evaluator, on this machine or on others."""
 
 import contextlib
 import secrets
@@ -22,12 +22,13 @@ from tfgail.evaluation.evaluators import EvaluationResult
 from tfgail.feeds.feed import Feed
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import REPLAY
-from tfgail.feeds.server import Channel, ServerUnavailable, running
+from tfgail.feeds.server import ServerUnavailable, TableClient, local_server
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import Deadline
 
 
 def online_feed(feed: Feed) -> OnlineFeed:
+    """Returns the feed, or raises a `UserError` if it does not collect experience."""
     if not isinstance(feed, OnlineFeed):
         raise UserError(
             "Collectors and the other roles are for the adversarial and reinforcement presets. "
@@ -37,13 +38,13 @@ def online_feed(feed: Feed) -> OnlineFeed:
 
 
 def collector_signature(task: Task, feed: OnlineFeed, agent: TFAgent) -> Message:
-    """What a collector and its learner must agree on."""
+    """Returns the settings that a collector and its learner must agree on."""
     return {
         "tfgail's version": __version__,
         "environment": task.env_id,
         "time limit": task.time_limit,
-        "observations": _described(task.observation_spec),
-        "actions": _described(task.action_spec),
+        "observations": _one_line(task.observation_spec),
+        "actions": _one_line(task.action_spec),
         "feed": type(feed).__name__,
         "rollout steps": feed.rollout_steps,
         "agent": type(agent).__name__,
@@ -52,45 +53,56 @@ def collector_signature(task: Task, feed: OnlineFeed, agent: TFAgent) -> Message
     }
 
 
-def _described(spec: Any) -> str:
+def _one_line(spec: Any) -> str:
     return " ".join(repr(spec).split())
 
 
 class RemoteEvaluator:
-    """A `AsyncEvaluator` for the selection. It takes work only once an evaluator has said hello."""
+    """An `AsyncEvaluator` that accepts candidates once an evaluator process has reported in.
+
+    Args:
+        exchange: The connection to the server's tables.
+        session_id: Identifies this learner process, so that results for an earlier one are ignored.
+    """
 
     def __init__(self, exchange: Exchange, session_id: str) -> None:
         self._exchange, self._session_id = exchange, session_id
-        self._is_there = False
+        self._available = False
 
-    def ask(self, step: int, weights: list[np.ndarray]) -> bool:
+    def submit(self, step: int, weights: list[np.ndarray]) -> bool:
         with contextlib.suppress(ServerUnavailable):
-            if self._is_there:
+            if self._available:
                 self._exchange.send(
-                    CANDIDATES, {"sitting": self._session_id, "step": step}, weights
+                    CANDIDATES, {"session_id": self._session_id, "step": step}, weights
                 )
                 return True
         return False
 
-    def give_up(self) -> None:
-        self._is_there = False
+    def mark_unavailable(self) -> None:
+        self._available = False
 
-    def answers(self) -> Iterator[tuple[int, EvaluationResult]]:
+    def poll(self) -> Iterator[tuple[int, EvaluationResult]]:
         with contextlib.suppress(ServerUnavailable):
             for _ in range(self._exchange.sizes()[EVALUATIONS]):
                 message, _ = self._exchange.receive(EVALUATIONS)
-                if message["sitting"] == self._session_id:
-                    self._is_there = True
+                if message["session_id"] == self._session_id:
+                    self._available = True
                     if "step" in message:
-                        yield message["step"], EvaluationResult(*message["judgement"])
+                        yield message["step"], EvaluationResult(*message["result"])
 
 
 class Cluster(NamedTuple):
-    """`replay` is the server's, where that is another process."""
+    """The learner's handles on the other roles.
+
+    Attributes:
+        collector: Returns rounds of rollouts from the collectors.
+        evaluator: Sends candidates to the evaluator.
+        replay: The replay table if the server is another process, and otherwise None.
+    """
 
     collector: RemoteCollector
     evaluator: RemoteEvaluator
-    replay: Channel | None
+    replay: TableClient | None
 
 
 @contextlib.contextmanager
@@ -101,29 +113,45 @@ def open_cluster(
     agent: TFAgent,
     signature: Message,
     *,
-    evaluates: bool,
+    with_evaluator: bool,
     hide_rewards: bool,
     arguments: Sequence[str],
     scratch: Path,
     clock: Clock,
-    anew: bool,
+    clear_replay: bool,
 ) -> Iterator[Cluster]:
-    """Without a `config.server`, it starts one, and the other roles with `arguments`."""
+    """Joins the cluster as its learner, and sends heartbeats for the duration of the block.
+
+    Args:
+        config: The cluster's settings. Without a `server`, it starts one, and the other roles too.
+        task: The run's task.
+        feed: The feed that the collectors fill.
+        agent: The agent whose collect policy the collectors copy.
+        signature: The settings that the other roles must agree with.
+        with_evaluator: Whether to start an evaluator beside the collectors.
+        hide_rewards: Whether collectors replace the environment's rewards by zeros.
+        arguments: The command-line flags for the roles that it starts.
+        scratch: The parent of the server's temporary folder.
+        clock: Records the time spent waiting for collectors.
+        clear_replay: Whether to empty a remote server's replay, as a new run must.
+    """
     session_id = secrets.token_hex(8)
-    share = -(-feed.num_envs // (config.collectors or feed.num_envs))
+    envs_per_collector = -(-feed.num_envs // (config.collectors or feed.num_envs))
     message = {
-        "sitting": session_id,
-        "terms": signature,
-        "environments": share,
-        "backlog": -(-feed.num_envs // share),
+        "session_id": session_id,
+        "signature": signature,
+        "environments": envs_per_collector,
+        "backlog": -(-feed.num_envs // envs_per_collector),
         "horizon": task.horizon,
         "imitation": hide_rewards,
     }
     with contextlib.ExitStack() as stack:
         address, supervise = config.server, lambda: None
         if address is None:
-            address = f"localhost:{stack.enter_context(running(tables.tables(), scratch)).port}"
-            roles = ["collector"] * config.collectors + ["evaluator"] * evaluates
+            address = (
+                f"localhost:{stack.enter_context(local_server(tables.tables(), scratch)).port}"
+            )
+            roles = ["collector"] * config.collectors + ["evaluator"] * with_evaluator
             supervise = stack.enter_context(supervised(roles, [*arguments, f"--server={address}"]))
         exchange = Exchange(address)
         stack.enter_context(sending_heartbeats(exchange, message))
@@ -139,6 +167,6 @@ def open_cluster(
         )
         replay = None
         if config.server and feed.replay_blocks:
-            collector.use_servers_replay(feed.replay_blocks, anew=anew)
-            replay = exchange.channel(REPLAY)
+            collector.use_remote_replay(feed.replay_blocks, clear_replay=clear_replay)
+            replay = exchange.table(REPLAY)
         yield Cluster(collector, RemoteEvaluator(exchange, session_id), replay)

@@ -1,4 +1,4 @@
-"""Calls to a Reverb server that may be slow to start, die, or be cut off."""
+"""Calls to a remote Reverb server, which may be slow to start, crash or become unreachable."""
 
 import concurrent.futures
 import contextlib
@@ -9,17 +9,23 @@ from typing import Any
 import reverb
 import tensorflow as tf
 
-from tfgail.feeds.listening import bypass_proxy
+from tfgail.feeds.interfaces import bypass_proxy
 from tfgail.feeds.server import ServerUnavailable
 from tfgail.runtime.muting import muted_stderr
-from tfgail.runtime.watchdog import UNSTOPPABLE
+from tfgail.runtime.watchdog import BLOCKING_THREAD
 
-_PROBE_SECONDS, _LONGEST_CALL = 2, 160
+_PROBE_SECONDS, _MAX_CALL_SECONDS = 2, 160
 _FAILURES = (RuntimeError, reverb.errors.ReverbError, tf.errors.OpError)
 
 
 class Connection:
-    """Reverb's calls wait for ever, so each runs in a thread that can be left behind."""
+    """A Reverb client whose calls time out.
+
+    Reverb's own calls block for ever, so each runs in a thread that can be abandoned.
+
+    Args:
+        address: The server's HOST:PORT.
+    """
 
     def __init__(self, address: str) -> None:
         bypass_proxy(address.rpartition(":")[0].strip("[]"))
@@ -28,13 +34,14 @@ class Connection:
         self._seconds = 5.0
 
     def tables(self) -> dict[str, Any]:
-        """Each table's `TableInfo`."""
+        """Returns each table's `TableInfo`."""
         try:
             return self._client.server_info(_PROBE_SECONDS)
         except _FAILURES as error:
             raise ServerUnavailable from error
 
     def call(self, function: Callable[[reverb.Client], Any]) -> Any:
+        """Calls `function` with the client. Raises `ServerUnavailable` on failure or timeout."""
         future: concurrent.futures.Future = concurrent.futures.Future()
 
         def work() -> None:
@@ -43,7 +50,7 @@ class Connection:
             except Exception as error:
                 future.set_exception(error)
 
-        thread = threading.Thread(target=work, name=UNSTOPPABLE, daemon=True)
+        thread = threading.Thread(target=work, name=BLOCKING_THREAD, daemon=True)
         # All threads share standard error, so only one may mute it.
         is_main = threading.current_thread() is threading.main_thread()
         with muted_stderr() if is_main else contextlib.nullcontext():
@@ -51,8 +58,8 @@ class Connection:
             thread.join(self._seconds)
         if not future.done():
             self.tables()
-            # It answers, so the network may just be slow.
-            self._seconds = min(2 * self._seconds, _LONGEST_CALL)
+            # The server responds, so the network may only be slow.
+            self._seconds = min(2 * self._seconds, _MAX_CALL_SECONDS)
             raise ServerUnavailable
         try:
             return future.result()

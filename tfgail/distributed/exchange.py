@@ -1,4 +1,7 @@
-"""The tables through which a run's roles talk. An item is a JSON note and some arrays."""
+"""The Reverb tables through which a run's roles communicate.
+
+An item is a JSON message followed by any number of arrays.
+"""
 
 import json
 from collections.abc import Sequence
@@ -11,11 +14,11 @@ from tf_agents.experimental.distributed import reverb_variable_container as cont
 
 from tfgail.core.errors import UserError
 from tfgail.distributed.connection import Connection
-from tfgail.feeds.server import Channel
+from tfgail.feeds.server import TableClient
 
-# These hold only their latest item.
+# These tables hold only their latest item.
 HEARTBEAT, WEIGHTS = "pulse", container.DEFAULT_TABLE
-# These are queues. Their writers look at their length, and never wait inside Reverb.
+# These are queues. Their writers check the size first, so that they never block inside Reverb.
 ROLLOUTS, CANDIDATES, EVALUATIONS = "rollouts", "candidates", "judgements"
 # A server's checkpoint stores the tables under these names, so they cannot change.
 NAMES = (HEARTBEAT, WEIGHTS, ROLLOUTS, CANDIDATES, EVALUATIONS)
@@ -23,7 +26,7 @@ Message = dict[str, Any]
 
 
 def tables() -> list[reverb.Table]:
-    """They suit any agent, so a server needs neither the task nor the demonstrations."""
+    """Returns the tables. They suit any agent, so a server needs no task or demonstrations."""
 
     def latest(name: str, signature: Any = None) -> reverb.Table:
         fifo, limiter = reverb.selectors.Fifo, reverb.rate_limiters.MinSize(1)
@@ -35,7 +38,11 @@ def tables() -> list[reverb.Table]:
 
 
 class Exchange:
-    """Every method raises `ServerUnavailable` if the server does not answer."""
+    """A client of those tables. Its methods raise `ServerUnavailable` if the server is silent.
+
+    Args:
+        address: The server's HOST:PORT.
+    """
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -43,30 +50,35 @@ class Exchange:
         self._container: Any = None
 
     def sizes(self) -> dict[str, int]:
+        """Returns the number of items in each table."""
         sizes = {name: info.current_size for name, info in self.connection.tables().items()}
         if not sizes.keys() >= set(NAMES):
             raise UserError(f"The Reverb server at {self.address} is not a 'tfgail server'.")
         return sizes
 
-    def channel(self, table: str) -> Channel:
-        return Channel(self.connection.call, table)
+    def table(self, name: str) -> TableClient:
+        return TableClient(self.connection.call, name)
 
     def send(self, table: str, message: Message, arrays: Sequence[np.ndarray] = ()) -> None:
-        self.channel(table).put([np.frombuffer(json.dumps(message).encode(), np.uint8), *arrays])
+        self.table(table).put([np.frombuffer(json.dumps(message).encode(), np.uint8), *arrays])
 
     def receive(self, table: str) -> tuple[Message, list[np.ndarray]]:
-        """The table must have an item."""
-        message, *arrays = self.channel(table).sample(1)[0].data
+        """Returns a message and its arrays from a table that is not empty."""
+        message, *arrays = self.table(table).sample(1)[0].data
         return json.loads(message.tobytes()), arrays
 
     def push_weights(self, message: Message, variables: Sequence[tf.Variable]) -> None:
+        """Publishes the variables' values, together with a message."""
         values = json.dumps(message), np.concatenate([np.ravel(v) for v in variables], dtype=float)
         self.connection.call(lambda _: self._weights().push(tuple(map(tf.constant, values))))
 
     def pull_weights(self, session_id: str, variables: Sequence[tf.Variable]) -> Message | None:
-        """Takes them up if they come from that sitting of the learner. There must be some."""
+        """Assigns the published weights and returns their message, if they are that session's.
+
+        Weights must have been published. For another session's, it returns None.
+        """
         text, values = (x.numpy() for x in self.connection.call(lambda _: self._weights().pull()))
-        if (message := json.loads(text))["sitting"] != session_id:
+        if (message := json.loads(text))["session_id"] != session_id:
             return None
         ends = np.cumsum([v.shape.num_elements() for v in variables])
         for variable, value in zip(variables, np.split(values, ends[:-1]), strict=True):

@@ -1,4 +1,4 @@
-"""The learner's sign of life. It tells the other roles the run's terms, and when to exit."""
+"""The learner's heartbeat, which tells the other roles the run's settings and when to exit."""
 
 import contextlib
 import itertools
@@ -10,15 +10,15 @@ from tfgail.core.errors import UserError
 from tfgail.distributed.exchange import HEARTBEAT, Exchange, Message
 from tfgail.feeds.server import ServerUnavailable
 from tfgail.runtime.deadline import Deadline, polls
-from tfgail.runtime.watchdog import UNSTOPPABLE
+from tfgail.runtime.watchdog import BLOCKING_THREAD
 
 HEARTBEAT_SECONDS = 0.5
-_SECONDS_TO_SAY_GOODBYE = 30
-_SECONDS_TO_STOP = 3
+_SHUTDOWN_SECONDS = 30
+_JOIN_SECONDS = 3
 
 
 class RunEnded(BaseException):
-    """The run is over. It may land in a user's environment, which must not catch it."""
+    """The run is over. It is no `Exception`, so that a user's environment does not catch it."""
 
 
 @contextlib.contextmanager
@@ -30,24 +30,23 @@ def _repeating(action: Callable[[], None]) -> Iterator[None]:
         while not done.wait(HEARTBEAT_SECONDS):
             action()
 
-    thread = threading.Thread(target=repeat, name=UNSTOPPABLE, daemon=True)
+    thread = threading.Thread(target=repeat, name=BLOCKING_THREAD, daemon=True)
     thread.start()
     try:
         yield
     finally:
         done.set()
-        thread.join(_SECONDS_TO_STOP)
+        thread.join(_JOIN_SECONDS)
 
 
 @contextlib.contextmanager
 def sending_heartbeats(exchange: Exchange, message: Message) -> Iterator[None]:
-    """Beats from a thread, however long the learner is busy."""
+    """Sends `message` repeatedly from a thread, so that it continues while the learner is busy."""
     beats = itertools.count()
 
     def beat() -> None:
-        with contextlib.suppress(
-            ServerUnavailable, UserError
-        ):  # The learner's own calls report both.
+        # The learner's own calls report both errors.
+        with contextlib.suppress(ServerUnavailable, UserError):
             exchange.sizes()
             exchange.send(HEARTBEAT, message | {"beat": next(beats)})
 
@@ -61,12 +60,20 @@ def shut_down(exchange: Exchange) -> None:
         with contextlib.suppress(ServerUnavailable):
             exchange.sizes()
             return exchange.send(HEARTBEAT, {"ended": True})
-        if waited > _SECONDS_TO_SAY_GOODBYE:
+        if waited > _SHUTDOWN_SECONDS:
             return
 
 
 class HeartbeatListener:
-    """`message` is the learner's latest, or None before the first."""
+    """Follows the learner's heartbeat.
+
+    Args:
+        exchange: The connection to the server's tables.
+        seconds: How long the learner or the server may be silent.
+
+    Attributes:
+        message: The latest heartbeat, or None before the first.
+    """
 
     def __init__(self, exchange: Exchange, seconds: float) -> None:
         self.message: Message | None = None
@@ -74,7 +81,7 @@ class HeartbeatListener:
         self._deadline = Deadline(seconds)
 
     def listen(self) -> None:
-        """Raises `RunEnded`, or `UserError` once the learner has been silent for too long."""
+        """Polls once. Raises `RunEnded` at shutdown, or `UserError` after too long a silence."""
         try:
             message = (
                 self._exchange.receive(HEARTBEAT)[0]
@@ -88,11 +95,14 @@ class HeartbeatListener:
         if message and message.get("ended"):
             raise RunEnded
         self.message = message
-        self._deadline.renew()
+        self._deadline.reset()
 
     @contextlib.contextmanager
     def in_background(self) -> Iterator[None]:
-        """Breaks the block off, even within a slow simulator's step. The run's end is no error."""
+        """Listens in a thread, and interrupts the block when the run ends or the learner is lost.
+
+        The interrupt reaches even a slow simulator's step. Only a lost learner raises an error.
+        """
         raised: list[BaseException] = []
 
         def listen() -> None:
@@ -112,13 +122,14 @@ class HeartbeatListener:
         if isinstance(raised[0], UserError):
             raise raised[0]
 
-    def signature(self, own: Message) -> Message:
-        """Waits for the learner's note, and refuses to go on if it disagrees with `own`."""
+    def learner_message(self, signature: Message) -> Message:
+        """Waits for a heartbeat and returns it, or raises if its signature differs from ours."""
         message = next(self.message for _ in polls() if self.message)
+        theirs = message.get("signature", {})  # Another version of tfgail may have no such key.
         differences = "".join(
-            f"\n  {name}: {value} here, {message['signature'].get(name)} there"
-            for name, value in own.items()
-            if value != message["terms"].get(name)
+            f"\n  {name}: {value} here, {theirs.get(name)} there"
+            for name, value in signature.items()
+            if value != theirs.get(name)
         )
         if differences:
             raise UserError(

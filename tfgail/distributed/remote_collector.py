@@ -19,26 +19,29 @@ from tfgail.runtime.deadline import Deadline, polls
 
 
 def shared_variables(agent: TFAgent) -> list[tf.Variable]:
-    """What a collector needs. A stock agent's exploration may follow its step counter."""
+    """Returns the variables that a collector needs.
+
+    They include the step counter, on which a stock agent's exploration schedule may depend.
+    """
     counter = agent.train_step_counter
     return [counter, *(v for v in agent.collect_policy.variables() if v is not counter)]
 
 
 class RemoteCollector:
-    """A `Collect` whose rounds are the feed's usual size, from whichever collectors deliver.
+    """A `CollectFn` that assembles rounds of the feed's size from the collectors' rollouts.
 
     Args:
-        exchange: With the collectors.
-        agent: The one that they copy.
-        feed: Gives the size of a round.
-        sitting: Names this process, since a resumed learner counts versions anew.
+        exchange: The connection to the server's tables.
+        agent: The agent whose collect policy the collectors copy.
+        feed: The feed, which sets the size of a round.
+        session_id: Identifies this learner process, since a resumed one restarts its versions.
         max_staleness: On-policy rollouts from more updates ago than this are dropped.
-        patience: For the server and the collectors.
-        clock: Times the waiting.
-        supervise: Is called while it waits.
+        deadline: Limits the wait for the server and the collectors.
+        clock: Records the time spent waiting.
+        supervise: Is called while waiting, to restart local collectors that have crashed.
 
     Attributes:
-        dropped: The rollouts, one for each environment, that were too stale.
+        dropped: The number of single-environment rollouts that were dropped as stale.
     """
 
     def __init__(
@@ -59,12 +62,12 @@ class RemoteCollector:
         self._max_staleness = np.inf if feed.replay_blocks else max_staleness
         self._deadline, self._clock, self._supervise = deadline, clock, supervise
         self._version = 0
-        self._waiting: list[tuple[int, Trajectory]] = []
+        self._queue: list[tuple[int, Trajectory]] = []
         self._prepare: Callable[[], None] | None = None
         self.dropped = 0
 
-    def use_servers_replay(self, blocks: int, *, anew: bool) -> None:
-        """Has it checked, and with `anew` emptied, when the server first answers."""
+    def use_remote_replay(self, blocks: int, *, clear_replay: bool) -> None:
+        """Checks the server's replay table, and optionally clears it, once the server responds."""
 
         def prepare() -> None:
             table = self._exchange.connection.tables().get(REPLAY)
@@ -73,23 +76,27 @@ class RemoteCollector:
                     f"The server at {self._exchange.address} does not have this run's replay. "
                     "Give every role the same gin files and flags."
                 )
-            if anew:
-                self._exchange.channel(REPLAY).clear()
+            if clear_replay:
+                self._exchange.table(REPLAY).clear()
 
         self._prepare = prepare
 
-    def __call__(self, at_random: bool) -> Trajectory:
+    def __call__(self, random_actions: bool) -> Trajectory:
         self._version += 1
-        message = {"sitting": self._session_id, "version": self._version, "at_random": at_random}
-        self._waiting = [pair for pair in self._waiting if self._is_fresh(*pair)]
-        self._deadline.renew()
+        message = {
+            "session_id": self._session_id,
+            "version": self._version,
+            "random_actions": random_actions,
+        }
+        self._queue = [pair for pair in self._queue if self._is_fresh(*pair)]
+        self._deadline.reset()
         with self._clock.measure("wait"):
             self._fill(message)
         taken, room = [], self._num_envs
         while room:
-            version, rollout = self._waiting.pop(0)
+            version, rollout = self._queue.pop(0)
             if len(rollout.step_type) > room:
-                self._waiting.insert(0, (version, rows(rollout, slice(room, None))))
+                self._queue.insert(0, (version, rows(rollout, slice(room, None))))
             taken.append(rows(rollout, slice(room)))
             room -= len(taken[-1].step_type)
         return concatenate(taken)
@@ -103,7 +110,7 @@ class RemoteCollector:
                 if self._prepare:
                     self._prepare()
                     self._prepare = None
-                if not (published and sizes[WEIGHTS]):  # A restarted server has none.
+                if not (published and sizes[WEIGHTS]):  # A restarted server has no weights.
                     self._exchange.push_weights(message, self._variables)
                     published = True
                 for _ in range(sizes[ROLLOUTS]):
@@ -118,15 +125,15 @@ class RemoteCollector:
             self._deadline.waiting_for("a collector")
 
     def _is_full(self) -> bool:
-        return sum(len(rollout.step_type) for _, rollout in self._waiting) >= self._num_envs
+        return sum(len(rollout.step_type) for _, rollout in self._queue) >= self._num_envs
 
     def _receive(self) -> None:
         message, arrays = self._exchange.receive(ROLLOUTS)
-        if message["sitting"] == self._session_id:
+        if message["session_id"] == self._session_id:
             rollout = tf.nest.pack_sequence_as(self._structure, arrays)
             if self._is_fresh(message["version"], rollout):
-                self._waiting.append((message["version"], rollout))
-                self._deadline.renew()
+                self._queue.append((message["version"], rollout))
+                self._deadline.reset()
 
     def _is_fresh(self, version: int, rollout: Trajectory) -> bool:
         if self._version - version <= self._max_staleness:

@@ -1,4 +1,4 @@
-"""The collector and the evaluator. Each works until the learner ends the run."""
+"""The main loops of the collector and the evaluator. Each runs until the learner shuts it down."""
 
 import contextlib
 import secrets
@@ -25,46 +25,47 @@ from tfgail.distributed.remote_collector import shared_variables
 from tfgail.envs.task import Task
 from tfgail.evaluation.evaluators import Evaluator
 from tfgail.evaluation.selection import policy_variables
-from tfgail.feeds.feed import Sources
+from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.server import ServerUnavailable
 from tfgail.runtime import interrupts
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import polls
-from tfgail.runtime.watchdog import watching
+from tfgail.runtime.watchdog import stall_watchdog
 
 
 @contextlib.contextmanager
-def _joined(config: ClusterConfig) -> Iterator[tuple[Exchange, HeartbeatListener]]:
+def _connect(config: ClusterConfig) -> Iterator[tuple[Exchange, HeartbeatListener]]:
     assert config.server is not None
     exchange = Exchange(config.server)
     listener = HeartbeatListener(exchange, config.wait_seconds)
-    with listener.in_background(), watching(config.stall_seconds):
+    with listener.in_background(), stall_watchdog(config.stall_seconds):
         yield exchange, listener
 
 
 def run_collector(config: ClusterConfig, task: Task, feed: OnlineFeed, agent: TFAgent) -> None:
+    """Pulls the learner's weights, collects a rollout with them and sends it, repeatedly."""
     feed.check(agent)
     signature, variables = collector_signature(task, feed, agent), shared_variables(agent)
 
     def next_weights(learner: Message) -> Message | None:
-        """Waits until the learner has less than a round waiting. None means a new learner."""
+        """Pulls weights once less than a round is queued. Returns None for a new learner."""
         for _ in polls():
             interrupts.check()
-            if listener.signature(signature)["sitting"] != learner["sitting"]:
+            if listener.learner_message(signature)["session_id"] != learner["session_id"]:
                 break
             with contextlib.suppress(ServerUnavailable):
                 sizes = exchange.sizes()
                 wanted = sizes[WEIGHTS] and sizes[ROLLOUTS] < learner["backlog"]
-                if wanted and (message := exchange.pull_weights(learner["sitting"], variables)):
+                if wanted and (message := exchange.pull_weights(learner["session_id"], variables)):
                     return message
         return None
 
-    with _joined(config) as (exchange, listener):
-        while learner := listener.signature(signature):
+    with _connect(config) as (exchange, listener):
+        while learner := listener.learner_message(signature):
             seed, count = secrets.randbits(30), learner["environments"]
             LOGGER.info("Collecting from %d of %s, with seed %d.", count, task.env_id, seed)
-            sources = Sources(
+            context = FeedContext(
                 agent,
                 task.make_environment,
                 None,
@@ -74,9 +75,9 @@ def run_collector(config: ClusterConfig, task: Task, feed: OnlineFeed, agent: TF
                 horizon=learner["horizon"],
             )
             with task.make_environment(count, seed) as env:
-                play = feed.collector(sources, env)
+                collect_fn = feed.collector(context, env)
                 while message := next_weights(learner):
-                    rollout = play(message["at_random"])
+                    rollout = collect_fn(message["random_actions"])
                     with contextlib.suppress(ServerUnavailable):
                         exchange.send(ROLLOUTS, message, tf.nest.flatten(rollout))
 
@@ -84,22 +85,25 @@ def run_collector(config: ClusterConfig, task: Task, feed: OnlineFeed, agent: TF
 def run_evaluator(
     config: ClusterConfig, evaluator: Evaluator, agent: TFAgent, signature: Message
 ) -> None:
+    """Evaluates each candidate that the learner sends, and sends the result back."""
     variables = policy_variables(agent)
-    with _joined(config) as (exchange, listener):
+    with _connect(config) as (exchange, listener):
         while True:
             interrupts.check()
-            session_id = listener.signature(signature)["sitting"]
+            session_id = listener.learner_message(signature)["session_id"]
             with contextlib.suppress(ServerUnavailable):
                 sizes = exchange.sizes()
                 if sizes[CANDIDATES]:
                     message, weights = exchange.receive(CANDIDATES)
-                    if message["sitting"] == session_id:
+                    if message["session_id"] == session_id:
                         assign(variables, weights)
                         result = evaluator()
-                        exchange.send(EVALUATIONS, message | {"judgement": result})
-                        figures = (f"{name} {x:.4g}" for name, x in result.figures.items())
-                        LOGGER.info("Step %s: %s", f"{message['step']:,}", ", ".join(figures))
+                        exchange.send(EVALUATIONS, message | {"result": result})
+                        metrics = (f"{name} {x:.4g}" for name, x in result.metrics.items())
+                        LOGGER.info("Step %s: %s", f"{message['step']:,}", ", ".join(metrics))
                     continue
                 if not sizes[EVALUATIONS]:
-                    exchange.send(EVALUATIONS, {"sitting": session_id})  # Hello
+                    exchange.send(
+                        EVALUATIONS, {"session_id": session_id}
+                    )  # Reports in as available.
             time.sleep(HEARTBEAT_SECONDS)

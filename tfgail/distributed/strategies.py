@@ -7,26 +7,29 @@ import socket
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
 
+from tfgail.adapters.distribute_internals import set_startup_timeout
 from tfgail.core.errors import LOGGER, UserError
 from tfgail.distributed.cluster_config import ClusterConfig
-from tfgail.feeds.listening import bypass_proxy
+from tfgail.feeds.interfaces import bypass_proxy
 from tfgail.runtime import interrupts
 from tfgail.runtime.deadline import Deadline, polls
 from tfgail.runtime.muting import muted_stderr
 
 
-def use(kind: str) -> None:
-    """Comes before TensorFlow's first operation, after which the devices cannot change."""
+def select_device(kind: str) -> None:
+    """Hides the GPUs if `kind` is "cpu". Call it before TensorFlow's first operation."""
     if kind == "cpu":
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices([], "GPU")
 
 
 def strategy_for(config: ClusterConfig, *, online: bool) -> tf.distribute.Strategy:
-    """With "auto", only offline training takes a GPU: acting calls small networks at every step."""
+    """Returns the strategy that the settings and TF_CONFIG ask for.
+
+    With the device "auto", only offline training uses a GPU, because acting calls a small network
+    at every step.
+    """
     gpus = len(tf.config.list_physical_devices("GPU"))
     if config.device == "gpu" and not gpus:
         raise UserError(
@@ -38,8 +41,8 @@ def strategy_for(config: ClusterConfig, *, online: bool) -> tf.distribute.Strate
         if config.device == "cpu" or not gpus or (config.device == "auto" and online)
         else "gpu"
     )
-    use(kind)
-    workers = _workers()
+    select_device(kind)
+    workers = _worker_addresses()
     replicas = config.replicas or (gpus if kind == "gpu" and not online else 1)
     if online and (workers or replicas > 1):
         raise UserError(
@@ -60,17 +63,17 @@ def strategy_for(config: ClusterConfig, *, online: bool) -> tf.distribute.Strate
 def _devices(kind: str, count: int) -> list[Any]:
     if kind == "CPU":
         with contextlib.suppress(RuntimeError):
-            parts = [tf.config.LogicalDeviceConfiguration()] * count
+            configurations = [tf.config.LogicalDeviceConfiguration()] * count
             (processor, *_) = tf.config.list_physical_devices(kind)
-            tf.config.set_logical_device_configuration(processor, parts)
+            tf.config.set_logical_device_configuration(processor, configurations)
     found = tf.config.list_logical_devices(kind)
     if len(found) < count:
         raise UserError(f"replicas is {count}, but TensorFlow has {len(found)} {kind} devices.")
     return found[:count]
 
 
-def _workers() -> list[str]:
-    """The addresses in TF_CONFIG, if it has several."""
+def _worker_addresses() -> list[str]:
+    """Returns the workers' addresses from TF_CONFIG, or nothing if there are fewer than two."""
     try:
         tf_config = json.loads(os.environ.get("TF_CONFIG") or "{}")
         cluster = tf_config.get("cluster", {})
@@ -78,8 +81,8 @@ def _workers() -> list[str]:
         if len(addresses) < 2:
             return []
         task = tf_config["task"]
-        sound = cluster[task["type"]][int(task["index"])] in addresses
-        if sound and all(address.rpartition(":")[2].isdigit() for address in addresses):
+        valid = cluster[task["type"]][int(task["index"])] in addresses
+        if valid and all(address.rpartition(":")[2].isdigit() for address in addresses):
             return addresses
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
@@ -90,7 +93,7 @@ def _workers() -> list[str]:
 
 
 def _wait_for_ports(addresses: list[str], deadline: Deadline) -> None:
-    """The chief's strategy would wait for ever for the other workers."""
+    """Waits until every address accepts connections, which the strategy would do for ever."""
     for address in addresses:
         host, port = address.rsplit(":", 1)
         for _ in polls():
@@ -111,14 +114,8 @@ def _multi_worker(addresses: list[str], seconds: float) -> tf.distribute.Strateg
     else:
         LOGGER.info("Waiting for the chief at %s, for up to %g seconds.", addresses[0], seconds)
     try:
-        # The strategy would set the same, but wait an hour for a chief that never starts.
-        context.context().configure_coordination_service(
-            "standalone",
-            f"/job:{jobs[0]}/replica:0/task:0",
-            cluster_register_timeout_in_ms=int(1000 * seconds),
-            coordinated_jobs=[CoordinatedJob(name=n, num_tasks=len(cluster[n])) for n in jobs],
-        )
-        with interrupts.fatal():  # Python stands still meanwhile.
+        set_startup_timeout({job: len(cluster[job]) for job in jobs}, seconds)
+        with interrupts.fatal():  # Python's signal handlers cannot run during this call.
             return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except (tf.errors.OpError, RuntimeError) as error:
         cause = str(error).strip().splitlines()[0]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tfgail.core.errors import UserError, notice
 
-_MOST_DEATHS, _SECONDS_TO_FORGIVE = 3, 600
+_MAX_CRASHES, _HEALTHY_SECONDS = 3, 600
 # Standard input closes when the learner dies, even by SIGKILL.
 _PROGRAM = """
 import os, sys, threading
@@ -24,7 +24,7 @@ sys.exit(main())
 class _Process:
     def __init__(self, role: str, arguments: Sequence[str]) -> None:
         self._role, self._arguments = role, arguments
-        self._deaths = 0
+        self._crashes = 0
         self._start()
 
     def _start(self) -> None:
@@ -43,14 +43,14 @@ class _Process:
         if (status := self._process.poll()) is None:
             return
         self._output.seek(0)
-        said = self._output.read().decode(errors="replace").strip()
-        reason = said.rpartition("tfgail: error: " if status == 2 else "\n")[2]
+        output = self._output.read().decode(errors="replace").strip()
+        reason = output.rpartition("tfgail: error: " if status == 2 else "\n")[2]
         if status < 0:
             reason = f"{signal.strsignal(-status)}."
-        lasted = time.monotonic() - self._started
-        self._deaths = 1 + self._deaths * (lasted < _SECONDS_TO_FORGIVE)
-        if self._deaths >= _MOST_DEATHS:
-            raise UserError(f"One {self._role} process has died {self._deaths} times. {reason}")
+        uptime = time.monotonic() - self._started
+        self._crashes = 1 + self._crashes * (uptime < _HEALTHY_SECONDS)
+        if self._crashes >= _MAX_CRASHES:
+            raise UserError(f"One {self._role} process has died {self._crashes} times. {reason}")
         notice(f"One {self._role} process has died, and is restarted. {reason}")
         self.stop()
         self._start()
@@ -64,7 +64,10 @@ class _Process:
 
 @contextlib.contextmanager
 def supervised(roles: Sequence[str], arguments: Sequence[str]) -> Iterator[Callable[[], None]]:
-    """Yields a function that restarts the dead, or raises if one keeps dying."""
+    """Starts the roles, and yields a function that restarts any that have exited.
+
+    That function raises a `UserError` if a role keeps crashing.
+    """
     with contextlib.ExitStack() as stack:
         processes = []
         for role in roles:

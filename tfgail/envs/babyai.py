@@ -18,11 +18,11 @@ _TILE = 8
 _FACING_UP = 3
 
 
-class Pixels(gymnasium.ObservationWrapper):
-    """Gives `mission`, and as `image` what `RGBImgPartialObsWrapper` would at tile size 8.
+class PixelObservation(gymnasium.ObservationWrapper):
+    """Observes `mission`, and the `image` that `RGBImgPartialObsWrapper` gives at tile size 8.
 
-    That wrapper works out the agent's view a second time. This one paints the view that the level
-    has already given.
+    That wrapper computes the agent's view a second time. This one is faster because it renders the
+    view that the level has already returned.
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
@@ -34,7 +34,7 @@ class Pixels(gymnasium.ObservationWrapper):
         )
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        with contextlib.redirect_stdout(io.StringIO()):  # Levels print each draft they reject.
+        with contextlib.redirect_stdout(io.StringIO()):  # Levels print every rejected layout.
             return super().reset(**arguments)
 
     def observation(self, observation: Any) -> dict[str, Any]:
@@ -54,12 +54,14 @@ def _tile(kind: int, colour: int, state: int, with_agent: bool) -> np.ndarray:
     from minigrid.core.grid import Grid
     from minigrid.core.world_object import WorldObj
 
-    thing, facing = WorldObj.decode(kind, colour, state), _FACING_UP if with_agent else None
-    return Grid.render_tile(thing, facing, highlight=kind != 0, tile_size=_TILE).astype(np.uint8)
+    world_object, facing = WorldObj.decode(kind, colour, state), _FACING_UP if with_agent else None
+    return Grid.render_tile(world_object, facing, highlight=kind != 0, tile_size=_TILE).astype(
+        np.uint8
+    )
 
 
 class Bot:
-    """Reads the level itself, and not the observation. Make one after each reset."""
+    """minigrid's scripted expert, which reads the level's state. Make one after each reset."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         if not hasattr(env.unwrapped, "instrs"):

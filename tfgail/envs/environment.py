@@ -1,4 +1,4 @@
-"""A vector of simulators as a TF-Agents environment."""
+"""A Gymnasium vector environment as a TF-Agents `PyEnvironment`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,15 +14,17 @@ from tfgail.envs.spaces import spec_of
 
 
 class Environment(PyEnvironment):
-    """Wraps Gymnasium's vector interface, which like TF-Agents resets on the step after an end.
+    """Wraps a vector environment which, like TF-Agents, resets on the step after an episode ends.
 
-    Attributes:
-        time_limit: The most steps in an episode, or None.
-        simulator: The vector environment underneath.
+    Args:
+        simulator: The vector environment. It stays available as an attribute.
+        batched: If false, `simulator` has one environment, and time steps have no batch axis.
+        time_limit: The maximum length of an episode, or None. It stays available as an attribute.
+        seed: The seed of the first reset, or one for each environment of the batch.
     """
 
     def __init__(
-        self, simulator: Any, *, batched: bool, time_limit: int | None, seed: int | None
+        self, simulator: Any, *, batched: bool, time_limit: int | None, seed: int | list[int] | None
     ) -> None:
         super().__init__(handle_auto_reset=False)
         self.simulator = simulator
@@ -60,8 +62,8 @@ class Environment(PyEnvironment):
         observation, _ = guarded(lambda: self.simulator.reset(seed=self._next_seed))
         self._next_seed = None
         self._ended = np.ones_like(self._ended)
-        no = ~self._ended
-        return self._time_step(observation, np.zeros(len(no)), no, no)
+        not_ended = ~self._ended
+        return self._time_step(observation, np.zeros(len(not_ended)), not_ended, not_ended)
 
     def _step(self, action: Any) -> TimeStep:
         return self._time_step(*guarded(self.simulator.step, self._prepare(action))[:4])
@@ -84,7 +86,10 @@ def _action_preparer(spec: Any) -> Callable[[Any], np.ndarray]:
 
 
 def _mapper(spec: Any, function_for: Callable[[Any], Callable]) -> Callable[[Any], Any]:
-    """Applies each spec's function to its array, without the cost of nests where there is none."""
+    """Returns a function that applies `function_for(leaf_spec)` to each leaf of a nest.
+
+    It skips the cost of nest handling where the spec is a single array.
+    """
     if not tree.is_nested(spec):
         return function_for(spec)
     functions = tree.map_structure(function_for, spec)

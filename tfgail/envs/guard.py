@@ -11,6 +11,7 @@ _ENVIRONMENT = waiting_for("The environment")
 
 
 def guarded(call: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls into a simulator under the watchdog, and turns its exceptions into a `UserError`."""
     try:
         with _ENVIRONMENT:
             return call(*arguments)
@@ -20,5 +21,5 @@ def guarded(call: Callable[..., Any], *arguments: Any) -> Any:
         where = traceback.extract_tb(error.__traceback__)[-1]
         raise UserError(
             f"The environment raised {type(error).__name__}: {error} ({where.filename}, line "
-            f"{where.lineno}). Once that is mended, the same command resumes."
+            f"{where.lineno}). Once that is fixed, the same command resumes."
         ) from error

@@ -13,23 +13,23 @@ _GRID_KEYS = ("left", "right", "up", "p", "d", "space", "return")
 _AXES = (("left", "right"), ("down", "up"), *zip("asdfghjk", "qwertyui", strict=True))
 # A key that is held for longer than this repeats.
 _REPEAT_AFTER_MS = 250
-_SMALLEST_SIDE = 480
+_MIN_WINDOW_SIDE = 480
 
 
 class WindowClosed(BaseException):
-    """The person has had enough. The unfinished episode is dropped."""
+    """The user closed the window or pressed Escape. The unfinished episode is dropped."""
 
 
 class Keyboard:
-    """A demonstrator. Time stands still while no key is down, so there is no hurry.
+    """A demonstrator that reads the keyboard. The environment pauses while no key is down.
 
-    An action of two bounded numbers can also be given by holding a mouse button: the window's
-    left and top edges are the lower bounds.
+    An action of two bounded numbers can also be given by holding a mouse button: the window's left
+    and top edges are the lower bounds.
 
     Args:
-        env: Is shown in the window, and decides what the keys do.
-        supervises: Whether a policy acts until the person takes over with any of the keys, and
-            again after Tab. The demonstrator returns None at those steps.
+        env: The environment to show. Its action space decides what the keys do.
+        supervises: Whether a policy acts until the user takes over with any of the keys, and again
+            after Tab. The demonstrator returns None at those steps.
     """
 
     def __init__(self, env: gymnasium.Env, supervises: bool = False) -> None:
@@ -118,28 +118,28 @@ class Keyboard:
         pygame, frame = self._pygame, self._env.render()
         if not isinstance(frame, np.ndarray):
             raise UserError("The environment does not render to an array, so it cannot be shown.")
-        picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+        surface = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
         size = [
-            side * max(_SMALLEST_SIDE // max(frame.shape[:2]), 1) for side in picture.get_size()
+            side * max(_MIN_WINDOW_SIDE // max(frame.shape[:2]), 1) for side in surface.get_size()
         ]
         window = pygame.display.get_surface() or pygame.display.set_mode(size)
-        window.blit(pygame.transform.scale(picture, size), (0, 0))
+        window.blit(pygame.transform.scale(surface, size), (0, 0))
         if isinstance(observation, dict) and "mission" in observation:
             pygame.display.set_caption(observation["mission"])
         pygame.display.flip()
 
 
 def _keys(env: gymnasium.Env) -> tuple[dict[str, Any], str]:
-    """What each key does, and the same in words."""
+    """Returns the action of each key, and a description of the keys for the user."""
     space = env.action_space
     if isinstance(space, spaces.Discrete) and space.n <= 10:
         choices = [int(space.start) + index for index in range(space.n)]
         if hasattr(env.unwrapped, "mission"):
-            words = "arrows move, P picks up, D drops, Space toggles, Return is done"
-            return dict(zip(_GRID_KEYS, choices, strict=False)), words
+            description = "arrows move, P picks up, D drops, Space toggles, Return is done"
+            return dict(zip(_GRID_KEYS, choices, strict=False)), description
         keys = {str(index): choice for index, choice in enumerate(choices)}
-        words = f"0 to {space.n - 1} pick an action, Left the first, Right the last"
-        return keys | {"left": choices[0], "right": choices[-1]}, words
+        description = f"0 to {space.n - 1} pick an action, Left the first, Right the last"
+        return keys | {"left": choices[0], "right": choices[-1]}, description
     if isinstance(space, spaces.Box) and space.is_bounded() and space.low.size <= len(_AXES):
         axes, pushes = _AXES[: space.low.size], np.eye(space.low.size)
         pairs = {
@@ -147,6 +147,7 @@ def _keys(env: gymnasium.Env) -> tuple[dict[str, Any], str]:
             for pair, push in zip(axes, pushes, strict=True)
             for key, sign in zip(pair, (-1, 1), strict=True)
         }
-        words = ", ".join(f"{low}/{high}".title() for low, high in axes)
-        return pairs | {"space": 0 * pushes[0]}, f"{words} push each number down/up, Space waits"
+        description = ", ".join(f"{low}/{high}".title() for low, high in axes)
+        description += " push each number down/up, Space waits"
+        return pairs | {"space": 0 * pushes[0]}, description
     raise UserError(f"The keyboard can play up to 10 choices or 10 bounded numbers, not {space}.")

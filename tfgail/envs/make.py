@@ -1,4 +1,4 @@
-"""Gymnasium environments by their id."""
+"""Makes Gymnasium environments from their ids."""
 
 import contextlib
 import importlib
@@ -12,7 +12,7 @@ import gymnasium
 from tfgail.core import extras
 from tfgail.core.errors import UserError
 from tfgail.envs import babyai
-from tfgail.envs.embedded import Embed, EmbeddedText
+from tfgail.envs.text_embedding import TextEmbeddingWrapper, TextEncoder
 
 _EXTRAS = ("mujoco", "box2d")
 _ROBOTICS = ("AdroitHand", "AntMaze", "Fetch", "FrankaKitchen", "Hand", "PointMaze")
@@ -24,9 +24,9 @@ _PUSH_T_INSTALL = (
 
 
 def make(
-    env_id: str, kwargs: Mapping[str, Any] | None = None, embed: Embed | None = None
+    env_id: str, kwargs: Mapping[str, Any] | None = None, text_encoder: TextEncoder | None = None
 ) -> gymnasium.Env:
-    """`gymnasium.make`, which also knows the tasks of minigrid, Gymnasium-Robotics and Push-T."""
+    """Calls `gymnasium.make`, after importing the package that registers a known task."""
     purpose, name = f"The environment {env_id!r}", env_id.rpartition(":")[2]
     is_grid = name.startswith(babyai.PREFIXES)
     if is_grid:
@@ -53,16 +53,17 @@ def make(
             f"Cannot make the environment {env_id!r}: {error}\n"
             "Give a Gymnasium id, or module:Id for an environment that a module registers."
         ) from error
-    env = babyai.Pixels(env) if is_grid else env
-    return env if embed is None else EmbeddedText(env, embed)
+    env = babyai.PixelObservation(env) if is_grid else env
+    return env if text_encoder is None else TextEmbeddingWrapper(env, text_encoder)
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
+    """Returns the environment's registered time limit, or None."""
     return env.spec.max_episode_steps if env.spec else None
 
 
 def succeeded(env: gymnasium.Env, reward: float, info: Mapping[str, Any]) -> bool | None:
-    """Whether the task counts as done at this step, or None if it has no notion of success."""
+    """Returns whether this step is a success, or None if the task does not define success."""
     if hasattr(env.unwrapped, "mission"):
         return reward > 0
     flag = info.get("success", info.get("is_success"))

@@ -1,4 +1,4 @@
-"""What a run is about: its environment, its demonstrations, and their specs."""
+"""A run's environment, its demonstrations, and their specs."""
 
 import dataclasses
 import functools
@@ -12,16 +12,29 @@ from tf_agents.trajectories import time_step as ts
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, content_hash_v1
 from tfgail.core.episode import duration
-from tfgail.envs.embedded import Embed
 from tfgail.envs.environment import Environment
 from tfgail.envs.load import load_environment
 from tfgail.envs.make import make
+from tfgail.envs.text_embedding import TextEncoder
 
-_SHORTEST_HORIZON = 1000
+_MIN_HORIZON = 1000
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """The problem that a run solves.
+
+    Attributes:
+        env_id: The Gymnasium id, or None for offline training without an environment.
+        env_kwargs: Keyword arguments for `gymnasium.make`.
+        use_envpool: Whether batches of environments may run on EnvPool.
+        observation_spec: The array spec of an observation.
+        action_spec: The array spec of an action.
+        time_limit: The environment's time limit, or None.
+        demonstrations: The demonstrations, conformed to the specs, or None.
+        text_encoder: The function that embeds the observations' text, or None.
+    """
+
     env_id: str | None
     env_kwargs: Mapping[str, Any]
     use_envpool: bool
@@ -29,7 +42,7 @@ class Task:
     action_spec: Any
     time_limit: int | None
     demonstrations: Demonstrations | None
-    embed: Embed | None = None
+    text_encoder: TextEncoder | None = None
 
     @property
     def tensor_specs(self) -> tuple[ts.TimeStep, Any]:
@@ -37,12 +50,13 @@ class Task:
 
     @property
     def horizon(self) -> int:
-        """Where evaluation stops an episode: at the time limit, or well past the expert's."""
+        """The length at which evaluation truncates: the time limit, or well past the expert's."""
         lengths = map(duration, self.demonstrations.episodes) if self.demonstrations else [0]
-        return self.time_limit or max(_SHORTEST_HORIZON, 2 * max(lengths))
+        return self.time_limit or max(_MIN_HORIZON, 2 * max(lengths))
 
     @property
     def size(self) -> int:
+        """The number of scalars in an observation and an action together."""
         return specs.size((self.observation_spec, self.action_spec))
 
     def make_environment(self, num_envs: int, seed: int) -> Environment:
@@ -53,12 +67,12 @@ class Task:
             seed=seed,
             use_envpool=self.use_envpool,
             env_kwargs=self.env_kwargs,
-            text_encoder=self.embed,
+            text_encoder=self.text_encoder,
         )
 
     def make_gymnasium(self) -> gymnasium.Env:
         assert self.env_id is not None
-        return make(self.env_id, self.env_kwargs, self.embed)
+        return make(self.env_id, self.env_kwargs, self.text_encoder)
 
     @functools.cached_property
     def demonstrations_hash(self) -> str | None:

@@ -11,18 +11,24 @@ from tfgail.networks.encoder import Encoder
 
 _DIRECTIONS = 64
 _QUANTILES = (np.arange(100) + 0.5) / 100
-_MOST_STATES = 8192
-# Time spent absorbed where the expert is not counts as a state this many deviations away.
+_MAX_STATES = 8192
+# Time in the absorbing state beyond the expert's counts as this many standard deviations away.
 _ABSORBED_DISTANCE = 2.0
 
 
 class StateDistance:
-    """The sum of three terms, in the expert's deviations: where, how long, and how episodes end.
+    """A distance from the expert's episodes, in units of the expert's standard deviation.
 
+    It is the sum of three terms.
     The first is the sliced Wasserstein distance between states. By it alone, a policy that walks
     like the expert and then falls would score well, so the second compares the time left after
     terminations. A crash may take as long as a landing, so the third is how far each terminal
     state lies from the expert's nearest state.
+
+    Args:
+        expert: The demonstrations.
+        observation_spec: The spec of the environment's observations.
+        horizon: The length at which evaluation truncates an episode.
     """
 
     def __init__(self, expert: Demonstrations, observation_spec: Any, horizon: int) -> None:
@@ -47,16 +53,16 @@ class StateDistance:
         return float(states + _ABSORBED_DISTANCE * time_left + endings / len(episodes))
 
     def _states(self, episodes: Demonstrations) -> np.ndarray:
-        """As many from each episode, so that one which drags on does not drown the rest."""
-        count = min(-(-_MOST_STATES // len(episodes)), max(map(len, episodes.episodes)))
-        # Each lies anywhere in its stretch, since even spacing could fall in step with a gait.
+        """Samples equally many states from each episode, so that a long one does not dominate."""
+        count = min(-(-_MAX_STATES // len(episodes)), max(map(len, episodes.episodes)))
+        # The sample is stratified, since even spacing could alias with a periodic gait.
         random = np.random.default_rng(0)
         picks = [
             rows(
                 e.observations,
                 ((np.arange(count) + random.random(count)) * len(e) // count).astype(int),
             )
-            for e in episodes.episodes[:_MOST_STATES]
+            for e in episodes.episodes[:_MAX_STATES]
         ]
         return self._encoder(concatenate(picks)).numpy()
 
@@ -71,6 +77,6 @@ class StateDistance:
         return ordered[:, (_QUANTILES * len(states)).astype(int)]
 
     def _time_left(self, episodes: Demonstrations) -> np.ndarray:
-        """Quantiles of the share of the horizon that is left after a termination."""
+        """Returns quantiles of the fraction of the horizon that remains after a termination."""
         left = [e.terminated * (1 - duration(e) / self._horizon) for e in episodes.episodes]
         return np.sort(left)[(_QUANTILES * len(left)).astype(int)]

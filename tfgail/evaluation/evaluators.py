@@ -1,4 +1,4 @@
-"""Scores for the policy as it stands, by which the exported one is picked. Lower is better."""
+"""Evaluators, whose scores select the policy to export. A lower score is better."""
 
 import math
 from typing import Any, NamedTuple, Protocol
@@ -12,51 +12,71 @@ from tfgail.core.demonstrations import Demonstrations, returns_of
 from tfgail.core.episode import duration, rows
 from tfgail.envs.task import Task
 from tfgail.evaluation.distance import StateDistance
-from tfgail.evaluation.play import play
-from tfgail.feeds.windows import Windows
+from tfgail.evaluation.episodes import play_episodes
+from tfgail.feeds.windows import WindowSampler
+from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.players import player_for
 
-# The most that a held-out error is measured on, and the most in one call.
-_MOST_WINDOWS, _MOST_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
-_FEWEST_EPISODES, _MOST_EPISODES, _USUAL_STEPS = 8, 32, 8000
-# Episodes are played side by side and kept whole, so there is no room for many with images.
-_BULKY_SIZE = 1000
+# These limit the sample on which the held-out error is measured, and the size of its batches.
+_MAX_WINDOWS, _MAX_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
+_MIN_EPISODES, _MAX_EPISODES, _TARGET_STEPS = 8, 32, 8000
+# Episodes run as one batch and are kept whole, so few fit in memory if observations are this large.
+_IMAGE_TASK_SIZE = 1000
 
 
 class EvaluationResult(NamedTuple):
-    """`figures` are for people to read; only `score` decides anything."""
+    """The outcome of one evaluation.
+
+    Attributes:
+        score: The only value that selection uses.
+        metrics: Values for the logs and the report.
+        env_steps: The environment steps that the evaluation took.
+    """
 
     score: float
-    figures: dict[str, float]
+    metrics: dict[str, float]
     env_steps: int = 0
 
 
 class Evaluator(Protocol):
+    """Scores the policy with its current weights.
+
+    Attributes:
+        name: What the score measures, as `selected_by` in the summary gives it.
+        uses_environment: Whether an evaluation plays episodes.
+    """
+
     name: str
-    plays: bool
+    uses_environment: bool
 
     def __call__(self, *, final: bool = False) -> EvaluationResult:
-        """With `final`, a more careful judgement, to decide between the best few."""
+        """Evaluates the policy; with `final`, more thoroughly, to rank the last candidates."""
 
 
-def usual_episodes(task: Task) -> int:
-    """More where the expert's are short, since each then says less and costs less."""
-    if task.demonstrations is None or task.size > _BULKY_SIZE:
-        return _FEWEST_EPISODES
+def default_num_episodes(task: Task) -> int:
+    """Returns the episodes per evaluation: more where they are short, and so cheap and noisy."""
+    if task.demonstrations is None or task.size > _IMAGE_TASK_SIZE:
+        return _MIN_EPISODES
     length = np.mean([duration(episode) for episode in task.demonstrations.episodes])
-    return int(np.clip(_USUAL_STEPS / length, _FEWEST_EPISODES, _MOST_EPISODES))
+    return int(np.clip(_TARGET_STEPS / length, _MIN_EPISODES, _MAX_EPISODES))
 
 
 class EpisodeEvaluator:
-    """Plays episodes, and scores them as `name` says.
+    """Scores a policy by playing episodes.
 
-    That is "distance" from the expert's, "return", or "latest", which only measures.
+    Every candidate gets the same initial states. The final evaluation uses three times as many new
+    ones, since the best of several noisy scores is partly luck.
 
-    Every candidate meets the same starts. The finalists meet new ones, three times as many, since
-    the best of several noisy scores is partly luck.
+    Args:
+        name: The score: "distance" from the expert's states, "return", or "latest", which records
+            metrics but selects nothing.
+        agent: The agent whose greedy policy is evaluated.
+        task: The environment, and the demonstrations that the distance is measured from.
+        episodes: The number of episodes in a periodic evaluation.
+        seed: The first episode's seed.
     """
 
-    plays = True
+    uses_environment = True
 
     def __init__(self, name: str, agent: TFAgent, task: Task, episodes: int, seed: int) -> None:
         self.name = name
@@ -73,26 +93,32 @@ class EpisodeEvaluator:
         count = 3 * self._episodes if final else self._episodes
         self._player.refresh()
         with self._task.make_environment(count, self._seed + final * self._episodes) as env:
-            episodes = play(env, self._player.act, self._task.horizon)
-        figures = {
+            episodes = play_episodes(env, FunctionPolicy(self._player.act), self._task.horizon)
+        metrics = {
             "return": float(returns_of(episodes).mean()),
             "length": episodes.num_steps / count,
         }
         if self._distance is None:
-            return EvaluationResult(-figures["return"], figures, episodes.num_steps)
+            return EvaluationResult(-metrics["return"], metrics, episodes.num_steps)
         distance = self._distance(episodes)
-        return EvaluationResult(distance, figures | {"distance": distance}, episodes.num_steps)
+        return EvaluationResult(distance, metrics | {"distance": distance}, episodes.num_steps)
 
 
 class HeldOutEvaluator:
     """Scores a cloning agent on steps that it did not train on.
 
-    Continuous actions go by their error, since the likelihood turns on the learned deviation,
-    which a greedy policy never uses. Discrete ones go by the likelihood, which has fewer ties.
-    Named "latest", it only measures.
+    Continuous actions are scored by their error, since the likelihood depends on the learned
+    standard deviation, which a greedy policy never uses. Discrete actions are scored by the
+    likelihood, which has fewer ties than the error rate.
+
+    Args:
+        agent: The agent whose `loss` is evaluated.
+        held_out: The validation data.
+        training: The training data, whose error the final evaluation also reports.
+        name: "held_out", or "latest" to record metrics but select nothing.
     """
 
-    plays = False
+    uses_environment = False
 
     def __init__(
         self,
@@ -108,22 +134,22 @@ class HeldOutEvaluator:
         self._batches: list[Any] = []
 
     def __call__(self, *, final: bool = False) -> EvaluationResult:
-        """With `final`, the figures include the error on some of the training data."""
+        """Evaluates the agent. With `final`, the metrics include the training error."""
         self._batches = self._batches or self._sample(self._held_out, 1.0)
         loss, error = self._means(self._batches)
-        figures = {"held_out_loss": loss}
+        metrics = {"held_out_loss": loss}
         if error is None:
-            return EvaluationResult(loss, figures)
-        figures["held_out_error"] = error
+            return EvaluationResult(loss, metrics)
+        metrics["held_out_error"] = error
         if final:
-            figures["training_error"] = self._means(self._sample(self._training, 0.1))[1] or 0.0
-        return EvaluationResult(error if self._continuous else loss, figures)
+            metrics["training_error"] = self._means(self._sample(self._training, 0.1))[1] or 0.0
+        return EvaluationResult(error if self._continuous else loss, metrics)
 
-    def _sample(self, demonstrations: Demonstrations, share: float) -> list[Any]:
-        windows = Windows(demonstrations, self._agent, share * _MOST_BYTES)
-        places, gather = next(windows.epoch(np.random.default_rng(0)))
-        count = share * min(_MOST_WINDOWS, _MOST_BYTES / windows.window_bytes)
-        sample = gather(places[: math.ceil(count)])
+    def _sample(self, demonstrations: Demonstrations, fraction: float) -> list[Any]:
+        windows = WindowSampler(demonstrations, self._agent, fraction * _MAX_BYTES)
+        indices, gather = next(windows.epoch(np.random.default_rng(0)))
+        count = fraction * min(_MAX_WINDOWS, _MAX_BYTES / windows.window_bytes)
+        sample = gather(indices[: math.ceil(count)])
         size = max(_BYTES_PER_CALL // windows.window_bytes, 1)
         return [rows(sample, slice(i, i + size)) for i in range(0, len(sample.step_type), size)]
 

@@ -14,43 +14,48 @@ from tfgail.policies.export import check_finite
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 
-_FINALISTS = 3
-_MOST_UNANSWERED = 3
-# Distances, in the expert's deviations.
-_NEAR, _SLIGHT_GAIN = 0.2, 0.02
+_NUM_CANDIDATES = 3
+_MAX_PENDING = 3
+# These distances are in units of the expert's standard deviation.
+_SETTLED_DISTANCE, _MIN_IMPROVEMENT = 0.2, 0.02
 
 
 def policy_variables(agent: TFAgent) -> list[tf.Variable]:
-    """A TF-Agents network counts any variable that it was made with as its own."""
+    """Returns the variables that a candidate stores.
+
+    A TF-Agents network tracks any variable that it was built with, so the step counter is left out.
+    """
     return [v for v in agent.policy.variables() if v is not agent.train_step_counter]
 
 
 class AsyncEvaluator(Protocol):
-    """Judges policies elsewhere, while training goes on."""
+    """Evaluates candidates in another process, while training continues."""
 
-    def ask(self, step: int, weights: list[np.ndarray]) -> bool:
-        """Returns whether it has taken the policy on."""
+    def submit(self, step: int, weights: list[np.ndarray]) -> bool:
+        """Sends a candidate for evaluation, and returns whether it was accepted."""
 
-    def answers(self) -> Iterator[tuple[int, EvaluationResult]]:
-        """Those that have arrived."""
+    def poll(self) -> Iterator[tuple[int, EvaluationResult]]:
+        """Yields the step and result of each evaluation that has finished."""
 
-    def give_up(self) -> None:
-        """Takes nothing more on until it next shows a sign of life."""
+    def mark_unavailable(self) -> None:
+        """Accepts no more candidates until the evaluator next reports in."""
 
 
 class PolicySelector:
-    """A hook that judges the policy every `interval` steps and keeps the best few.
+    """A hook that evaluates the policy every `interval` steps and keeps the best candidates.
 
     Args:
-        variables: The policy's.
-        judge: Scores the policy as it stands.
-        state: Holds the candidates and the history.
-        interval: Steps between evaluations.
-        patience: Evaluations without a new best after which the run stops, or None.
-        settle_steps: The same in steps, for a distance that is small and barely falls, or None.
-        report: Is given each evaluation's figures.
-        clock: Times the evaluations.
-        helper: What it leaves unanswered is judged here.
+        variables: The policy's variables.
+        evaluator: Scores the policy with its current weights.
+        state: The run's state, in which the candidates and the history are kept.
+        interval: The number of steps between evaluations.
+        patience: The number of evaluations without a new best after which the run stops, or None.
+        settle_steps: The number of steps after which the run stops if the distance is small and has
+            barely fallen, or None.
+        report: Is called with each evaluation's metrics.
+        clock: Records the time that evaluations take.
+        async_evaluator: Takes over the periodic evaluations. Any candidate for which it returns no
+            result is evaluated in this process.
     """
 
     def __init__(
@@ -64,7 +69,7 @@ class PolicySelector:
         settle_steps: int | None = None,
         report: Callable[[dict[str, float]], None],
         clock: Clock,
-        helper: AsyncEvaluator | None = None,
+        async_evaluator: AsyncEvaluator | None = None,
     ) -> None:
         self._variables = variables
         self._evaluator = evaluator
@@ -74,100 +79,108 @@ class PolicySelector:
         self._settle_steps = settle_steps
         self._report = report
         self._clock = clock
-        self._helper = helper
-        self._asked: dict[int, list[np.ndarray]] = {}
-        self._latest = state.history[-1]["step"] if state.history else -1
+        self._async_evaluator = async_evaluator
+        self._pending: dict[int, list[np.ndarray]] = {}
+        self._latest_step = state.history[-1]["step"] if state.history else -1
 
     def __call__(self, loss_info: LossInfo) -> None:
-        self._hear()
-        if self._state.steps // self._interval > self._latest // self._interval:
-            self._nominate(self._helper)
-        if self._helper and len(self._asked) > _MOST_UNANSWERED:
-            self._helper.give_up()
-            self._take_back()
+        self._poll()
+        if self._state.steps // self._interval > self._latest_step // self._interval:
+            self._add_candidate(self._async_evaluator)
+        if self._async_evaluator and len(self._pending) > _MAX_PENDING:
+            self._async_evaluator.mark_unavailable()
+            self._evaluate_pending()
 
     def evaluate(self) -> None:
-        """Makes the policy a candidate, unless this step is one already, and judges all."""
-        if self._latest != self._state.steps:
-            self._nominate(None)
-        self._hear()
-        while self._asked:
-            self._take_back()
-            self._hear()
+        """Adds the current policy as a candidate if it is new, and finishes all evaluations."""
+        if self._latest_step != self._state.steps:
+            self._add_candidate(None)
+        self._poll()
+        while self._pending:
+            self._evaluate_pending()
+            self._poll()
 
-    def _nominate(self, helper: AsyncEvaluator | None) -> None:
+    def _add_candidate(self, async_evaluator: AsyncEvaluator | None) -> None:
         check_finite(self._variables)
-        self._latest, weights = self._state.steps, [v.numpy() for v in self._variables]
-        if helper and helper.ask(self._latest, weights):
-            self._asked[self._latest] = weights
+        self._latest_step, weights = self._state.steps, [v.numpy() for v in self._variables]
+        if async_evaluator and async_evaluator.submit(self._latest_step, weights):
+            self._pending[self._latest_step] = weights
         else:
-            self._admit(self._latest, weights, self._judged(final=False))
+            self._record(self._latest_step, weights, self._run_evaluator(final=False))
 
-    def _hear(self) -> None:
-        for step, result in self._helper.answers() if self._helper else ():
+    def _poll(self) -> None:
+        for step, result in self._async_evaluator.poll() if self._async_evaluator else ():
             self._state.evaluation_steps += result.env_steps
-            if step in self._asked:
-                self._admit(step, self._asked.pop(step), result)
+            if step in self._pending:
+                self._record(step, self._pending.pop(step), result)
 
-    def _take_back(self) -> None:
-        """The newest, which the helper would come to last."""
-        (step, weights), now = self._asked.popitem(), [v.numpy() for v in self._variables]
+    def _evaluate_pending(self) -> None:
+        """Evaluates the newest pending candidate, which the async evaluator would reach last."""
+        (step, weights), current = self._pending.popitem(), [v.numpy() for v in self._variables]
         try:
             assign(self._variables, weights)
-            self._admit(step, weights, self._judged(final=False))
+            self._record(step, weights, self._run_evaluator(final=False))
         finally:
             with uninterrupted():
-                assign(self._variables, now)
+                assign(self._variables, current)
 
-    def _admit(self, step: int, weights: list[np.ndarray], result: EvaluationResult) -> None:
+    def _record(self, step: int, weights: list[np.ndarray], result: EvaluationResult) -> None:
         state = self._state
         score = 0.0 if self._evaluator.name == "latest" else result.score
         candidates = [Candidate(step, score, weights), *state.candidates]
         # A tie goes to the policy that has trained longer.
-        state.candidates = sorted(candidates, key=lambda c: (c.score, -c.step))[:_FINALISTS]
-        state.history.append({"step": step, **result.figures})
+        state.candidates = sorted(candidates, key=lambda c: (c.score, -c.step))[:_NUM_CANDIDATES]
+        state.history.append({"step": step, **result.metrics})
         state.history.sort(key=lambda entry: entry["step"])
-        self._report(result.figures)
+        self._report(result.metrics)
         since_best = sum(entry["step"] > state.candidates[0].step for entry in state.history)
-        impatient = self._patience is not None and since_best >= self._patience
-        state.stopped_early = state.may_stop_early and (impatient or self._has_settled())
+        out_of_patience = self._patience is not None and since_best >= self._patience
+        state.stopped_early = state.may_stop_early and (out_of_patience or self._has_settled())
 
     def _has_settled(self) -> bool:
-        """All the finalists must be near the expert, since one may have been lucky.
+        """Returns whether the distance is small and has stopped falling.
 
-        A policy that is still far goes on: learning often starts slowly.
+        All candidates must be near the expert, since one may have been lucky. A policy that is
+        still far away keeps training, because learning often starts slowly.
         """
-        history, finalists = self._state.history, self._state.candidates
-        if self._settle_steps is None or len(finalists) < _FINALISTS:
+        history, candidates = self._state.history, self._state.candidates
+        if self._settle_steps is None or len(candidates) < _NUM_CANDIDATES:
             return False
         cutoff = history[-1]["step"] - self._settle_steps
         earlier = min((e["distance"] for e in history if e["step"] <= cutoff), default=np.inf)
-        return finalists[-1].score <= _NEAR and earlier - finalists[0].score <= _SLIGHT_GAIN
-
-    def adopt_leader(self) -> int:
-        """Gives the policy the best weights so far, at once, and returns their step."""
         return (
-            self._adopt(self._state.candidates[0]) if self._state.candidates else self._state.steps
+            candidates[-1].score <= _SETTLED_DISTANCE
+            and earlier - candidates[0].score <= _MIN_IMPROVEMENT
         )
 
-    def adopt_winner(self) -> tuple[int, dict[str, float]]:
-        """Judges the finalists afresh, and gives the policy the winner's weights."""
+    def restore_best(self) -> int:
+        """Assigns the best candidate's weights without re-evaluating, and returns its step."""
+        return (
+            self._restore(self._state.candidates[0])
+            if self._state.candidates
+            else self._state.steps
+        )
+
+    def restore_final(self) -> tuple[int, dict[str, float]]:
+        """Re-evaluates the candidates, assigns the best one, and returns its step and metrics."""
         if self._evaluator.name == "latest":
-            step = self.adopt_leader()
-            return step, {} if self._evaluator.plays else self._judged(final=True).figures
+            step = self.restore_best()
+            return step, {} if self._evaluator.uses_environment else self._run_evaluator(
+                final=True
+            ).metrics
         results = []
         for candidate in self._state.candidates:
-            self._adopt(candidate)
-            results.append((self._judged(final=True), candidate))
-        result, winner = min(results, key=lambda result: result[0].score)
-        return self._adopt(winner), result.figures
+            self._restore(candidate)
+            results.append((self._run_evaluator(final=True), candidate))
+        result, best = min(results, key=lambda result: result[0].score)
+        return self._restore(best), result.metrics
 
-    def _judged(self, *, final: bool) -> EvaluationResult:
+    def _run_evaluator(self, *, final: bool) -> EvaluationResult:
         with self._clock.measure("evaluate"):
             result = self._evaluator(final=final)
         self._state.evaluation_steps += result.env_steps
         return result
 
-    def _adopt(self, candidate: Candidate) -> int:
+    def _restore(self, candidate: Candidate) -> int:
         assign(self._variables, candidate.weights)
         return candidate.step

@@ -1,6 +1,6 @@
-"""Films episodes by playing their actions again.
+"""Records videos of episodes by replaying their actions.
 
-That happens in a process of its own, since a renderer without a display may crash or hang.
+Rendering runs in a subprocess, since a renderer without a display may crash or hang.
 """
 
 import os
@@ -21,19 +21,19 @@ from tfgail.core.extras import need
 from tfgail.envs.make import make
 from tfgail.runtime import files
 
-_BRIEF_FRAMES, _BRIEF_SIDE, _BRIEF_SECONDS = 40, 280, 20
+_PREVIEW_FRAMES, _PREVIEW_SIDE, _PREVIEW_SECONDS = 40, 280, 20
 _GIF_SIDE = 480
 
 
 class VideoRecorder:
-    """Starts filming at once. Leaving the block ends the process.
+    """A context manager that starts rendering when it is made, and kills the renderer on exit.
 
     Args:
-        path: A .gif, or a video such as an .mp4.
-        env_id: The task.
-        env_kwargs: For `gymnasium.make`.
-        episodes: The seed and the actions of each.
-        brief: Makes a small animation of few frames, within a time limit.
+        path: The output file: a .gif, or a video such as an .mp4.
+        env_id: The environment's Gymnasium id.
+        env_kwargs: Keyword arguments for `gymnasium.make`.
+        episodes: The seed and the actions of each episode.
+        preview: Whether to make a small animation of few frames, within a time limit.
     """
 
     def __init__(
@@ -43,40 +43,42 @@ class VideoRecorder:
         env_kwargs: Mapping[str, Any],
         episodes: Sequence[tuple[int, Nest]],
         *,
-        brief: bool = False,
+        preview: bool = False,
     ) -> None:
-        self._path, self._limit = path, _BRIEF_SECONDS if brief else None
+        self._path, self._timeout = path, _PREVIEW_SECONDS if preview else None
         settings = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         settings |= {"PYTHONPATH": os.pathsep.join(sys.path)}  # Where `module:Id` was found
         headless = {} if "DISPLAY" in os.environ else {"MUJOCO_GL": "egl"}
         try:
-            order = pickle.dumps((path, env_id, dict(env_kwargs), episodes, brief))
+            request = pickle.dumps((path, env_id, dict(env_kwargs), episodes, preview))
         except (pickle.PicklingError, AttributeError, TypeError):
-            order = b""
-        with tempfile.TemporaryFile() as given:
-            given.write(order)
-            given.seek(0)
+            request = b""
+        with tempfile.TemporaryFile() as stdin:
+            stdin.write(request)
+            stdin.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__],
-                stdin=given,
+                stdin=stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 env=headless | os.environ | settings,
             )
 
     def wait(self) -> str | None:
-        """Returns None if the film is there, and otherwise why it is not."""
+        """Waits for the renderer. Returns None on success, and otherwise the reason for failure."""
         try:
-            _, errors = self._process.communicate(timeout=self._limit)
+            _, errors = self._process.communicate(timeout=self._timeout)
         except subprocess.TimeoutExpired:
-            return f"rendering took more than {self._limit} seconds"
-        said = [
+            return f"rendering took more than {self._timeout} seconds"
+        messages = [
             line for line in errors.decode(errors="replace").splitlines() if line.startswith("!")
         ]
         if not self._process.returncode:
             return None
         return (
-            said[-1][1:] if said else f"the renderer ended with status {self._process.returncode}"
+            messages[-1][1:]
+            if messages
+            else f"the renderer ended with status {self._process.returncode}"
         )
 
     def __enter__(self) -> "VideoRecorder":
@@ -88,37 +90,37 @@ class VideoRecorder:
         self._path.with_name(files.DRAFT + self._path.name).unlink(missing_ok=True)
 
 
-def _shoot(path: Path, env_id: str, kwargs: Any, episodes: Any, brief: bool) -> None:
+def _render(path: Path, env_id: str, kwargs: Any, episodes: Any, preview: bool) -> None:
     env = make(env_id, kwargs | {"render_mode": "rgb_array"})
     fps = env.metadata.get("render_fps") or 30
     is_gif = path.suffix.lower() == ".gif"
-    every = max(round(fps / 25), 1) if is_gif else 1
-    if brief:
-        _cheapen(env.unwrapped)
-        every = -(-len(leaves(episodes[0][1])[0]) // _BRIEF_FRAMES)
-    frames = _frames(env, episodes, every)
+    stride = max(round(fps / 25), 1) if is_gif else 1
+    if preview:
+        _lower_quality(env.unwrapped)
+        stride = -(-len(leaves(episodes[0][1])[0]) // _PREVIEW_FRAMES)
+    frames = _frames(env, episodes, stride)
     with files.replacing_file(path) as draft:
         if is_gif:
-            _write_gif(draft, frames, _BRIEF_SIDE if brief else _GIF_SIDE, fps / every)
+            _write_gif(draft, frames, _PREVIEW_SIDE if preview else _GIF_SIDE, fps / stride)
         else:
             _write_video(draft, frames, fps)
 
 
-def _cheapen(env: Any) -> None:
-    """Without a GPU, MuJoCo's shadows, reflections and smoothing take most of a frame's time."""
+def _lower_quality(env: Any) -> None:
+    """Turns off MuJoCo's shadows, reflections and antialiasing, which are slow without a GPU."""
     if renderer := getattr(env, "mujoco_renderer", None):
         env.model.light_castshadow[:] = env.model.mat_reflectance[:] = 0
         env.model.vis.quality.offsamples = 0
-        renderer.width = renderer.height = _BRIEF_SIDE
+        renderer.width = renderer.height = _PREVIEW_SIDE
 
 
-def _frames(env: Any, episodes: Any, every: int) -> Iterator[np.ndarray]:
+def _frames(env: Any, episodes: Any, stride: int) -> Iterator[np.ndarray]:
     for seed, actions in episodes:
         env.reset(seed=seed)
         for step in range(len(leaves(actions)[0]) + 1):
             if step:
                 env.step(rows(actions, step - 1))
-            if step % every == 0:
+            if step % stride == 0:
                 frame = env.render()
                 if not isinstance(frame, np.ndarray):
                     raise UserError("the environment does not render to an array")
@@ -126,12 +128,12 @@ def _frames(env: Any, episodes: Any, every: int) -> Iterator[np.ndarray]:
 
 
 def _write_gif(path: Path, frames: Iterator[np.ndarray], side: int, fps: float) -> None:
-    pictures = []
+    images = []
     for frame in frames:
-        picture = Image.fromarray(frame).convert("RGB")
-        picture.thumbnail((side, side), Image.Resampling.BOX)
-        pictures.append(picture.quantize(128, Image.Quantize.FASTOCTREE))
-    first, *rest = pictures
+        image = Image.fromarray(frame).convert("RGB")
+        image.thumbnail((side, side), Image.Resampling.BOX)
+        images.append(image.quantize(128, Image.Quantize.FASTOCTREE))
+    first, *rest = images
     first.save(path, save_all=True, append_images=rest, duration=1000 / fps, loop=0, optimize=False)
 
 
@@ -150,9 +152,9 @@ def _write_video(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
 
 if __name__ == "__main__":
     try:
-        if not (order := sys.stdin.buffer.read()):
+        if not (request := sys.stdin.buffer.read()):
             raise UserError("env_kwargs cannot be passed to another process")
-        _shoot(*pickle.loads(order))
+        _render(*pickle.loads(request))
     except Exception as error:
         sys.exit("\n!" + " ".join(str(error).split())[:300])
     os._exit(0)  # Graphics contexts often fail as they are torn down.

@@ -13,7 +13,7 @@ from tfgail.runtime.clock import Clock
 
 
 def count_steps(rollout: Trajectory) -> int:
-    """The environment steps in what `collect` returned."""
+    """Returns the number of environment steps in a rollout from `collect`."""
     return int(is_step(rollout.step_type[:, :-1]).sum())
 
 
@@ -26,31 +26,31 @@ def collect(
     taken. The next call starts from that observation. With `until_all_end`, it stops sooner once
     every row has ended an episode.
     """
-    start, simulating = time.perf_counter(), 0.0
+    start, env_seconds = time.perf_counter(), 0.0
     player.refresh()
-    seen, actions = [env.current_time_step()], []
-    ended = np.zeros(len(seen[0].step_type), bool)
+    time_steps, actions = [env.current_time_step()], []
+    ended = np.zeros(len(time_steps[0].step_type), bool)
     for _ in range(steps):
-        actions.append(player.act(seen[-1]))
+        actions.append(player.act(time_steps[-1]))
         before = time.perf_counter()
-        seen.append(env.step(actions[-1]))
-        simulating += time.perf_counter() - before
-        if until_all_end and (ended := ended | (seen[-1].step_type == LAST)).all():
+        time_steps.append(env.step(actions[-1]))
+        env_seconds += time.perf_counter() - before
+        if until_all_end and (ended := ended | (time_steps[-1].step_type == LAST)).all():
             break
-    actions.append(player.act(seen[-1], remember=False))
+    actions.append(player.act(time_steps[-1], remember=False))
 
-    now = TimeStep(*(stack_in_time(list(field)) for field in zip(*seen, strict=True)))
+    stacked = TimeStep(*(stack_in_time(list(field)) for field in zip(*time_steps, strict=True)))
     action = stack_in_time(actions)
-    going_on = np.where(now.step_type[:, -1:] == LAST, FIRST, MID).astype(np.int32)
+    next_step_type = np.where(stacked.step_type[:, -1:] == LAST, FIRST, MID).astype(np.int32)
     rollout = Trajectory(
-        step_type=now.step_type,
-        observation=now.observation,
+        step_type=stacked.step_type,
+        observation=stacked.observation,
         action=action,
-        policy_info=player.info(now.observation, action),
-        next_step_type=np.hstack([now.step_type[:, 1:], going_on]),
-        reward=np.pad(now.reward[:, 1:], [(0, 0), (0, 1)]),
-        discount=np.pad(now.discount[:, 1:], [(0, 0), (0, 1)], constant_values=1),
+        policy_info=player.info(stacked.observation, action),
+        next_step_type=np.hstack([stacked.step_type[:, 1:], next_step_type]),
+        reward=np.pad(stacked.reward[:, 1:], [(0, 0), (0, 1)]),
+        discount=np.pad(stacked.discount[:, 1:], [(0, 0), (0, 1)], constant_values=1),
     )
-    clock.seconds["simulate"] += simulating
-    clock.seconds["act"] += time.perf_counter() - start - simulating
+    clock.seconds["simulate"] += env_seconds
+    clock.seconds["act"] += time.perf_counter() - start - env_seconds
     return rollout

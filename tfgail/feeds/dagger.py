@@ -1,4 +1,4 @@
-"""DAgger (Ross et al. 2011): the expert labels the states that the learner gets into."""
+"""DAgger (Ross et al. 2011): the expert labels the states that the learner visits."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,26 +12,26 @@ from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Sources, as_fed
+from tfgail.feeds.feed import Batch, FeedContext, mask_rewards
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
-from tfgail.feeds.windows import every_step
+from tfgail.feeds.windows import all_steps
 from tfgail.policies.expert import Expert
 from tfgail.policies.players import Player, player_for
 
 
 class DAggerFeed:
-    """Each round adds labelled steps to a data set in Reverb, and clones from all of it.
+    """Adds expert-labelled steps to a data set in Reverb each round, and samples from all of it.
 
-    Every environment step is one label. Demonstrations, if there are any, start the data set.
+    Every environment step yields one label. Demonstrations, if there are any, seed the data set.
 
     Args:
-        num_envs: Environments stepped together.
-        rollout_steps: Steps of each environment in one round.
-        updates: Gradient steps in one round.
-        batch_size: Steps in one gradient step.
-        initial_mixing: The chance, at first, that a step takes the expert's action.
-        mixing_steps: The environment steps over which that chance falls linearly to 0.
-        capacity: Labels kept, rounded up to whole rounds.
+        num_envs: The number of parallel environments.
+        rollout_steps: The steps that each environment takes in one round.
+        updates: The gradient steps in one round.
+        batch_size: The steps in one batch.
+        initial_mixing: The initial probability that a step takes the expert's action.
+        mixing_steps: The environment steps over which that probability decays linearly to 0.
+        capacity: The number of labels kept, rounded up to whole rounds.
     """
 
     online = True
@@ -63,43 +63,47 @@ class DAggerFeed:
         self._mixing_steps = mixing_steps
         self._blocks = -(-capacity // (num_envs * rollout_steps))
 
-    def usual_steps(self, task_size: int) -> int:
+    def default_steps(self, task_size: int) -> int:
         return min(max(1000 * task_size, 6000), 50_000)
 
     @contextlib.contextmanager
-    def open(self, sources: Sources) -> Iterator[Iterator[Batch]]:
-        if sources.agent.train_sequence_length is not None:
+    def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:
+        if context.agent.train_sequence_length is not None:
             raise UserError("DAgger keeps single steps, so it cannot train a policy with memory.")
         with (
-            sources.make_environment(self._block[0], sources.seed) as env,
-            serve_replay(self._blocks, 1, sources) as labels,
+            context.make_environment(self._block[0], context.seed) as env,
+            serve_replay(self._blocks, 1, context) as labels,
         ):
-            if sources.demonstrations is not None and labels.is_empty:
-                steps, size = every_step(sources.demonstrations, sources.seed), np.prod(self._block)
+            if context.demonstrations is not None and labels.is_empty:
+                steps, size = all_steps(context.demonstrations, context.seed), np.prod(self._block)
                 order = np.arange(len(steps.action))
                 for block in np.resize(order, (-(-len(order) // size), *self._block)):
                     labels.add(rows(steps, block))
-            yield self._batches(sources, env, labels)
+            yield self._batches(context, env, labels)
 
-    def _batches(self, sources: Sources, env: Environment, labels: ReplayTable) -> Iterator[Batch]:
-        assert sources.expert is not None
-        mixer = _Mixer(player_for(sources.agent.policy, sources.seed), sources.expert, sources.seed)
-        taken = sources.steps
+    def _batches(
+        self, context: FeedContext, env: Environment, labels: ReplayTable
+    ) -> Iterator[Batch]:
+        assert context.expert is not None
+        mixture = _MixturePolicy(
+            player_for(context.agent.policy, context.seed), context.expert, context.seed
+        )
+        steps_taken = context.steps
         env.reset()
         while True:
-            mixer.mixing = self._initial_mixing * (1 - taken / self._mixing_steps)
-            rollout = collect(env, mixer, self._block[1], sources.clock)
-            taken += count_steps(rollout)
+            mixture.mixing = self._initial_mixing * (1 - steps_taken / self._mixing_steps)
+            rollout = collect(env, mixture, self._block[1], context.clock)
+            steps_taken += count_steps(rollout)
             frames = tree.map_structure(lambda column: column[:, :-1], rollout)
-            frames = as_fed(frames, sources)._replace(action=np.stack(mixer.labels, 1))
-            with sources.clock.measure("reverb"):
+            frames = mask_rewards(frames, context)._replace(action=np.stack(mixture.labels, 1))
+            with context.clock.measure("reverb"):
                 labels.add(frames)
-                draw = labels.draw(self._shape)
-            yield Batch(draw.windows, count_steps(rollout), self._shape[0])
+                sample = labels.sample(self._shape)
+            yield Batch(sample.windows, count_steps(rollout), self._shape[0])
 
 
-class _Mixer:
-    """A player that asks the expert at every step, and sometimes does as it says."""
+class _MixturePolicy:
+    """Queries the expert at every step, and takes its action with probability `mixing`."""
 
     def __init__(self, learner: Player, expert: Expert, seed: int) -> None:
         self._learner = learner
@@ -116,8 +120,8 @@ class _Mixer:
         action = np.array(self._learner.act(time_step, remember=remember))
         if remember:
             self.labels.append(self._expert(time_step))
-            follow = self._random.random(len(action)) < self.mixing
-            action[follow] = self.labels[-1][follow]
+            use_expert = self._random.random(len(action)) < self.mixing
+            action[use_expert] = self.labels[-1][use_expert]
         return action
 
     def info(self, observations: Any, actions: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the training loop asks of a source of experience."""
+"""The interface between the training loop and a source of experience."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -12,24 +12,25 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.envs.environment import Environment
-from tfgail.feeds.server import Channel
+from tfgail.feeds.server import TableClient
 from tfgail.policies.expert import Expert
 from tfgail.runtime.clock import Clock
 
-# Returns a round's rollouts, [B, T]. It is told whether the actions should be random.
-Collect = Callable[[bool], Trajectory]
+# Returns one round's rollouts, [B, T]. Its argument says whether to take random actions.
+CollectFn = Callable[[bool], Trajectory]
 
 
 class Batch(NamedTuple):
     """Experience for the agent.
 
     Attributes:
-        experience: For one update, or with `updates`, for several along its first axis. A call
-            into TensorFlow costs more than a small gradient step, so they share one.
-        env_steps: How many were taken to get it.
-        updates: The length of that first axis, or None if there is none.
-        weights: For `train`, stacked like the experience.
-        feedback: Is given the updates' `LossInfo`s, stacked.
+        experience: The batch for one update or, with `updates`, several batches stacked along the
+            first axis. A call into TensorFlow costs more than a small gradient step, so several
+            steps share one call.
+        env_steps: The environment steps taken to collect it.
+        updates: The number of stacked batches, or None if there is no such axis.
+        weights: The `weights` argument of `train`, stacked like the experience.
+        feedback: Is called with the updates' stacked `LossInfo`s.
     """
 
     experience: Trajectory
@@ -40,20 +41,26 @@ class Batch(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Sources:
-    """What a feed may draw on.
+class FeedContext:
+    """What the run provides to a feed.
 
     Attributes:
-        make_environment: Takes a batch size and a seed.
-        horizon: The most steps that an episode is expected to have.
-        steps: How far the run has come already.
-        scratch: Where temporary folders go.
+        agent: The agent to feed.
+        make_environment: Makes a batched environment from a batch size and a seed.
+        demonstrations: The training demonstrations, if there are any.
+        hide_rewards: Whether the environment's rewards are replaced by zeros.
+        seed: The seed for environments, exploration and sampling.
+        clock: Records where the time goes.
+        expert: The expert that DAgger queries.
+        horizon: The maximum length of an episode.
+        steps: The steps that the run has already taken.
+        scratch: The parent of temporary folders.
         restored: The checkpoint that the run resumes from.
-        savers: A feed adds a function here to have it write into each checkpoint's folder.
-        collect: Stands in for environments in this process.
-        replay: Stands in for a replay in this process.
-        shard: This worker's index, and the count of workers that share each batch.
-        replicas: The count of equal parts that a batch is cut into, over all workers.
+        savers: Functions that write into each new checkpoint's folder. A feed appends its own.
+        collect: Remote collection, which replaces environments in this process.
+        replay: A remote replay table, which replaces one in this process.
+        shard: This worker's index, and the number of workers that share each batch.
+        replicas: The number of replicas over all workers, which must divide the batch size.
     """
 
     agent: TFAgent
@@ -68,26 +75,30 @@ class Sources:
     scratch: Path | None = None
     restored: Path | None = None
     savers: list[Callable[[Path], None]] = dataclasses.field(default_factory=list)
-    collect: Collect | None = None
-    replay: Channel | None = None
+    collect: CollectFn | None = None
+    replay: TableClient | None = None
     shard: tuple[int, int] = (0, 1)
     replicas: int = 1
 
 
-def as_fed(experience: Trajectory, sources: Sources) -> Trajectory:
-    """An imitator's experience has blank rewards."""
-    if not sources.hide_rewards:
+def mask_rewards(experience: Trajectory, context: FeedContext) -> Trajectory:
+    """Returns the experience with zero rewards if the agent imitates, and otherwise unchanged."""
+    if not context.hide_rewards:
         return experience
     return experience._replace(reward=np.zeros_like(experience.reward))
 
 
 class Feed(Protocol):
-    """`online` feeds count environment steps; the others count gradient steps."""
+    """A source of batches.
+
+    Attributes:
+        online: Whether the run's steps are environment steps, as opposed to gradient steps.
+    """
 
     online: bool
 
-    def usual_steps(self, task_size: int) -> int:
-        """The run's default length, from the count of numbers in an observation and an action."""
+    def default_steps(self, task_size: int) -> int:
+        """Returns the run's default length, from the size of an observation plus an action."""
 
-    def open(self, sources: Sources) -> AbstractContextManager[Iterator[Batch]]:
-        """Returns a block within which batches never run out."""
+    def open(self, context: FeedContext) -> AbstractContextManager[Iterator[Batch]]:
+        """Returns a context manager that yields an endless iterator of batches."""

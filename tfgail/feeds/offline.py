@@ -1,4 +1,4 @@
-"""Batches of the demonstrations themselves."""
+"""Offline batches from the demonstrations."""
 
 import contextlib
 import itertools
@@ -11,24 +11,24 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves
 from tfgail.core.errors import UserError, check_integers, check_limits
 from tfgail.core.frames import is_image
-from tfgail.feeds.feed import Batch, Sources
-from tfgail.feeds.server import Channel, serve
-from tfgail.feeds.windows import Pool, Windows
+from tfgail.feeds.feed import Batch, FeedContext
+from tfgail.feeds.server import TableClient, serve_table
+from tfgail.feeds.windows import ShuffleBuffer, WindowSampler
 
-# A call into TensorFlow takes several updates, within these limits.
-_MOST_UPDATES, _MOST_BYTES = 50, 8_000_000
+# One call into TensorFlow runs several updates, within these limits.
+_MAX_UPDATES, _MAX_BYTES = 50, 8_000_000
 
 
 class DemonstrationFeed:
-    """Shuffled steps, or windows for an agent that reads a history, through a Reverb queue.
+    """Serves shuffled steps, or windows for an agent that reads a history, through a Reverb queue.
 
-    The order depends on the seed alone, so a resumed run goes on where it stopped.
+    The order depends only on the seed, so a resumed run continues where it stopped.
 
     Args:
-        batch_size: Steps or windows in one gradient step. By default 256 steps, or 32 where they
-            are windows or hold images.
-        default_steps: The run's length, where it is given no other.
-        memory_gigabytes: How much of the images on disk is held at a time.
+        batch_size: The steps or windows in one batch. The default is 256 steps, or 32 if they are
+            windows or contain images.
+        default_steps: The number of gradient steps if `tfgail.train.steps` is not set.
+        memory_gigabytes: The size of the shuffle buffer for images that are read from disk.
     """
 
     online = False
@@ -47,52 +47,52 @@ class DemonstrationFeed:
         self._default_steps = default_steps
         self._memory = (memory_gigabytes or np.inf) * 1e9
 
-    def usual_steps(self, task_size: int) -> int:
+    def default_steps(self, task_size: int) -> int:
         return self._default_steps
 
     @contextlib.contextmanager
-    def open(self, sources: Sources) -> Iterator[Iterator[Batch]]:
-        with serve(reverb.Table.queue("demonstrations", 1), sources.scratch) as channel:
-            yield self._batches(sources, channel)
+    def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:
+        with serve_table(reverb.Table.queue("demonstrations", 1), context.scratch) as client:
+            yield self._batches(context, client)
 
-    def _batches(self, sources: Sources, channel: Channel) -> Iterator[Batch]:
-        assert sources.demonstrations is not None
-        windows = Windows(sources.demonstrations, sources.agent, self._memory)
-        heavy = _has_images(sources.demonstrations) or sources.agent.train_sequence_length
-        size = self._batch_size or (32 if heavy else 256)
-        updates = int(np.clip(_MOST_BYTES // (size * windows.window_bytes), 1, _MOST_UPDATES))
-        if size % sources.replicas:
+    def _batches(self, context: FeedContext, client: TableClient) -> Iterator[Batch]:
+        assert context.demonstrations is not None
+        windows = WindowSampler(context.demonstrations, context.agent, self._memory)
+        large_examples = _has_images(context.demonstrations) or context.agent.train_sequence_length
+        size = self._batch_size or (32 if large_examples else 256)
+        updates = int(np.clip(_MAX_BYTES // (size * windows.window_bytes), 1, _MAX_UPDATES))
+        if size % context.replicas:
             raise UserError(
-                f"{sources.replicas} replicas cannot share a batch of {size} equally. Set "
+                f"{context.replicas} replicas cannot split a batch of {size} evenly. Set "
                 "tfgail.DemonstrationFeed.batch_size to a multiple."
             )
-        (index, count), skipped = sources.shard, sources.steps // updates
-        if not windows.fits:  # Each worker then reads only its own part from the disk.
+        (index, count), skipped = context.shard, context.steps // updates
+        if not windows.fits:  # Each worker then reads only its own shard from disk.
             windows.keep_shard(index, count)
             size, index, count = size // count, 0, 1
-        for places, gather in _pools(windows, sources.seed, updates * size):
-            calls = np.resize(places, (-(-len(places) // (updates * size)), updates, size))
+        for indices, gather in _buffers(windows, context.seed, updates * size):
+            calls = np.resize(indices, (-(-len(indices) // (updates * size)), updates, size))
             calls, skipped = calls[skipped:], max(skipped - len(calls), 0)
             for call in calls:
-                with sources.clock.measure("read"):
+                with context.clock.measure("read"):
                     experience = gather(np.split(call, count, 1)[index])
-                with sources.clock.measure("reverb"):
-                    channel.put(experience)
-                    (experience,) = channel.take()
+                with context.clock.measure("reverb"):
+                    client.put(experience)
+                    (experience,) = client.take()
                 yield Batch(experience, 0, updates)
 
 
-def _pools(windows: Windows, seed: int, fewest: int) -> Iterator[Pool]:
-    """A small data set is gone through several times, until it fills a call."""
-    random, waiting = np.random.default_rng(seed), None
-    for pool in itertools.chain.from_iterable(map(windows.epoch, itertools.repeat(random))):
-        if waiting is not None:
-            pool = pool._replace(places=np.concatenate([waiting.places, pool.places]))
-        if windows.fits and len(pool.places) < 4 * fewest:
-            waiting = pool
+def _buffers(windows: WindowSampler, seed: int, call_size: int) -> Iterator[ShuffleBuffer]:
+    """Yields shuffle buffers for ever. A small data set is repeated until it fills four calls."""
+    random, pending = np.random.default_rng(seed), None
+    for buffer in itertools.chain.from_iterable(map(windows.epoch, itertools.repeat(random))):
+        if pending is not None:
+            buffer = buffer._replace(indices=np.concatenate([pending.indices, buffer.indices]))
+        if windows.fits and len(buffer.indices) < 4 * call_size:
+            pending = buffer
         else:
-            waiting = None
-            yield pool
+            pending = None
+            yield buffer
 
 
 def _has_images(demonstrations: Demonstrations) -> bool:

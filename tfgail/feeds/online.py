@@ -1,4 +1,4 @@
-"""A feed in two halves, so that collecting may run in other processes."""
+"""The base of feeds that collect experience, in this process or in remote collectors."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.envs.environment import Environment
-from tfgail.feeds.feed import Batch, Collect, Sources
+from tfgail.feeds.feed import Batch, CollectFn, FeedContext
 
 
 class OnlineFeed:
-    """A round is one rollout from each of `num_envs` environments.
+    """A feed that works in rounds. A round is one rollout from each of `num_envs` environments.
 
     Attributes:
-        rollout_steps: A rollout's length, or None where it is a whole episode.
-        replay_blocks: The rounds that the replay holds; 0 for an on-policy feed, which has none.
+        num_envs: The number of parallel environments.
+        rollout_steps: The length of a rollout, or None if it is a whole episode.
+        replay_blocks: The replay's capacity in rounds, or 0 for an on-policy feed.
     """
 
     online = True
@@ -22,27 +23,28 @@ class OnlineFeed:
     rollout_steps: int | None = None
     replay_blocks = 0
 
-    def usual_steps(self, task_size: int) -> int:
+    def default_steps(self, task_size: int) -> int:
         raise NotImplementedError
 
     def check(self, agent: TFAgent) -> None:
-        """Refuses an agent that cannot learn from this feed."""
+        """Raises a `UserError` if the agent cannot learn from this feed."""
         raise NotImplementedError
 
-    def collector(self, sources: Sources, env: Environment) -> Collect:
-        """The half that acts, for any number of environments."""
+    def collector(self, context: FeedContext, env: Environment) -> CollectFn:
+        """Returns the function that collects a round from `env`, whatever its batch size."""
         raise NotImplementedError
 
     def _learner(
-        self, sources: Sources, play: Collect
+        self, context: FeedContext, collect_fn: CollectFn
     ) -> contextlib.AbstractContextManager[Iterator[Batch]]:
+        """Returns a context manager that yields batches made from `collect_fn`'s rollouts."""
         raise NotImplementedError
 
     @contextlib.contextmanager
-    def open(self, sources: Sources) -> Iterator[Iterator[Batch]]:
-        self.check(sources.agent)
+    def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:
+        self.check(context.agent)
         with contextlib.ExitStack() as stack:
-            collect = sources.collect or self.collector(
-                sources, stack.enter_context(sources.make_environment(self.num_envs, sources.seed))
+            collect = context.collect or self.collector(
+                context, stack.enter_context(context.make_environment(self.num_envs, context.seed))
             )
-            yield stack.enter_context(self._learner(sources, collect))
+            yield stack.enter_context(self._learner(context, collect))

@@ -1,4 +1,4 @@
-"""Off-policy experience."""
+"""Off-policy experience from a replay buffer."""
 
 import contextlib
 import functools
@@ -15,31 +15,32 @@ from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Collect, Sources, as_fed
+from tfgail.feeds.feed import Batch, CollectFn, FeedContext, mask_rewards
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
 from tfgail.feeds.server import ServerUnavailable
 from tfgail.policies.players import Player, RandomPlayer, player_for
 from tfgail.runtime.clock import Clock
 
-_SMALLEST_ERROR = 1e-3
+_PRIORITY_EPSILON = 1e-3
 
 
 class ReplayFeed(OnlineFeed):
-    """Takes turns: a few steps of every environment into the replay, then a few updates from it.
+    """Alternates between collecting a few steps into the replay and sampling a few batches from it.
 
-    So the ratio of samples to inserts is fixed, and collectors wait for a learner that lags.
+    The ratio of samples to inserts is therefore fixed, and collectors wait for a slow learner.
 
     Args:
-        num_envs: Environments stepped together.
-        rollout_steps: Steps of each environment in one round.
-        updates: Gradient steps in one round.
-        batch_size: Windows in one gradient step.
-        capacity: Steps kept, rounded up to whole rounds.
-        warmup_steps: Steps before the first update. They take random actions.
-        prioritized: Draws windows by their last TD error (Schaul et al. 2016), not uniformly.
-        priority_exponent: The power of that error that makes a priority.
-        importance_exponent: How far the loss weights undo the uneven draw, from 0 to 1.
+        num_envs: The number of parallel environments.
+        rollout_steps: The steps that each environment takes in one round.
+        updates: The gradient steps in one round.
+        batch_size: The windows in one batch.
+        capacity: The number of steps kept, rounded up to whole rounds.
+        warmup_steps: The steps of random actions before the first update.
+        prioritized: Whether to sample windows by their last TD error (Schaul et al. 2016) instead
+            of uniformly.
+        priority_exponent: The power of the TD error that gives a priority (alpha).
+        importance_exponent: The exponent of the importance weights (beta), from 0 to 1.
     """
 
     rollout_steps: int
@@ -78,7 +79,7 @@ class ReplayFeed(OnlineFeed):
         self._priority_exponent = priority_exponent
         self._importance_exponent = importance_exponent
 
-    def usual_steps(self, task_size: int) -> int:
+    def default_steps(self, task_size: int) -> int:
         return min(max(12_000 * task_size, 50_000), 240_000)
 
     def check(self, agent: TFAgent) -> None:
@@ -87,67 +88,69 @@ class ReplayFeed(OnlineFeed):
                 "This agent learns on-policy: set tfgail.train.feed = @tfgail.RolloutFeed."
             )
 
-    def collector(self, sources: Sources, env: Environment) -> Collect:
-        policy, earlier = sources.agent.collect_policy, None
-        player: Player = player_for(policy, sources.seed)
-        warmer = player if policy.info_spec else RandomPlayer(policy.action_spec, sources.seed)
+    def collector(self, context: FeedContext, env: Environment) -> CollectFn:
+        policy, previous = context.agent.collect_policy, None
+        player: Player = player_for(policy, context.seed)
+        warmup_player = (
+            player if policy.info_spec else RandomPlayer(policy.action_spec, context.seed)
+        )
         env.reset()
 
-        def play(at_random: bool) -> Trajectory:
-            nonlocal earlier
+        def collect_fn(random_actions: bool) -> Trajectory:
+            nonlocal previous
             rollout = collect(
-                env, warmer if at_random else player, self.rollout_steps, sources.clock
+                env, warmup_player if random_actions else player, self.rollout_steps, context.clock
             )
-            overlap = sources.agent.train_sequence_length - 2
-            earlier = _joined(earlier, as_fed(rollout, sources), overlap)
-            return earlier
+            overlap = context.agent.train_sequence_length - 2
+            previous = _with_overlap(previous, mask_rewards(rollout, context), overlap)
+            return previous
 
-        return play
+        return collect_fn
 
     @contextlib.contextmanager
-    def _learner(self, sources: Sources, play: Collect) -> Iterator[Iterator[Batch]]:
-        width = sources.agent.train_sequence_length
-        with serve_replay(self.replay_blocks, width, sources) as replay:
-            yield self._batches(play, replay, sources.clock)
+    def _learner(self, context: FeedContext, collect_fn: CollectFn) -> Iterator[Iterator[Batch]]:
+        width = context.agent.train_sequence_length
+        with serve_replay(self.replay_blocks, width, context) as replay:
+            yield self._batches(collect_fn, replay, context.clock)
 
-    def _batches(self, play: Collect, replay: ReplayTable, clock: Clock) -> Iterator[Batch]:
+    def _batches(self, collect_fn: CollectFn, replay: ReplayTable, clock: Clock) -> Iterator[Batch]:
         warmup_steps = self._warmup_steps if replay.is_empty else 0
-        taken = reported = 0
+        steps = reported_steps = 0
         while True:
-            frames = play(taken < warmup_steps)
-            taken += count_steps(rows(frames, np.s_[:, -1 - self.rollout_steps :]))
+            frames = collect_fn(steps < warmup_steps)
+            steps += count_steps(rows(frames, np.s_[:, -1 - self.rollout_steps :]))
             try:
                 with clock.measure("reverb"):
                     replay.add(frames)
-                    if taken < warmup_steps or replay.is_empty:
+                    if steps < warmup_steps or replay.is_empty:
                         continue
-                    draw = replay.draw(self._shape)
+                    sample = replay.sample(self._shape)
             except ServerUnavailable:  # The next round waits for the server.
                 continue
-            batch = Batch(draw.windows, taken - reported, self._shape[0])
-            reported = taken
+            batch = Batch(sample.windows, steps - reported_steps, self._shape[0])
+            reported_steps = steps
             if self._prioritized:
                 weights = (
-                    draw.probabilities.min() / draw.probabilities
+                    sample.probabilities.min() / sample.probabilities
                 ) ** self._importance_exponent
-                feedback = functools.partial(self._reprioritize, replay, draw.places)
+                feedback = functools.partial(self._reprioritize, replay, sample.indices)
                 batch = batch._replace(weights=weights.astype(np.float32), feedback=feedback)
             yield batch
 
-    def _reprioritize(self, replay: ReplayTable, places: Any, loss_infos: LossInfo) -> None:
+    def _reprioritize(self, replay: ReplayTable, indices: Any, loss_infos: LossInfo) -> None:
         errors = [x for path, x in tree.flatten_with_path(loss_infos) if path[-1] == "td_error"]
         if not errors:
             raise UserError("A prioritised replay needs an agent whose LossInfo has a td_error.")
-        sizes = np.abs(np.reshape(errors[0], self._shape)) + _SMALLEST_ERROR
+        sizes = np.abs(np.reshape(errors[0], self._shape)) + _PRIORITY_EPSILON
         with contextlib.suppress(ServerUnavailable):
-            replay.reprioritize(places, sizes**self._priority_exponent)
+            replay.reprioritize(indices, sizes**self._priority_exponent)
 
 
-def _joined(earlier: Trajectory | None, rollout: Trajectory, overlap: int) -> Trajectory:
-    """Puts in front the `overlap` steps whose windows the earlier block could not finish."""
-    if earlier is None:
-        earlier = tree.map_structure(lambda x: x[:, :1].repeat(overlap + 1, 1), rollout)
-        earlier.step_type[:] = LAST
+def _with_overlap(previous: Trajectory | None, rollout: Trajectory, overlap: int) -> Trajectory:
+    """Prepends the last `overlap` steps of the previous block, whose windows were incomplete."""
+    if previous is None:
+        previous = tree.map_structure(lambda x: x[:, :1].repeat(overlap + 1, 1), rollout)
+        previous.step_type[:] = LAST
     return tree.map_structure(
-        lambda old, new: np.concatenate([old[:, -1 - overlap : -1], new], 1), earlier, rollout
+        lambda old, new: np.concatenate([old[:, -1 - overlap : -1], new], 1), previous, rollout
     )

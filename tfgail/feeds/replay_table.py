@@ -1,4 +1,4 @@
-"""A replay of windows, kept in Reverb in blocks."""
+"""A replay buffer of windows, stored in Reverb as blocks of frames."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,45 +12,57 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core import ends
 from tfgail.core.errors import UserError
-from tfgail.feeds.feed import Sources
-from tfgail.feeds.server import Channel, serve
+from tfgail.feeds.feed import FeedContext
+from tfgail.feeds.server import TableClient, serve_table
 
-# One draw fetches a block for every this many windows, within the limits below. Windows of one
-# block resemble each other, so a batch should come from many.
+# Sampling fetches one block for this many windows, within the limits below. The windows of a block
+# are correlated, so a batch should come from many blocks.
 _WINDOWS_PER_BLOCK = 64
-_FEWEST_BLOCKS, _MOST_BLOCKS = 32, 128
+_MIN_BLOCKS, _MAX_BLOCKS = 32, 128
 REPLAY, _PRIORITIES = "replay", "priorities.npz"
 
 
-class Draw(NamedTuple):
-    """`places` name the windows for `reprioritize`; `probabilities` are of drawing each."""
+class WindowSample(NamedTuple):
+    """Windows sampled from the replay.
+
+    Attributes:
+        windows: The sampled windows.
+        probabilities: The probability with which each window was sampled.
+        indices: Each window's block and offset, for `reprioritize`.
+    """
 
     windows: Trajectory
     probabilities: np.ndarray
-    places: tuple[np.ndarray, np.ndarray]
+    indices: tuple[np.ndarray, np.ndarray]
 
 
 class ReplayTable:
-    """Draws each window with a probability proportional to its priority, in two stages.
+    """Samples windows in proportion to their priorities, in two stages.
 
-    Reverb picks blocks by the sum of their windows' priorities, and windows are then picked within
-    them. A window that starts on a boundary has priority 0, and a new one the highest so far. So
-    unless priorities are changed, all real windows are equally likely.
+    Reverb samples blocks by the sum of their windows' priorities, and windows are then sampled
+    within those blocks. A window that starts on a boundary has priority 0, and any other starts
+    with the highest so far. Sampling is therefore uniform unless priorities are updated.
+
+    Args:
+        client: The client of the Reverb table.
+        blocks: The table's capacity in blocks.
+        width: The number of frames in a window.
+        seed: The seed for sampling within blocks.
     """
 
-    def __init__(self, channel: Channel, blocks: int, width: int, seed: int) -> None:
-        self._channel = channel
+    def __init__(self, client: TableClient, blocks: int, width: int, seed: int) -> None:
+        self._client = client
         self._blocks = blocks
         self._width = width
         self._random = np.random.default_rng(seed)
         self._added = 0
-        self._highest = 1.0
+        self._max_priority = 1.0
         self._keys: dict[int, int] = {}
         self._layout: Any = None
         self._priorities = np.zeros((0, 0))
 
     def add(self, frames: Trajectory) -> None:
-        """Stores [B, T] frames, the same shape each time, as one block of every window in them."""
+        """Stores [B, T] frames as one block. The shape must be the same in every call."""
         leaves = tree.flatten(frames)
         real = ends.is_step(frames.step_type[:, : frames.step_type.shape[1] - self._width + 1])
         if not real.any():
@@ -68,18 +80,19 @@ class ReplayTable:
         # Reverb also costs per column, so a block is one array of bytes.
         slot = self._added % self._blocks
         block = np.array([(slot, *leaves)], self._layout)
-        self._priorities[slot] = self._highest * real.ravel()
-        self._channel.put(block.view(np.uint8), float(self._priorities[slot].sum()))
+        self._priorities[slot] = self._max_priority * real.ravel()
+        self._client.put(block.view(np.uint8), float(self._priorities[slot].sum()))
         self._added += 1
 
     @property
     def is_empty(self) -> bool:
         return not self._added
 
-    def draw(self, shape: tuple[int, ...]) -> Draw:
+    def sample(self, shape: tuple[int, ...]) -> WindowSample:
+        """Samples a batch of windows with the given leading shape."""
         count = int(np.prod(shape))
-        samples = self._channel.sample(
-            int(np.clip(count // _WINDOWS_PER_BLOCK, _FEWEST_BLOCKS, _MOST_BLOCKS))
+        samples = self._client.sample(
+            int(np.clip(count // _WINDOWS_PER_BLOCK, _MIN_BLOCKS, _MAX_BLOCKS))
         )
         if any(sample.data[0].size != self._layout.itemsize for sample in samples):
             raise UserError("The server holds another run's replay. Give it another --root_dir.")
@@ -88,51 +101,51 @@ class ReplayTable:
             int(slot): s.info.key for slot, s in zip(blocks["slot"], samples, strict=True)
         }
 
-        # A server of its own may have restarted from another moment than these priorities.
+        # A remote server may have restarted from an older checkpoint than these priorities.
         real = ends.is_step(blocks["0"][..., : self._starts]).reshape(len(blocks), -1)
         known = self._priorities[blocks["slot"]].astype(float)
-        priorities = real * np.where(known > 0, known, self._highest)
-        shares = priorities / priorities.sum(1, keepdims=True)
-        picks = self._random.choice(shares.size, shape, p=shares.ravel() / len(blocks))
-        block, place = np.divmod(picks, shares.shape[1])
-        row, start = np.divmod(place[..., None], self._starts)
+        priorities = real * np.where(known > 0, known, self._max_priority)
+        fractions = priorities / priorities.sum(1, keepdims=True)
+        picks = self._random.choice(fractions.size, shape, p=fractions.ravel() / len(blocks))
+        block, offset = np.divmod(picks, fractions.shape[1])
+        row, start = np.divmod(offset[..., None], self._starts)
         index = block[..., None], row, start + np.arange(self._width)
         leaves = [blocks[name][index] for name in (self._layout.names or ())[1:]]
-        of_blocks = np.array([sample.info.probability for sample in samples])
-        return Draw(
+        block_probabilities = np.array([sample.info.probability for sample in samples])
+        return WindowSample(
             tree.unflatten_as(self._structure, leaves),
-            of_blocks[block] * shares[block, place],
-            (blocks["slot"][block], place),
+            block_probabilities[block] * fractions[block, offset],
+            (blocks["slot"][block], offset),
         )
 
-    def reprioritize(self, places: Any, priorities: np.ndarray) -> None:
-        """Sets the priorities of the latest draw's windows."""
-        self._priorities[places] = priorities
-        self._highest = max(self._highest, float(priorities.max()))
-        self._channel.reprioritize(
+    def reprioritize(self, indices: Any, priorities: np.ndarray) -> None:
+        """Sets the priorities of the windows in the latest sample."""
+        self._priorities[indices] = priorities
+        self._max_priority = max(self._max_priority, float(priorities.max()))
+        self._client.reprioritize(
             {key: float(self._priorities[slot].sum()) for slot, key in self._keys.items()}
         )
 
     def save(self, folder: Path) -> None:
-        """Writes what is kept outside Reverb."""
+        """Writes the priorities, which Reverb's own checkpoint does not hold."""
         np.savez(
             folder / _PRIORITIES,
             used=self._priorities[: self._added],
             shape=self._priorities.shape,
             added=self._added,
-            highest=self._highest,
+            highest=self._max_priority,
         )
 
     def restore(self, folder: Path) -> None:
-        """A block must be added before the next draw."""
+        """Reads the saved priorities. A block must be added before the next `sample`."""
         with np.load(folder / _PRIORITIES) as saved:
-            self._added, self._highest = int(saved["added"]), float(saved["highest"])
+            self._added, self._max_priority = int(saved["added"]), float(saved["highest"])
             self._priorities = np.zeros(saved["shape"], np.float32)
             self._priorities[: self._added] = saved["used"]
 
 
 def table(blocks: int) -> reverb.Table:
-    """The oldest of `blocks` blocks makes way for the next."""
+    """Returns a Reverb table that holds the newest `blocks` blocks."""
     return reverb.Table(
         REPLAY,
         sampler=reverb.selectors.Prioritized(1.0),
@@ -143,16 +156,16 @@ def table(blocks: int) -> reverb.Table:
 
 
 @contextlib.contextmanager
-def serve_replay(blocks: int, width: int, sources: Sources) -> Iterator[ReplayTable]:
-    """Windows are `width` frames long. It goes into the run's checkpoints, and comes back."""
+def serve_replay(blocks: int, width: int, context: FeedContext) -> Iterator[ReplayTable]:
+    """Yields a replay of `width`-frame windows that is saved and restored with the run."""
     with contextlib.ExitStack() as stack:
-        channel = sources.replay
-        if channel is None:
-            saved = next(sources.restored.glob(REPLAY), None) if sources.restored else None
-            channel = own = stack.enter_context(serve(table(blocks), sources.scratch, saved))
-            sources.savers.append(lambda folder: own.save(folder / REPLAY))
-        replay = ReplayTable(channel, blocks, width, sources.seed)
-        if sources.restored:
-            replay.restore(sources.restored)
-        sources.savers.append(replay.save)
+        client = context.replay
+        if client is None:
+            saved = next(context.restored.glob(REPLAY), None) if context.restored else None
+            client = local = stack.enter_context(serve_table(table(blocks), context.scratch, saved))
+            context.savers.append(lambda folder: local.save(folder / REPLAY))
+        replay = ReplayTable(client, blocks, width, context.seed)
+        if context.restored:
+            replay.restore(context.restored)
+        context.savers.append(replay.save)
         yield replay

@@ -13,16 +13,16 @@ from tfgail.core.ends import FIRST, LAST
 from tfgail.core.errors import UserError, check_integers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import collect, count_steps
-from tfgail.feeds.feed import Batch, Collect, Sources, as_fed
+from tfgail.feeds.feed import Batch, CollectFn, FeedContext, mask_rewards
 from tfgail.feeds.online import OnlineFeed
-from tfgail.feeds.server import Channel, serve
+from tfgail.feeds.server import TableClient, serve_table
 from tfgail.policies.players import Player, player_for
 
 
 class _QueueFeed(OnlineFeed):
-    """Each round's rollout crosses a Reverb queue as one item; nothing is fetched ahead."""
+    """Passes each round's rollouts through a Reverb queue as one item, without prefetching."""
 
-    def _rollout(self, sources: Sources, env: Environment, player: Player) -> Trajectory:
+    def _rollout(self, context: FeedContext, env: Environment, player: Player) -> Trajectory:
         raise NotImplementedError
 
     def check(self, agent: TFAgent) -> None:
@@ -31,35 +31,35 @@ class _QueueFeed(OnlineFeed):
                 "This agent learns from a replay: set tfgail.train.feed = @tfgail.ReplayFeed."
             )
 
-    def collector(self, sources: Sources, env: Environment) -> Collect:
-        player = player_for(sources.agent.collect_policy, sources.seed)
+    def collector(self, context: FeedContext, env: Environment) -> CollectFn:
+        player = player_for(context.agent.collect_policy, context.seed)
         env.reset()
-        return lambda _: as_fed(self._rollout(sources, env, player), sources)
+        return lambda _: mask_rewards(self._rollout(context, env, player), context)
 
     @contextlib.contextmanager
-    def _learner(self, sources: Sources, play: Collect) -> Iterator[Iterator[Batch]]:
-        def batches(channel: Channel | None) -> Iterator[Batch]:
+    def _learner(self, context: FeedContext, collect_fn: CollectFn) -> Iterator[Iterator[Batch]]:
+        def batches(client: TableClient | None) -> Iterator[Batch]:
             while True:
-                rollout = play(False)
-                if channel:
-                    with sources.clock.measure("reverb"):
-                        channel.put(rollout)
-                        (rollout,) = channel.take()
+                rollout = collect_fn(False)
+                if client:
+                    with context.clock.measure("reverb"):
+                        client.put(rollout)
+                        (rollout,) = client.take()
                 yield Batch(rollout, count_steps(rollout))
 
-        if sources.collect:  # It has crossed a queue already.
+        if context.collect:  # Remote rollouts have already passed through a Reverb queue.
             yield batches(None)
             return
-        with serve(reverb.Table.queue("rollouts", 1), sources.scratch) as channel:
-            yield batches(channel)
+        with serve_table(reverb.Table.queue("rollouts", 1), context.scratch) as client:
+            yield batches(client)
 
 
 class RolloutFeed(_QueueFeed):
-    """Stretches of a fixed length, each going on from the last.
+    """Serves rollouts of a fixed length, each of which continues from the previous one.
 
     Args:
-        num_envs: Environments stepped together.
-        rollout_steps: Steps of each environment in one round.
+        num_envs: The number of parallel environments.
+        rollout_steps: The steps that each environment takes in one round.
     """
 
     rollout_steps: int
@@ -69,37 +69,37 @@ class RolloutFeed(_QueueFeed):
         self.num_envs = num_envs
         self.rollout_steps = rollout_steps
 
-    def usual_steps(self, task_size: int) -> int:
+    def default_steps(self, task_size: int) -> int:
         return min(max(4_000 * task_size**2, 150_000), 1_000_000)
 
-    def _rollout(self, sources: Sources, env: Environment, player: Player) -> Trajectory:
-        return collect(env, player, self.rollout_steps, sources.clock)
+    def _rollout(self, context: FeedContext, env: Environment, player: Player) -> Trajectory:
+        return collect(env, player, self.rollout_steps, context.clock)
 
 
 class EpisodeFeed(_QueueFeed):
-    """Whole episodes, one to a row, padded with boundaries to the time limit.
+    """Serves whole episodes, one in each row, padded with boundary frames to the time limit.
 
     Args:
-        episodes: Played side by side in one round.
+        episodes: The number of episodes, played in parallel, in one round.
     """
 
     def __init__(self, *, episodes: int = 8) -> None:
         check_integers(1, episodes=episodes)
         self.num_envs = episodes
 
-    def usual_steps(self, task_size: int) -> int:
+    def default_steps(self, task_size: int) -> int:
         return min(max(40_000 * task_size, 200_000), 1_000_000)
 
-    def _rollout(self, sources: Sources, env: Environment, player: Player) -> Trajectory:
+    def _rollout(self, context: FeedContext, env: Environment, player: Player) -> Trajectory:
         env.reset()
-        played = collect(env, player, sources.horizon, sources.clock, until_all_end=True)
-        ended = played.step_type == LAST
+        rollout = collect(env, player, context.horizon, context.clock, until_all_end=True)
+        ended = rollout.step_type == LAST
         ended[:, -1] = True
-        lengths, time = ended.argmax(1)[:, None], np.arange(sources.horizon + 1)
+        lengths, time = ended.argmax(1)[:, None], np.arange(context.horizon + 1)
         index = np.arange(self.num_envs)[:, None], np.minimum(time, lengths)
-        frames, over = tree.map_structure(lambda column: column[index], played), time >= lengths
+        frames, padding = tree.map_structure(lambda column: column[index], rollout), time >= lengths
         next_step_type = np.where(time == lengths - 1, LAST, frames.next_step_type)
         return frames._replace(
-            step_type=np.where(over, LAST, frames.step_type).astype(np.int32),
-            next_step_type=np.where(over, FIRST, next_step_type).astype(np.int32),
+            step_type=np.where(padding, LAST, frames.step_type).astype(np.int32),
+            next_step_type=np.where(padding, FIRST, next_step_type).astype(np.int32),
         )

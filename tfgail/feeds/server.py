@@ -1,4 +1,4 @@
-"""A Reverb server inside this process, and the way to one of a server's tables."""
+"""An in-process Reverb server, and a client for one table of any server."""
 
 import contextlib
 import functools
@@ -13,21 +13,26 @@ import reverb
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
-from tfgail.feeds import listening
+from tfgail.feeds import interfaces
 from tfgail.runtime.files import DRAFT
 from tfgail.runtime.muting import muted_stderr
 from tfgail.runtime.watchdog import waiting_for
 
-# Calls a function with a `reverb.Client`, and deals with a server that does not answer.
+# Calls a function with a `reverb.Client`, and handles a server that does not respond.
 Caller = Callable[[Callable[[reverb.Client], Any]], Any]
 
 
 class ServerUnavailable(Exception):
-    """The server did not answer. The call may or may not have taken effect."""
+    """The server did not respond. The call may or may not have taken effect."""
 
 
-class Channel:
-    """Moves whole nests of arrays through one table. Reverb costs per item, so make them large."""
+class TableClient:
+    """Writes and samples whole nests of arrays. Reverb costs per item, so items should be large.
+
+    Args:
+        call: Runs a function on a `reverb.Client`.
+        table: The name of the table.
+    """
 
     def __init__(self, call: Caller, table: str) -> None:
         self._call = call
@@ -35,6 +40,8 @@ class Channel:
         self._structure: Any = None
 
     def put(self, item: Any, priority: float = 1.0) -> None:
+        """Inserts a nest of arrays as one item."""
+
         def write(client: reverb.Client) -> None:
             writer = client.trajectory_writer(1, validate_items=False)
             try:
@@ -48,13 +55,13 @@ class Channel:
         self._call(write)
 
     def sample(self, count: int) -> list[reverb.ReplaySample]:
-        """The table must already be able to serve."""
+        """Samples items as flat lists of arrays. It blocks if the table has too few."""
         return self._call(
             lambda client: list(client.sample(self._table, count, emit_timesteps=False))
         )
 
     def take(self, count: int = 1) -> list[Any]:
-        """Samples items, in the structure that they were put in."""
+        """Samples items, in the structure of the last one that was put."""
         return [tf.nest.pack_sequence_as(self._structure, s.data) for s in self.sample(count)]
 
     def reprioritize(self, priorities: dict[int, float]) -> None:
@@ -64,12 +71,12 @@ class Channel:
         self._call(lambda client: client.reset(self._table))
 
     def save(self, folder: Path) -> None:
-        """Writes a server of this process to a new folder, which `running` can start from."""
+        """Checkpoints an in-process server to a new folder, which `local_server` can load."""
         shutil.move(self._call(reverb.Client.checkpoint), folder)
 
 
-def call_here(client: reverb.Client, function: Callable[[reverb.Client], Any]) -> Any:
-    """A call that Reverb cannot serve waits for ever, deaf to Ctrl-C."""
+def call_in_process(client: reverb.Client, function: Callable[[reverb.Client], Any]) -> Any:
+    """Calls an in-process server under the watchdog, since a blocked call ignores Ctrl-C."""
     try:
         with waiting_for("The Reverb server"), muted_stderr():
             return function(client)
@@ -81,16 +88,24 @@ def call_here(client: reverb.Client, function: Callable[[reverb.Client], Any]) -
 
 
 @contextlib.contextmanager
-def running(
+def local_server(
     tables: Sequence[reverb.Table],
     scratch: Path | None = None,
     saved: Path | None = None,
     *,
     port: int | None = None,
-    interface: str = listening.LOOPBACK,
+    interface: str = interfaces.LOOPBACK,
 ) -> Iterator[reverb.Server]:
-    """Runs a server for the length of the block, and leaves nothing behind in `scratch`."""
-    listening.bypass_proxy("localhost")
+    """Runs a Reverb server for the duration of the block.
+
+    Args:
+        tables: The server's tables.
+        scratch: The parent of a temporary folder, which is removed on exit.
+        saved: A checkpoint from `TableClient.save` to start from.
+        port: The port, or None for any free one.
+        interface: The only network interface through which the server can be reached.
+    """
+    interfaces.bypass_proxy("localhost")
     with tempfile.TemporaryDirectory(prefix=DRAFT, dir=scratch) as folder:
         checkpointer = reverb.checkpointers.DefaultCheckpointer(
             os.path.abspath(folder), fallback_checkpoint_path=saved and str(saved.resolve())
@@ -98,7 +113,7 @@ def running(
         with muted_stderr():
             server = reverb.Server(tables, port, checkpointer)
         try:
-            listening.tie(server.port, interface)
+            interfaces.bind_to_interface(server.port, interface)
             yield server
         finally:
             with muted_stderr():
@@ -106,9 +121,9 @@ def running(
 
 
 @contextlib.contextmanager
-def serve(
+def serve_table(
     table: reverb.Table, scratch: Path | None = None, saved: Path | None = None
-) -> Iterator[Channel]:
-    """One table, reachable from this machine only."""
-    with running([table], scratch, saved) as server:
-        yield Channel(functools.partial(call_here, server.localhost_client()), table.name)
+) -> Iterator[TableClient]:
+    """Serves one table on the loopback interface, and yields its client."""
+    with local_server([table], scratch, saved) as server:
+        yield TableClient(functools.partial(call_in_process, server.localhost_client()), table.name)

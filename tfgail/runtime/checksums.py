@@ -1,4 +1,4 @@
-"""Tells whether a checkpoint's files are as they were written."""
+"""Checksums that detect a corrupted checkpoint."""
 
 import json
 import zlib
@@ -8,10 +8,12 @@ _NAME = "checksums.json"
 
 
 def write(folder: Path) -> None:
+    """Records the CRC-32 of every file in the folder."""
     (folder / _NAME).write_text(json.dumps(_checksums(folder)))
 
 
-def is_sound(folder: Path) -> bool:
+def verify(folder: Path) -> bool:
+    """Returns whether every recorded file is present and unchanged."""
     try:
         return json.loads((folder / _NAME).read_bytes()).items() <= _checksums(folder).items()
     except (OSError, ValueError, AttributeError):

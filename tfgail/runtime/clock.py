@@ -1,4 +1,4 @@
-"""Where the time goes."""
+"""Profiles a run's wall time by activity."""
 
 import collections
 import contextlib
@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 
 class Clock:
-    """Adds up seconds under the names of activities."""
+    """Accumulates `seconds` for each named activity."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = collections.defaultdict(float)
 
     @contextlib.contextmanager
     def measure(self, activity: str) -> Iterator[None]:
+        """Adds the block's duration to the activity's total."""
         start = time.perf_counter()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Writes that leave either the old content or the new, never a part."""
+"""Atomic writes, which leave either the old content or the new."""
 
 import contextlib
 import ctypes
@@ -12,14 +12,14 @@ from typing import Any
 
 from tfgail.core.errors import UserError
 
-# What a killed process may leave behind starts with this.
+# The prefix of temporary files and folders, which a killed process may leave behind.
 DRAFT = ".draft."
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
 
 
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
-    """Yields a path whose file takes the place of `path` if the block succeeds."""
+    """Yields a temporary path, whose file atomically replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(DRAFT + path.name)
     try:
@@ -40,7 +40,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path, newest_version: int) -> dict[str, Any]:
-    """Reads one of a run's own files."""
+    """Reads a versioned JSON file, and refuses one that is damaged or of a newer format."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         newer = content["format_version"] > newest_version
@@ -53,7 +53,7 @@ def read_json(path: Path, newest_version: int) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yields an empty folder that takes the place of `path` if the block succeeds."""
+    """Yields an empty folder, which atomically replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=DRAFT, dir=path.parent))
     new, old = scratch / "new", scratch / "old"
@@ -74,6 +74,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 
 
 def remove_drafts(folder: Path) -> None:
+    """Deletes the temporary files that a killed process left in `folder`."""
     for draft in folder.glob(f"{DRAFT}*"):
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: never lost, and kept away from work that must be done whole."""
+"""Handles Ctrl-C and SIGTERM, so that they are never lost and never split a critical section."""
 
 import contextlib
 import signal
@@ -10,7 +10,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _interrupted = False
 
 
-def catch() -> None:
+def install_handlers() -> None:
     """Makes both signals raise `KeyboardInterrupt`."""
 
     def interrupt(*_: object) -> None:
@@ -23,7 +23,7 @@ def catch() -> None:
 
 
 def check() -> None:
-    """Raises it again, since Python drops an exception that lands in a finaliser."""
+    """Re-raises an earlier interrupt, since Python drops exceptions raised in a finaliser."""
     if _interrupted:
         raise KeyboardInterrupt
 
@@ -39,13 +39,13 @@ def _handled_by(handler: Any) -> Iterator[None]:
 
 
 def fatal() -> contextlib.AbstractContextManager[None]:
-    """Within the block, either signal ends the process at once."""
+    """Returns a context within which either signal ends the process at once."""
     return _handled_by(signal.SIG_DFL)
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[list[int]]:
-    """A signal that arrives within the block takes effect after it, and joins the yielded list."""
+    """Defers both signals until the block ends. It yields the list of those that have arrived."""
     arrived: list[int] = []
     if threading.current_thread() is not threading.main_thread():
         yield arrived

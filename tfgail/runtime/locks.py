@@ -10,7 +10,7 @@ from tfgail.core.errors import UserError
 
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[None]:
-    """Makes the folder if need be, and holds it for one process."""
+    """Creates the folder if necessary, and holds an exclusive lock on it."""
     if set("*?[") & set(str(root.resolve())):
         raise UserError(
             f"TensorFlow would read the *, ? or [ in {root.resolve()} as a pattern, and not find "

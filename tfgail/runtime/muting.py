@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def muted_stderr() -> Iterator[None]:
+    """Redirects file descriptor 2 to the null device for the duration of the block."""
     saved = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:

@@ -1,4 +1,4 @@
-"""Ends a run that is stuck in a call which has no time limit of its own."""
+"""A watchdog for calls that have no timeout of their own."""
 
 import contextlib
 import os
@@ -14,18 +14,22 @@ from tfgail.core.errors import UserError
 _waiting: tuple[str, float] | None = None
 _GRACE_SECONDS = 3
 # The name of a thread whose call may never return.
-UNSTOPPABLE = "tfgail-unstoppable"
+BLOCKING_THREAD = "tfgail-unstoppable"
 
 
 def exit_if_stuck(status: int) -> None:
-    """Python can hang or abort when it shuts down around such a thread."""
-    if any(thread.name == UNSTOPPABLE for thread in threading.enumerate()):
+    """Exits at once if a blocking thread is alive, since normal shutdown could hang or abort."""
+    if any(thread.name == BLOCKING_THREAD for thread in threading.enumerate()):
         sys.stdout.flush()
         os._exit(status)
 
 
 class waiting_for:
-    """Marks a block that `watching` may break off. It is cheap enough for every step."""
+    """Marks a block that `stall_watchdog` may interrupt. It is cheap enough for every step.
+
+    Args:
+        what: The subject of the error message, such as "The environment".
+    """
 
     def __init__(self, what: str) -> None:
         self._what = what
@@ -40,10 +44,10 @@ class waiting_for:
 
 
 @contextlib.contextmanager
-def watching(seconds: float | None) -> Iterator[None]:
-    """Raises `UserError` from a marked block that outlasts `seconds`.
+def stall_watchdog(seconds: float | None) -> Iterator[None]:
+    """Raises a `UserError` from any `waiting_for` block that lasts longer than `seconds`.
 
-    Compiled code is deaf to that, so if the block still does not end, the process does.
+    Native code cannot be interrupted, so the process exits if the block still does not end.
     """
     if seconds is None or threading.current_thread() is not threading.main_thread():
         yield
@@ -55,18 +59,18 @@ def watching(seconds: float | None) -> Iterator[None]:
 
     def watch() -> None:
         nonlocal message
-        seen, waited, tick = None, 0.0, min(seconds / 4, 1.0)
+        current, waited, tick = None, 0.0, min(seconds / 4, 1.0)
         # Ticks are counted, so that time spent suspended is not.
         while not done.wait(tick):
-            seen, waited = _waiting, (waited + tick if _waiting is seen else 0.0)
-            if seen is None or waited < seconds:
+            current, waited = _waiting, (waited + tick if _waiting is current else 0.0)
+            if current is None or waited < seconds:
                 continue
             message = (
-                f"{seen[0]} has not answered for {seconds:g} seconds. The same command resumes "
+                f"{current[0]} has not answered for {seconds:g} seconds. The same command resumes "
                 "from the last checkpoint; if it is merely slow, raise tfgail.train.stall_seconds."
             )
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
-            if not done.wait(_GRACE_SECONDS) and _waiting is seen:
+            if not done.wait(_GRACE_SECONDS) and _waiting is current:
                 sys.stdout.flush()
                 os.write(errors, f"\ntfgail: error: {message}\n".encode())
                 os._exit(2)

@@ -1,4 +1,4 @@
-"""Builds a run's parts from its settings."""
+"""Builds a run's components from its settings."""
 
 import dataclasses
 import enum
@@ -21,7 +21,7 @@ from tfgail.evaluation.evaluators import (
     EpisodeEvaluator,
     Evaluator,
     HeldOutEvaluator,
-    usual_episodes,
+    default_num_episodes,
 )
 from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.feed import Feed
@@ -32,7 +32,7 @@ from tfgail.training.warm_start import WarmStart
 
 
 class SeedStream(enum.IntEnum):
-    """What a seed is for."""
+    """The independent random streams that derive from a run's seed."""
 
     WEIGHTS = 0
     SPLIT = 1
@@ -42,16 +42,27 @@ class SeedStream(enum.IntEnum):
     START = 5
 
 
-def seed_for(config: TrainConfig, use: SeedStream, step: int = 0) -> int:
-    """Seeds lie far apart, since a batch of environments takes consecutive ones."""
-    return int(np.random.default_rng([config.seed, use, step]).integers(2**30))
+def seed_for(config: TrainConfig, stream: SeedStream, step: int = 0) -> int:
+    """Returns a stream's seed. Seeds are hashed, since a batch of envs takes consecutive ones."""
+    return int(np.random.default_rng([config.seed, stream, step]).integers(2**30))
 
 
 @dataclasses.dataclass(frozen=True)
 class Components:
-    """`training_data` is the task's demonstrations less any that are `held_out`.
+    """Everything that a run is built from.
 
-    `generator` is the agent itself, unless that wraps one.
+    Attributes:
+        task: The environment, the demonstrations and their specs.
+        feed: The source of batches.
+        agent: The agent that the loop trains.
+        generator: The agent that acts: `agent` itself, unless that wraps a generator.
+        start: Initialises the agent of a new run.
+        evaluator: Scores the policy for selection, or is None if nothing is evaluated.
+        training_data: The task's demonstrations, less those that are held out.
+        held_out: The validation data of an offline run.
+        expert: The expert that DAgger queries.
+        steps: The length of the run.
+        workers: The processes that train together.
     """
 
     task: Task
@@ -71,18 +82,18 @@ def assemble(config: TrainConfig) -> Components:
     assert config.feed is not None and config.agent is not None
     feed = config.feed()
     workers = Workers(strategy_for(config, online=feed.online))
-    asks_expert = isinstance(feed, DAggerFeed)
-    needs_demos = not feed.online or (config.imitation and not asks_expert)
+    queries_expert = isinstance(feed, DAggerFeed)
+    needs_demos = not feed.online or (config.imitation and not queries_expert)
     task = load_task(config, needs_env=feed.online, needs_demos=needs_demos)
-    if config.expert is not None and not asks_expert:
+    if config.expert is not None and not queries_expert:
         raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
-    expert = _expert(config, task) if asks_expert else None
+    expert = _expert(config, task) if queries_expert else None
     training_data, held_out = task.demonstrations, None
     if training_data is not None and not feed.online and config.evaluations:
         seed = seed_for(config, SeedStream.SPLIT)
         training_data, held_out = held_out_split_v1(training_data, config.held_out_fraction, seed)
 
-    steps = config.steps or feed.usual_steps(task.size)
+    steps = config.steps or feed.default_steps(task.size)
     tf.keras.utils.set_random_seed(seed_for(config, SeedStream.WEIGHTS))
     time_step_spec, action_spec = task.tensor_specs
     offered = {
@@ -105,9 +116,9 @@ def assemble(config: TrainConfig) -> Components:
     elif feed.online and config.evaluations:
         seed = seed_for(config, SeedStream.SELECTION)
         name = "distance" if config.imitation else "return"
-        name = "latest" if asks_expert or config.export_latest else name
+        name = "latest" if queries_expert or config.export_latest else name
         evaluator = EpisodeEvaluator(
-            name, agent, task, config.eval_episodes or usual_episodes(task), seed
+            name, agent, task, config.eval_episodes or default_num_episodes(task), seed
         )
     start = agent.initialize
     if config.init_from is not None:
@@ -128,7 +139,7 @@ def assemble(config: TrainConfig) -> Components:
 
 
 def assemble_collector(config: TrainConfig) -> tuple[Task, TFAgent]:
-    """Just what acts, which needs no demonstrations."""
+    """Builds only the task and the agent that acts, which need no demonstrations."""
     factory = config.generator or config.agent
     assert factory is not None
     task = load_task(dataclasses.replace(config, demos=None), needs_env=True, needs_demos=False)

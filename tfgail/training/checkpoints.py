@@ -22,19 +22,27 @@ _KEPT = 2
 
 
 class Checkpoints:
-    """Folders named `step-N`, each written whole. As a hook, it saves every `seconds`.
+    """A run's checkpoints: folders named `step-N`, each written atomically.
 
-    Making one restores the newest sound checkpoint, if there is any.
+    The constructor restores the newest valid checkpoint, if there is one. As a hook, it saves
+    periodically.
+
+    Args:
+        folder: The parent of the checkpoints.
+        agent: The agent to save and restore.
+        clock: Records the time that saving takes.
+        seconds: The time between periodic saves.
+        started: The `time.monotonic` at which this process's wall time began.
 
     Attributes:
-        restored: That checkpoint's folder, or None.
-        savers: Are each given a new checkpoint's folder, to add to it.
+        state: The run's state, restored or new.
+        restored: The restored checkpoint's folder, or None.
+        savers: Functions that are called with each new checkpoint's folder, to add files to it.
     """
 
     def __init__(
         self, folder: Path, agent: TFAgent, clock: Clock, *, seconds: float, started: float
     ) -> None:
-        """`started` is a `time.monotonic`."""
         self._folder = folder
         self._agent = agent
         self._checkpoint = tf.train.Checkpoint(agent=agent)
@@ -42,7 +50,7 @@ class Checkpoints:
         self._seconds = seconds
         self._last_saved = time.monotonic()
         self.savers: list[Callable[[Path], None]] = []
-        self.restored = self._newest_sound()
+        self.restored = self._newest_valid()
         self.state = self._restore(self.restored) if self.restored else RunState()
         self._time_zero = started - self.state.wall_seconds
 
@@ -76,21 +84,21 @@ class Checkpoints:
     def _saved(self) -> list[Path]:
         return sorted(self._folder.glob("step-*"))
 
-    def _newest_sound(self) -> Path | None:
+    def _newest_valid(self) -> Path | None:
         saved = self._saved()
-        sound = next((path for path in reversed(saved) if checksums.is_sound(path)), None)
-        if sound is None:
+        valid = next((path for path in reversed(saved) if checksums.verify(path)), None)
+        if valid is None:
             if saved:
                 raise UserError(
                     f"Every checkpoint in {self._folder} is damaged. Delete that folder to start "
                     "again, or choose another --root_dir."
                 )
             return None
-        for path in saved[saved.index(sound) + 1 :]:
-            notice(f"The checkpoint {path} is damaged, so the run goes back to {sound.name}.")
+        for path in saved[saved.index(valid) + 1 :]:
+            notice(f"The checkpoint {path} is damaged, so the run goes back to {valid.name}.")
             shutil.rmtree(self._folder / "damaged", ignore_errors=True)
             path.rename(self._folder / "damaged")
-        return sound
+        return valid
 
     def _restore(self, path: Path) -> RunState:
         record = files.read_json(path / "state.json", FORMAT_VERSION)

@@ -1,4 +1,4 @@
-"""The one training loop. It knows no algorithm."""
+"""The training loop, which every algorithm shares."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def run_loop(
     updates.
     """
     train = tf.function(update, autograph=False)
-    train_in_turn = _in_turn(train)
+    train_many = _multi_step(train)
     while state.steps < steps and not state.stopped_early:
         interrupts.check()
         batch = next(batches)
@@ -42,27 +42,27 @@ def run_loop(
         # The weights and the count of steps must change together.
         with clock.measure("update"), interrupts.uninterrupted():
             if batch.updates is None:
-                loss_info = every_info = train(batch.experience)
+                loss_info = all_infos = train(batch.experience)
             else:
-                loss_info, every_info = train_in_turn(
+                loss_info, all_infos = train_many(
                     batch.experience, batch.weights, tf.constant(updates)
                 )
             state.steps += batch.env_steps if online else updates
-        if not np.isfinite(every_info.loss).all():
+        if not np.isfinite(all_infos.loss).all():
             raise UserError(
                 f"The loss became NaN or infinite at step {state.steps:,}. Check that the "
                 "environment's observations are finite, or lower the learning rate."
             )
         if batch.feedback:
-            batch.feedback(every_info)
+            batch.feedback(all_infos)
         for hook in hooks:
             hook(loss_info)
 
 
-def _in_turn(train: Any) -> Any:
-    """Makes a function that trains on the first `count` of a stack of batches.
+def _multi_step(train: Any) -> Any:
+    """Returns a function that trains on the first `count` of a stack of batches, in order.
 
-    It returns the last `LossInfo`, and all of them stacked.
+    That function returns the last `LossInfo`, and all of them stacked.
     """
 
     def run(experience: Any, weights: Any, count: tf.Tensor) -> tuple[LossInfo, LossInfo]:

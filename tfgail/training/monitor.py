@@ -22,7 +22,14 @@ _CURVE_POINTS = 200
 
 
 class Monitor:
-    """A hook, and a context manager that closes both outputs."""
+    """A hook that logs training metrics. As a context manager, it closes the bar and the log.
+
+    Args:
+        folder: The TensorBoard log folder.
+        state: The run's state, to whose `curves` it appends.
+        steps: The length of the run.
+        clock: Records the time that logging takes.
+    """
 
     def __init__(self, folder: Path, state: RunState, steps: int, clock: Clock) -> None:
         self._clock = clock
@@ -66,13 +73,13 @@ class Monitor:
         if due:
             curves.append({"step": step} | {k: v for k, v in scalars.items() if math.isfinite(v)})
 
-    def report(self, figures: dict[str, float]) -> None:
-        """Shows an evaluation."""
-        self._write("eval", figures)
-        self._bar.set_postfix({name: f"{value:.4g}" for name, value in figures.items()}, False)
+    def report(self, metrics: dict[str, float]) -> None:
+        """Logs an evaluation's metrics, and shows them beside the progress bar."""
+        self._write("eval", metrics)
+        self._bar.set_postfix({name: f"{value:.4g}" for name, value in metrics.items()}, False)
 
     def _write(self, group: str, scalars: dict[str, Any]) -> None:
-        """As one event, since an operation for each figure would cost more than a small update."""
+        """Writes one event, since an op for each scalar would cost more than a small update."""
         values = [
             Summary.Value(tag=f"{group}/{name}", simple_value=value)
             for name, value in scalars.items()

@@ -19,22 +19,26 @@ from tfgail.envs.guard import guarded
 from tfgail.envs.keyboard import Keyboard, WindowClosed
 from tfgail.envs.make import make, time_limit
 
-# Where the environment has no time limit, and nobody is at the keyboard.
-_MOST_STEPS = 10_000
+# This truncates an automatic expert's episodes if the environment has no time limit.
+_MAX_STEPS = 10_000
 
 
 def record(folder: Path, env_id: str, expert: str, episodes: int, seed: int) -> tuple[int, int]:
-    """Returns how many episodes it added, and how many there are now."""
-    by_hand = expert == "keyboard"
+    """Appends episodes to a data set, and returns the number added and the new total."""
+    use_keyboard = expert == "keyboard"
     with contextlib.ExitStack() as stack:
-        env = stack.enter_context(make(env_id, {"render_mode": "rgb_array"} if by_hand else {}))
-        demonstrator = stack.enter_context(Keyboard(env)) if by_hand else _demonstrator(expert, env)
-        most_steps = np.inf if by_hand else time_limit(env) or _MOST_STEPS
+        env = stack.enter_context(
+            make(env_id, {"render_mode": "rgb_array"} if use_keyboard else {})
+        )
+        demonstrator = (
+            stack.enter_context(Keyboard(env)) if use_keyboard else _demonstrator(expert, env)
+        )
+        max_steps = np.inf if use_keyboard else time_limit(env) or _MAX_STEPS
         writer = stack.enter_context(_writing(folder, env_id, env))
         before = writer.episodes
         with contextlib.suppress(WindowClosed):
             for index in tqdm(range(before, before + episodes), unit=" episodes", disable=None):
-                episode = guarded(one_episode, env, demonstrator, seed + index, most_steps)
+                episode = guarded(one_episode, env, demonstrator, seed + index, max_steps)
                 writer.add(episode, seed=seed + index)
                 writer.save()
         return writer.episodes - before, writer.episodes
@@ -44,31 +48,33 @@ def record_corrections(
     folder: Path, env_id: str, expert: str, episodes: int, seed: int, policy: str
 ) -> tuple[int, int]:
     """Lets `policy` play. Returns how many corrections it added, and how many there are now."""
-    by_hand = expert == "keyboard"
+    use_keyboard = expert == "keyboard"
     with contextlib.ExitStack() as stack:
-        env = stack.enter_context(make(env_id, {"render_mode": "rgb_array"} if by_hand else {}))
+        env = stack.enter_context(
+            make(env_id, {"render_mode": "rgb_array"} if use_keyboard else {})
+        )
         learner = _demonstrator(policy, env)
-        if by_hand:
+        if use_keyboard:
             supervisor = stack.enter_context(Keyboard(env, supervises=True))
         else:
             supervisor = _supervisor(expert, env)
-        most_steps = np.inf if by_hand else time_limit(env) or _MOST_STEPS
+        max_steps = np.inf if use_keyboard else time_limit(env) or _MAX_STEPS
         writer = stack.enter_context(_writing(folder, env_id, env))
         before = writer.episodes
         with contextlib.suppress(WindowClosed):
             for _ in tqdm(range(episodes), unit=" episodes", disable=None):
                 start = seed + writer.count_rollout()
-                for episode in guarded(corrections, env, learner, supervisor, start, most_steps):
+                for episode in guarded(corrections, env, learner, supervisor, start, max_steps):
                     writer.add(episode)
                 writer.save()
         return writer.episodes - before, writer.episodes
 
 
 def _writing(folder: Path, env_id: str, env: gymnasium.Env) -> Any:
-    facts = {"tfgail_env": env_id}
+    metadata = {"tfgail_env": env_id}
     if space := minari_writer.space_of(env.action_space):
-        facts["action_space"] = json.dumps(space)
-    return minari_writer.writing(folder, facts)
+        metadata["action_space"] = json.dumps(space)
+    return minari_writer.writing(folder, metadata)
 
 
 def _supervisor(source: str, env: gymnasium.Env) -> Any:
@@ -102,7 +108,7 @@ def _demonstrator(source: Any, env: gymnasium.Env) -> Demonstrator:
         env.reset(seed=0)
         babyai.Bot(env)  # Refuses another task before anything is written.
         return babyai.Bot
-    # The bot and the keyboard do without TensorFlow.
+    # These imports are late because the bot and the keyboard do not need TensorFlow.
     from tf_agents.trajectories.time_step import TimeStep
 
     from tfgail.core.ends import FIRST, MID
@@ -114,8 +120,8 @@ def _demonstrator(source: Any, env: gymnasium.Env) -> Demonstrator:
 
     def start(_: gymnasium.Env) -> Any:
         step_types = iter([FIRST])
-        return lambda seen: rows(
-            expert(TimeStep(np.array([next(step_types, MID)]), (), (), stacked([seen]))), 0
+        return lambda observation: rows(
+            expert(TimeStep(np.array([next(step_types, MID)]), (), (), stacked([observation]))), 0
         )
 
     return start

@@ -1,4 +1,4 @@
-"""What a run leaves behind: the exported policy, its summary and its report."""
+"""A run's outputs: the exported policy, its summary and its report."""
 
 import contextlib
 import json
@@ -13,9 +13,11 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import FIRST, MID
 from tfgail.core.episode import Episode, concatenate, duration, each, leaves, rows
 from tfgail.data.recording import stacked
-from tfgail.evaluation.episodes import evaluate
+from tfgail.evaluation.measurement import Measurement, evaluate_policy
 from tfgail.evaluation.video import VideoRecorder
+from tfgail.policies.expert import Expert
 from tfgail.policies.export import export_policy
+from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
 from tfgail.reports import pages
 from tfgail.reports.profiles import profiles
@@ -26,11 +28,21 @@ from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.train_config import TrainConfig
 
-_FILMED_STEPS = 200
+_ANIMATION_STEPS = 200
 _REPLAYED_EPISODES, _REPLAYED_STEPS, _REPLAYED_BYTES = 16, 100, 50_000_000
 
 
 class Results:
+    """Writes a run's outputs.
+
+    Args:
+        config: The run's settings.
+        components: The run's agent, task and evaluator.
+        folder: The folder to write to.
+        checkpoints: The source of the run's state and wall time.
+        clock: Records the time that exporting and evaluating take.
+    """
+
     def __init__(
         self,
         config: TrainConfig,
@@ -41,22 +53,23 @@ class Results:
     ) -> None:
         self._config, self._components, self._folder = config, components, folder
         self._checkpoints, self._clock = checkpoints, clock
+        self._seed = seed_for(config, SeedStream.REPORT)
 
-    def export(self, step: int, figures: dict[str, float]) -> dict[str, Any]:
-        """Writes the policy as it stands, which is that of `step`, and an unfinished summary."""
+    def export(self, step: int, metrics: dict[str, float]) -> dict[str, Any]:
+        """Exports the current policy, which dates from `step`, with an unfinished summary."""
         config, components, task = self._config, self._components, self._components.task
         facts = {
             "task": {
                 "env": task.env_id,
-                "env_kwargs": task.env_kwargs if _is_plain(task.env_kwargs) else None,
+                "env_kwargs": task.env_kwargs if _is_json(task.env_kwargs) else None,
                 "horizon": task.horizon,
                 "text_encoder": config.text_encoder,
             },
             "demonstrations_sha256": task.demonstrations_hash,
         }
         with self._clock.measure("export"), uninterrupted():
-            # First, so that no earlier policy's returns ever stand beside this one.
-            summary = self._folder.write_summary(self._summary(step, figures))
+            # The summary goes first, so that an earlier policy's returns never describe this one.
+            summary = self._folder.write_summary(self._summary(step, metrics))
             export_policy(components.agent.policy, self._folder.policy, facts=facts)
             if isinstance(components.agent, AIRLAgent):
                 components.agent.export_reward(self._folder.reward)
@@ -65,43 +78,42 @@ class Results:
         return summary
 
     def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """Measures the SavedModel itself, on unseen starts, and completes the results."""
+        """Evaluates the SavedModel itself on new episodes, and completes the summary and report."""
         config, components, task = self._config, self._components, self._components.task
-        shown, film = None, None
-        first = seed_for(config, SeedStream.REPORT)
-        game = task.make_gymnasium, range(first, first + config.final_episodes), task.horizon
-        plays = task.env_id is not None and config.final_episodes
+        episodes, recorder = None, None
+        has_env = task.env_id is not None and config.final_episodes
         with contextlib.ExitStack() as stack:
-            served = self._served() if plays else None
-            if served and config.animation:  # First, so that filming overlaps the measuring.
+            served = self._served() if has_env else None
+            if served and config.animation:  # Rendering overlaps with the evaluation.
                 with self._clock.measure("report"):
-                    film = stack.enter_context(self._film(served, first))
+                    recorder = stack.enter_context(self._record_animation(served))
             with self._clock.measure("evaluate"):
                 if served:
-                    evaluation = evaluate(served, *game)
-                    summary, shown = summary | evaluation.figures(), evaluation.episodes
+                    measurement = self._measure(served, config.final_episodes, task.horizon)
+                    summary, episodes = summary | measurement.metrics(), measurement.episodes
                     if components.expert:
-                        expert = evaluate(components.expert, *game).episodes
-                        summary["expert_return"] = expert.return_mean
+                        expert = self._measure(components.expert, len(episodes), task.horizon)
+                        summary["expert_return"] = expert.episodes.return_mean
                 elif components.held_out is not None:
-                    shown = _replayed(self._served(), components.held_out)
+                    episodes = _replayed(self._served(), components.held_out)
             with self._clock.measure("report"):
-                details = profiles(task.demonstrations, shown, replayed=not summary["episodes"])
-                details["no_animation"] = film.wait() if film else None
+                details = profiles(task.demonstrations, episodes, replayed=not summary["episodes"])
+                details["no_animation"] = recorder.wait() if recorder else None
         summary |= {"finished": True, "wall_seconds": self._checkpoints.wall_seconds}
         with uninterrupted():
             self._report(details, summary)
             return self._folder.write_summary(summary)
 
-    def _film(self, policy: ServedPolicy, seed: int) -> VideoRecorder:
-        task = self._components.task
+    def _measure(self, policy: Expert, episodes: int, max_steps: int) -> Measurement:
+        seeds, task = range(self._seed, self._seed + episodes), self._components.task
+        return evaluate_policy(FunctionPolicy(policy), task.make_gymnasium, seeds, max_steps)
+
+    def _record_animation(self, policy: ServedPolicy) -> VideoRecorder:
+        task, path = self._components.task, self._folder.animation
         assert task.env_id is not None
-        steps = min(task.horizon, _FILMED_STEPS)
-        (episode,) = evaluate(policy, task.make_gymnasium, [seed], steps).episodes.episodes
-        scenes = [(seed, episode.actions)]
-        return VideoRecorder(
-            self._folder.animation, task.env_id, task.env_kwargs, scenes, brief=True
-        )
+        (episode,) = self._measure(policy, 1, min(task.horizon, _ANIMATION_STEPS)).episodes.episodes
+        episodes = [(self._seed, episode.actions)]
+        return VideoRecorder(path, task.env_id, task.env_kwargs, episodes, preview=True)
 
     def _served(self) -> ServedPolicy:
         policy = ServedPolicy(self._folder.policy)
@@ -112,7 +124,7 @@ class Results:
         self._folder.write_details(details | {"curves": self._checkpoints.state.curves})
         pages.write_report(self._folder.report, [self._folder.record(summary)])
 
-    def _summary(self, step: int, figures: dict[str, float]) -> dict[str, Any]:
+    def _summary(self, step: int, metrics: dict[str, float]) -> dict[str, Any]:
         components, state, task = self._components, self._checkpoints.state, self._components.task
         demonstrations = task.demonstrations
         steps = demonstrations and sum(map(duration, demonstrations.episodes))
@@ -132,8 +144,8 @@ class Results:
             **dict.fromkeys((*unmeasured, "success_rate", "success_interval")),
             "expert_return": demonstrations and demonstrations.return_mean,
             "expert_length": steps and demonstrations and steps / len(demonstrations),
-            "held_out_error": figures.get("held_out_error"),
-            "training_error": figures.get("training_error"),
+            "held_out_error": metrics.get("held_out_error"),
+            "training_error": metrics.get("training_error"),
             "nonfinite_gradients": int(
                 tf.identity(getattr(components.agent, "nonfinite_gradients", 0))
             ),
@@ -143,7 +155,7 @@ class Results:
         }
 
 
-def _is_plain(value: Any) -> bool:
+def _is_json(value: Any) -> bool:
     try:
         json.dumps(value)
     except TypeError:
@@ -152,14 +164,16 @@ def _is_plain(value: Any) -> bool:
 
 
 def _replayed(policy: ServedPolicy, held_out: Demonstrations) -> Demonstrations:
-    """What the policy would have done at the start of some episodes that it did not train on."""
+    """Returns the policy's actions on the first observations of some held-out episodes."""
     episodes = held_out.episodes[:_REPLAYED_EPISODES]
-    size = sum(part.nbytes // len(part) for part in leaves(episodes[0].observations))
+    size = sum(array.nbytes // len(array) for array in leaves(episodes[0].observations))
     steps = min(*map(len, episodes), _REPLAYED_STEPS, _REPLAYED_BYTES // size // len(episodes) + 1)
-    seen = stacked([each(np.asarray, rows(e.observations, slice(steps))) for e in episodes])
+    observations = stacked([each(np.asarray, rows(e.observations, slice(steps))) for e in episodes])
     actions = [
         policy(
-            TimeStep(np.full(len(episodes), MID if t else FIRST), (), (), rows(seen, np.s_[:, t]))
+            TimeStep(
+                np.full(len(episodes), MID if t else FIRST), (), (), rows(observations, np.s_[:, t])
+            )
         )
         for t in range(steps)
     ]

@@ -16,10 +16,10 @@ from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
 from tfgail.distributed.exchange import Exchange
 from tfgail.distributed.heartbeat import shut_down
 from tfgail.evaluation.selection import AsyncEvaluator, PolicySelector, policy_variables
-from tfgail.feeds.feed import Batch, Sources
+from tfgail.feeds.feed import Batch, FeedContext
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
-from tfgail.runtime.watchdog import watching
+from tfgail.runtime.watchdog import stall_watchdog
 from tfgail.training.assembly import SeedStream, assemble, seed_for
 from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.loop import Hook, run_loop
@@ -29,18 +29,18 @@ from tfgail.training.roles import evaluator_signature
 from tfgail.training.run_folder import RunFolder, Settings
 from tfgail.training.train_config import TrainConfig
 
-_NO_ROOM = re.compile("No space left on device|Disk quota exceeded|File too large")
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
 _EVALUATIONS_TO_SETTLE = 4
 
 
 class Run:
-    """Making one checks the settings and builds the parts; `execute` touches the disk.
+    """A training run. The constructor checks the settings, and only `execute` writes to disk.
 
     Args:
-        job: The settings.
-        name: Starts the folder's name where the job gives no `root_dir`.
-        started: The `time.monotonic` from which wall time counts; by default, now.
-        arguments: The flags that give another process the same job.
+        config: The run's settings.
+        name: The prefix of the folder's name, if `config` has no `root_dir`.
+        started: The `time.monotonic` from which wall time counts. The default is now.
+        arguments: The command-line flags that give another process the same settings.
     """
 
     def __init__(
@@ -56,8 +56,8 @@ class Run:
         self.components = assemble(config)
         if config.collectors or config.server:
             online_feed(self.components.feed).check(self.components.agent)
-        subject = self.components.task.env_id or Path(config.demos or "").stem
-        default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{subject}_seed{config.seed}"))
+        task_name = self.components.task.env_id or Path(config.demos or "").stem
+        default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{task_name}_seed{config.seed}"))
         self.folder = RunFolder(Path(config.root_dir or default).expanduser())
         self.clock = Clock()
 
@@ -72,15 +72,16 @@ class Run:
         hooks: Sequence[Hook] = (),
         command: str | None = None,
     ) -> dict[str, Any]:
-        """Trains, or resumes, and returns the summary; or {} on a worker that is not the chief.
+        """Trains or resumes, and returns the summary, or {} on a worker that is not the chief.
 
-        On Ctrl-C it saves, exports the best policy so far, and lets the interrupt through.
+        On Ctrl-C it saves a checkpoint, exports the best policy so far, and re-raises the
+        interrupt.
 
         Args:
-            settings: What must be the same for this run to continue the folder's.
+            settings: The settings that must match those of the run already in the folder, if any.
             operative_config: The text of operative_config.gin.
-            hooks: Called after every update, besides the run's own.
-            command: What repeats the run, for the report.
+            hooks: Functions to call after every update, after the run's own hooks.
+            command: The command line that repeats the run, for the report.
         """
         config, components = self._config, self.components
         identity = {
@@ -89,36 +90,36 @@ class Run:
             "demonstrations": components.task.demonstrations_hash,
         }
         settings = Settings(settings.settings | identity, [*settings.given, *identity])
-        with components.workers.together():
-            components.workers.check_alike((settings.settings, components.steps))
+        with components.workers.collective_errors():
+            components.workers.check_same_settings((settings.settings, components.steps))
             if components.workers.index:
-                return self._follow()
-            return self._lead(settings, operative_config, hooks, command)
+                return self._run_worker()
+            return self._run_chief(settings, operative_config, hooks, command)
 
     def _shut_down_roles(self) -> None:
         if self._config.server:
             shut_down(Exchange(self._config.server))
 
-    def _follow(self) -> dict[str, Any]:
+    def _run_worker(self) -> dict[str, Any]:
         components, self._state = self.components, RunState()
-        components.workers.follow_chief(self._state)
-        with components.feed.open(self._sources()) as batches:
+        components.workers.sync_from_chief(self._state)
+        with components.feed.open(self._feed_context()) as batches:
             self._loop(batches, [])
         return {}
 
-    def _lead(
+    def _run_chief(
         self, settings: Settings, operative_config: str, hooks: Sequence[Hook], command: str | None
     ) -> dict[str, Any]:
         config, components = self._config, self.components
         with (
-            self._room_on_disk(),
+            self._disk_full_errors(),
             self.folder.claim(settings, command, allow_changes=config.allow_changes) as begin,
-            watching(config.stall_seconds),
+            stall_watchdog(config.stall_seconds),
         ):
             summary = self.folder.read_summary()
             if summary and self._is_finished(summary):
                 notice(f"{self.folder.root} is already finished, and is left as it is.")
-                components.workers.follow_chief(RunState(stopped_early=True))
+                components.workers.sync_from_chief(RunState(stopped_early=True))
                 self._shut_down_roles()
                 return summary
             self._checkpoints = Checkpoints(
@@ -144,12 +145,12 @@ class Run:
             return results.finish(self._train(hooks, results))
 
     @contextlib.contextmanager
-    def _room_on_disk(self) -> Iterator[None]:
-        """Python, TensorFlow and Reverb each report a full disk in their own way."""
+    def _disk_full_errors(self) -> Iterator[None]:
+        """Gives one message for a full disk, which Python, TensorFlow and Reverb each report."""
         try:
             yield
         except (OSError, tf.errors.OpError, UserError) as error:
-            if not (cause := _NO_ROOM.search(str(error))):
+            if not (cause := _DISK_FULL.search(str(error))):
                 raise
             raise UserError(
                 f"Cannot write to {self.folder.root}: {cause[0]}. Make room, and the same command "
@@ -164,20 +165,20 @@ class Run:
         )
 
     def _train(self, extra_hooks: Sequence[Hook], results: Results) -> dict[str, Any]:
-        """Returns the summary of the policy that it has exported."""
+        """Trains, exports the selected policy, and returns its summary."""
         components, state = self.components, self._state
         restored, cluster = self._checkpoints.restored, None
         with contextlib.ExitStack() as stack:
-            sources = dataclasses.replace(
-                self._sources(),
+            context = dataclasses.replace(
+                self._feed_context(),
                 scratch=self.folder.root,
                 restored=restored,
                 savers=self._checkpoints.savers,
             )
             if self._config.collectors or self._config.server:
-                cluster = stack.enter_context(self._cluster(anew=not restored))
-                sources = dataclasses.replace(
-                    sources, collect=cluster.collector, replay=cluster.replay
+                cluster = stack.enter_context(self._cluster(clear_replay=not restored))
+                context = dataclasses.replace(
+                    context, collect=cluster.collector, replay=cluster.replay
                 )
             if not restored:
                 if self._config.init_from and components.workers.replicas > 1:
@@ -187,32 +188,32 @@ class Run:
                     )
                 with self.clock.measure("initialize"):
                     components.start()
-            components.workers.follow_chief(state)
-            batches = stack.enter_context(components.feed.open(sources))
+            components.workers.sync_from_chief(state)
+            batches = stack.enter_context(components.feed.open(context))
             monitor = stack.enter_context(
                 Monitor(self.folder.events, state, components.steps, self.clock)
             )
-            selection = self._selection(monitor.report, cluster.evaluator if cluster else None)
-            own: list[Hook | None] = [monitor, selection, self._checkpoints]
-            hooks, saved = [*filter(None, own), *extra_hooks], False
+            selector = self._selector(monitor.report, cluster.evaluator if cluster else None)
+            run_hooks: list[Hook | None] = [monitor, selector, self._checkpoints]
+            hooks, saved = [*filter(None, run_hooks), *extra_hooks], False
             try:
-                if selection:
-                    selection.evaluate()
+                if selector:
+                    selector.evaluate()
                 self._loop(batches, hooks)
-                if selection:
-                    selection.evaluate()
-                # From here on the policy holds a candidate's weights, which no checkpoint may.
+                if selector:
+                    selector.evaluate()
+                # After this the policy holds a candidate's weights, which must not be checkpointed.
                 with uninterrupted():
                     self._checkpoints.save()
                     saved = True
                 stack.close()
                 self._shut_down_roles()
-                winner = selection.adopt_winner() if selection else (state.steps, {})
+                best = selector.restore_final() if selector else (state.steps, {})
             except KeyboardInterrupt:
                 if not saved:
                     self._checkpoints.save()
                 stack.close()
-                results.export(selection.adopt_leader() if selection else state.steps, {})
+                results.export(selector.restore_best() if selector else state.steps, {})
                 notice(
                     f"Saved at step {state.steps:,}; {self.folder.policy} is the best policy "
                     "so far."
@@ -220,9 +221,9 @@ class Run:
                 raise
         if state.stopped_early and components.feed.online:
             notice(f"Stopped at step {state.steps:,}, since the policy was no longer improving.")
-        return results.export(*winner)
+        return results.export(*best)
 
-    def _cluster(self, *, anew: bool) -> contextlib.AbstractContextManager[Cluster]:
+    def _cluster(self, *, clear_replay: bool) -> contextlib.AbstractContextManager[Cluster]:
         components = self.components
         return open_cluster(
             self._config,
@@ -230,17 +231,17 @@ class Run:
             online_feed(components.feed),
             components.generator,
             evaluator_signature(self._config, components),
-            evaluates=components.evaluator is not None,
+            with_evaluator=components.evaluator is not None,
             hide_rewards=self._config.imitation,
             arguments=self._arguments,
             scratch=self.folder.root,
             clock=self.clock,
-            anew=anew,
+            clear_replay=clear_replay,
         )
 
     def _loop(self, batches: Iterator[Batch], hooks: Sequence[Hook]) -> None:
         components, state = self.components, self._state
-        with components.workers.stopping_together(state) as last_hooks:
+        with components.workers.synchronized_stop(state) as last_hooks:
             run_loop(
                 components.workers.trainer(components.agent),
                 batches,
@@ -251,14 +252,14 @@ class Run:
                 online=components.feed.online,
             )
 
-    def _sources(self) -> Sources:
+    def _feed_context(self) -> FeedContext:
         config, components, steps = self._config, self.components, self._state.steps
-        return Sources(
+        return FeedContext(
             components.agent,
             components.task.make_environment,
             components.training_data,
             hide_rewards=config.imitation,
-            # Online, a resumed run must not meet the same episodes again.
+            # Online, a resumed run must not replay the same episodes.
             seed=seed_for(config, SeedStream.FEED, steps if components.feed.online else 0),
             clock=self.clock,
             expert=components.expert,
@@ -268,8 +269,8 @@ class Run:
             replicas=components.workers.replicas,
         )
 
-    def _selection(
-        self, report: Callable[[dict[str, float]], None], helper: AsyncEvaluator | None
+    def _selector(
+        self, report: Callable[[dict[str, float]], None], async_evaluator: AsyncEvaluator | None
     ) -> PolicySelector | None:
         config, components = self._config, self.components
         if components.evaluator is None:
@@ -286,6 +287,6 @@ class Run:
             patience=config.patience,
             settle_steps=settle_steps,
             report=report,
-            helper=helper,
+            async_evaluator=async_evaluator,
             clock=self.clock,
         )

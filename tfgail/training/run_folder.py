@@ -15,13 +15,24 @@ FORMAT_VERSION = 1
 
 
 class Settings(NamedTuple):
-    """What must be the same for a run to continue a folder's, and which of it was `given`."""
+    """The settings that must match for a run to resume from a folder.
+
+    Attributes:
+        settings: Each setting's value, as text.
+        given: The names of those that were set explicitly.
+    """
 
     settings: dict[str, Any]
     given: list[str]
 
 
 class RunFolder:
+    """The paths in a run folder, and the reading and writing of its JSON files.
+
+    Args:
+        root: The folder, which need not exist yet.
+    """
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.policy = root / "policy"
@@ -38,9 +49,9 @@ class RunFolder:
     def claim(
         self, settings: Settings, command: str | None = None, *, allow_changes: bool = False
     ) -> Iterator[Callable[[str], None]]:
-        """Holds the folder for one process, if it is new or was started with these `settings`.
+        """Locks the folder, after checking that it is new or was started with these `settings`.
 
-        It yields a function that records them, with the text of operative_config.gin.
+        It yields a function that records the settings, and takes the text of operative_config.gin.
         """
         with locked(self.root):
             self._check(settings, allow_changes)
@@ -55,7 +66,7 @@ class RunFolder:
             yield begin
 
     def record(self, summary: dict[str, Any] | None = None) -> RunRecord:
-        """All that a report shows of this run; by default, with the summary on disk."""
+        """Returns the data for this run's report. `summary` defaults to the one on disk."""
         summary = summary or self.read_summary()
         if summary is None or not self._settings.exists():
             raise UserError(f"{self.root} is not the folder of a run that has exported a policy.")
@@ -105,7 +116,7 @@ class RunFolder:
                 f"another --root_dir, or add --allow_changes.{changes}"
             )
         if changes:
-            notice(f"Going on with other settings:{changes}")
+            notice(f"Continuing with other settings:{changes}")
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -17,46 +17,46 @@ from tfgail.data.load import load_demonstrations
 from tfgail.data.recording import one_episode
 from tfgail.data.subset import subset
 from tfgail.envs import babyai
-from tfgail.envs.embedded import Embed, embedded
 from tfgail.envs.make import make, time_limit
 from tfgail.envs.spaces import spec_of
 from tfgail.envs.task import Task
+from tfgail.envs.text_embedding import TextEncoder, embed_text
 from tfgail.networks.sentences import SentenceEncoder
 from tfgail.training.train_config import TrainConfig
 
 
 def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Task:
-    """Fills in the built-in task and demonstrations, and refuses a pair that does not fit."""
-    embed = None if config.text_encoder is None else SentenceEncoder(config.text_encoder)
-    given = None
+    """Loads the task, with built-in defaults, and checks the demonstrations against its specs."""
+    text_encoder = None if config.text_encoder is None else SentenceEncoder(config.text_encoder)
+    loaded = None
     if config.demos is not None:
-        given = load_demonstrations(
+        loaded = load_demonstrations(
             config.demos,
             columns=config.columns,
             split=config.split,
             max_gigabytes=config.max_gigabytes,
         )
-    if given is not None and config.env is None and not needs_env:
-        given = _with_vectors(given, embed)
-        inferred = infer_specs(given)
+    if loaded is not None and config.env is None and not needs_env:
+        loaded = _with_embeddings(loaded, text_encoder)
+        inferred = infer_specs(loaded)
         return Task(
             None,
             {},
             False,
             *inferred,
             None,
-            _chosen(conform_to_specs(given, *inferred), config, None),
-            embed,
+            _subset(conform_to_specs(loaded, *inferred), config, None),
+            text_encoder,
         )
 
     env_id, env_kwargs = config.env or config.default_env, config.env_kwargs or {}
-    with make(env_id, env_kwargs, embed) as env:
+    with make(env_id, env_kwargs, text_encoder) as env:
         observation_spec = spec_of(env.observation_space, "observation")
         action_spec = spec_of(env.action_space, "action")
         limit = time_limit(env)
-        demonstrations = _built_in(env_id, config) if given is None and needs_demos else given
+        demonstrations = _builtin(env_id, config) if loaded is None and needs_demos else loaded
         if demonstrations is not None:
-            demonstrations = _with_vectors(demonstrations, embed)
+            demonstrations = _with_embeddings(demonstrations, text_encoder)
             read_actions = action_spec if config.use_actions else None
             try:
                 demonstrations = conform_to_specs(
@@ -66,9 +66,9 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
                 if config.env is None:
                     raise UserError(f"No --env was given, so {env_id} was tried. {error}") from None
                 raise
-            if config.env is None and given is not None:
+            if config.env is None and loaded is not None:
                 notice(f"No --env given: assuming {env_id}, which the demonstrations fit.")
-            demonstrations = _chosen(demonstrations, config, env)
+            demonstrations = _subset(demonstrations, config, env)
     return Task(
         env_id,
         env_kwargs,
@@ -77,11 +77,11 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
         action_spec,
         limit,
         demonstrations,
-        embed,
+        text_encoder,
     )
 
 
-def _built_in(env_id: str, config: TrainConfig) -> Demonstrations:
+def _builtin(env_id: str, config: TrainConfig) -> Demonstrations:
     if env_id in builtin.SCRIPTS:
         notice(f"No --demos given: using script-generated demonstrations of {env_id}.")
         return builtin.builtin_demonstrations(env_id)
@@ -98,24 +98,28 @@ def _built_in(env_id: str, config: TrainConfig) -> Demonstrations:
         return Demonstrations(one_episode(env, babyai.Bot, seed) for seed in seeds)
 
 
-def _with_vectors(demonstrations: Demonstrations, embed: Embed | None) -> Demonstrations:
-    if embed is None:
+def _with_embeddings(
+    demonstrations: Demonstrations, text_encoder: TextEncoder | None
+) -> Demonstrations:
+    if text_encoder is None:
         return demonstrations
 
     def vectors(texts: np.ndarray) -> np.ndarray:
-        return np.stack([embed(text) for text in texts])
+        return np.stack([text_encoder(text) for text in texts])
 
     def replaced(episode: Episode) -> Episode:
-        seen = embedded(episode.observations, lambda x: getattr(x, "dtype", None) == "O", vectors)
-        return dataclasses.replace(episode, observations=seen)
+        observations = embed_text(
+            episode.observations, lambda x: getattr(x, "dtype", None) == "O", vectors
+        )
+        return dataclasses.replace(episode, observations=observations)
 
     return with_episodes(demonstrations, map(replaced, demonstrations.episodes))
 
 
-def _chosen(
+def _subset(
     demonstrations: Demonstrations, config: TrainConfig, env: gymnasium.Env | None
 ) -> Demonstrations:
-    """Every seed of a run gets the same `random` episodes."""
+    """Selects episodes and steps. The `random` selection does not depend on the run's seed."""
     demonstrations = subset(
         demonstrations,
         first=config.first,

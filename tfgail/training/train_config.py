@@ -13,7 +13,7 @@ from tfgail.feeds.feed import Feed
 
 @dataclasses.dataclass(kw_only=True)
 class TrainConfig(ClusterConfig):
-    """Gin knows this class as `tfgail.train`; docs/configuration.md describes each setting."""
+    """The settings that gin knows as `tfgail.train`. docs/configuration.md describes each one."""
 
     agent: Callable[..., Any] | None = None
     generator: Callable[..., Any] | None = None

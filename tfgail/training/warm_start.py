@@ -5,14 +5,15 @@ from tf_agents.agents.tf_agent import TFAgent
 from tfgail.agents.base import ActorAgent
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
-from tfgail.evaluation.play import play
+from tfgail.evaluation.episodes import play_episodes
+from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
 
 _EPISODES = 32
 
 
 class WarmStart:
-    """Making one checks that `path` can start `agent`; calling it does so."""
+    """Initialises `agent` from the policy at `path` when called. The constructor checks both."""
 
     def __init__(self, path: str, agent: TFAgent, task: Task, seed: int) -> None:
         learner = getattr(agent, "generator", agent)
@@ -28,7 +29,7 @@ class WarmStart:
 
     def __call__(self) -> None:
         with self._task.make_environment(_EPISODES, self._seed) as env:
-            episodes = play(env, self._source, self._task.horizon)
+            episodes = play_episodes(env, FunctionPolicy(self._source), self._task.horizon)
         if not self._learner._start_from(self._source.variables, episodes):
             notice(
                 f"{self._source.path} is another kind of network, so its actions in {_EPISODES} "

@@ -1,4 +1,4 @@
-"""Who can reach a Reverb server. By itself it listens everywhere, without authentication."""
+"""Restricts who can reach a Reverb server, which listens everywhere without authentication."""
 
 import contextlib
 import fcntl
@@ -13,20 +13,20 @@ LOOPBACK = "lo"
 _SIOCGIFADDR = 0x8915
 
 
-def interfaces() -> dict[str, str]:
-    """This machine's network interfaces that have an IPv4 address, and that address."""
+def ipv4_interfaces() -> dict[str, str]:
+    """Returns the IPv4 address of each of this machine's network interfaces that has one."""
     found = {}
-    with socket.socket() as asker:
+    with socket.socket() as probe:
         for _, name in socket.if_nameindex():
             with contextlib.suppress(OSError):
-                answer = fcntl.ioctl(asker, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
+                answer = fcntl.ioctl(probe, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))
                 found[name] = socket.inet_ntoa(answer[20:24])
     return found
 
 
-def interface_named(text: str) -> tuple[str, str]:
-    """The name and address of the interface that has `text` as either."""
-    known = interfaces()
+def find_interface(text: str) -> tuple[str, str]:
+    """Returns the name and address of the interface that has `text` as its name or address."""
+    known = ipv4_interfaces()
     for pair in known.items():
         if text.replace("localhost", LOOPBACK) in pair:
             return pair
@@ -34,8 +34,8 @@ def interface_named(text: str) -> tuple[str, str]:
     raise UserError(f"--listen must name one of this machine's interfaces, not {text!r}: {listed}.")
 
 
-def check_free(port: int) -> None:
-    """gRPC would share a port with another server, and each would get some of the clients."""
+def check_port_free(port: int) -> None:
+    """Refuses a port in use, which gRPC would share, splitting the clients between servers."""
     try:
         socket.create_server(("", port)).close()
     except OSError as error:
@@ -45,7 +45,7 @@ def check_free(port: int) -> None:
 
 
 def sockets_on(port: int) -> Iterator[socket.socket]:
-    """Yields a duplicate of each socket of this process whose own end has that port."""
+    """Yields a duplicate of each socket of this process that has the given local port."""
     for name in os.listdir("/proc/self/fd"):
         try:
             if not stat.S_ISSOCK(os.fstat(int(name)).st_mode):
@@ -59,18 +59,18 @@ def sockets_on(port: int) -> Iterator[socket.socket]:
                 yield duplicate
 
 
-def is_listening(each: socket.socket) -> bool:
-    return bool(each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+def is_listening(sock: socket.socket) -> bool:
+    return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
 
 
-def tie(port: int, interface: str = LOOPBACK) -> None:
-    """Leaves the server reachable through one interface, and hangs up on whoever was quicker."""
-    tied = 0
+def bind_to_interface(port: int, interface: str = LOOPBACK) -> None:
+    """Binds the server's listening sockets to one interface, and closes earlier connections."""
+    bound = 0
     try:
         for listener in filter(is_listening, sockets_on(port)):
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface.encode())
-            tied += 1
-        if not tied:
+            bound += 1
+        if not bound:
             raise OSError("its socket was not found")
     except OSError as error:
         raise UserError(
@@ -78,14 +78,17 @@ def tie(port: int, interface: str = LOOPBACK) -> None:
             "stops before any data goes in. This needs Linux 5.7 or later, or the CAP_NET_RAW "
             "capability."
         ) from error
-    for each in sockets_on(port):
-        if not is_listening(each):
+    for sock in sockets_on(port):
+        if not is_listening(sock):
             with contextlib.suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
+                sock.shutdown(socket.SHUT_RDWR)
 
 
 def bypass_proxy(host: str) -> None:
-    """gRPC sends even localhost through `http_proxy`. It reads lower-case names only."""
+    """Exempts a host from `http_proxy`, which gRPC applies even to localhost.
+
+    gRPC reads only the lower-case environment variables.
+    """
     name, fallback = "no_grpc_proxy", "no_proxy"
     hosts = os.environ.get(name, os.environ.get(fallback, "")).split(",")
     os.environ[name] = ",".join(dict.fromkeys(filter(None, [*hosts, host])))

@@ -1,7 +1,6 @@
 """EnvPool's compiled simulators, behind Gymnasium's vector interface."""
 
 import importlib.util
-import operator
 import os
 import warnings
 from typing import Any
@@ -9,38 +8,43 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-# Gymnasium's families that EnvPool reimplements, and whether a step is worth a second thread.
+from tfgail.adapters.envpool_internals import RawStepper
+
+# The Gymnasium families that EnvPool reimplements, and whether their steps gain from threads.
 _THREADED = {"classic_control": False, "toy_text": False, "box2d": True, "mujoco": True}
 # EnvPool leaves these tasks' contact forces at zero, and Gymnasium does not.
-_DIFFERENT = ("Humanoid-v4", "HumanoidStandup-v4")
-_OUTCOME = ("obs", "reward", "done", "elapsed_step")
+_MISMATCHED = ("Humanoid-v4", "HumanoidStandup-v4")
 
 
 def has_task(reference: gymnasium.Env) -> bool:
-    """Whether EnvPool is installed and has the task of an unmodified Gymnasium environment."""
+    """Returns whether EnvPool is installed and reimplements an unmodified environment."""
     if _family(reference) not in _THREADED or importlib.util.find_spec("envpool") is None:
         return False
-    if len(reference.observation_space.shape or ()) > 1:  # EnvPool draws its own, other pictures.
+    if len(reference.observation_space.shape or ()) > 1:  # EnvPool renders different images.
         return False
     import envpool
 
     assert reference.spec is not None
-    if reference.spec.id in _DIFFERENT or reference.spec.id not in envpool.list_all_envs():
+    if reference.spec.id in _MISMATCHED or reference.spec.id not in envpool.list_all_envs():
         return False
     with warnings.catch_warnings(action="ignore"):
         spec = envpool.make_spec(reference.spec.id)
-        theirs = spec.gymnasium_observation_space.shape, spec.gymnasium_action_space.shape
-    return theirs == (reference.observation_space.shape, reference.action_space.shape)
+        shapes = spec.gymnasium_observation_space.shape, spec.gymnasium_action_space.shape
+    return shapes == (reference.observation_space.shape, reference.action_space.shape)
 
 
 def _family(reference: gymnasium.Env) -> str:
     return type(reference.unwrapped).__module__.removeprefix("gymnasium.envs.").split(".")[0]
 
 
-class Pool:
-    """EnvPool with the reference environment's spaces and time limit.
+class EnvPoolVector:
+    """An EnvPool with a Gymnasium environment's spaces and time limit.
 
-    The limit is kept here because EnvPool's own hides a termination that falls on the last step.
+    It applies the time limit itself, because EnvPool's own hides a termination on the last step.
+
+    Args:
+        reference: The Gymnasium environment to reproduce.
+        num_envs: The batch size.
     """
 
     def __init__(self, reference: gymnasium.Env, num_envs: int) -> None:
@@ -53,8 +57,8 @@ class Pool:
         cores = len(os.sched_getaffinity(0))
         self._threads = min(num_envs, cores) if _THREADED[_family(reference)] else 1
         self._timed_out = np.zeros(num_envs, bool)
-        self._ids = np.arange(num_envs, dtype=np.int32)
         self._pool: Any = None
+        self._step: Any = None
 
     def reset(self, *, seed: int | None = None) -> tuple[np.ndarray, dict]:
         import envpool
@@ -69,21 +73,18 @@ class Pool:
                     seed=int(np.random.default_rng(seed).integers(2**30)),
                     max_episode_steps=2**31 - 1,
                 )
-                self._action_type = self._pool.spec.action_array_spec["action"].dtype
-                self._pick = operator.itemgetter(*map(self._pool._state_keys.index, _OUTCOME))
+                self._step = RawStepper(self._pool, self.num_envs)
             return self._pool.reset()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Goes beneath EnvPool's `step`, whose packing costs more than a small task's physics."""
-        self._pool._send([self._ids, self._ids, action.astype(self._action_type, order="C")])
-        observation, reward, terminated, elapsed = self._pick(self._pool._recv())
+        observation, reward, terminated, elapsed = self._step(action)
         if self._timed_out.any():
-            due = np.flatnonzero(self._timed_out).astype(np.int32)
-            observation[due] = self._pool.reset(due)[0]
-            reward[due], terminated[due], elapsed[due] = 0, False, 0
+            rows = np.flatnonzero(self._timed_out).astype(np.int32)
+            observation[rows] = self._pool.reset(rows)[0]
+            reward[rows], terminated[rows], elapsed[rows] = 0, False, 0
         truncated = elapsed >= self._limit
         self._timed_out = truncated & ~terminated
         return observation, reward, terminated, truncated
 
     def close(self) -> None:
-        self._pool = None
+        self._pool = self._step = None

@@ -1,0 +1,61 @@
+"""Each test fails if a library's private name goes away or changes its meaning."""
+
+from unittest import mock
+
+import gin
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+import tfgail
+import tfgail.config
+from tfgail.adapters import distribute_internals, gin_internals
+from tfgail.adapters.envpool_internals import RawStepper
+
+
+def test_gins_bindings_calls_scopes_and_registry():
+    gin.clear_config()
+    gin.parse_config(["tfgail.train.feed = @big/tfgail.RolloutFeed", "RolloutFeed.num_envs = 3"])
+    key = ("", "tfgail.RolloutFeed")
+    assert gin_internals.bindings()[key] == {"num_envs": 3} and not gin_internals.was_called(key)
+    gin.get_configurable("tfgail.RolloutFeed")()
+    assert gin_internals.was_called(key)
+    assert gin_internals.referenced_scopes() == {"big"}
+    assert "tfgail.BCAgent" in gin_internals.registered_names()
+    assert gin_internals.wrapped("BCAgent") is tfgail.BCAgent
+    gin.clear_config()
+
+
+def test_raw_steps_equal_envpools_own():
+    envpool = pytest.importorskip("envpool")
+    raw, public = (envpool.make_gymnasium("CartPole-v1", num_envs=3, seed=0) for _ in range(2))
+    raw.reset(), public.reset()
+    step, ended = RawStepper(raw, 3), 0
+    for _ in range(20):
+        action = np.array([0, 1, 1])
+        observation, reward, terminated, _, info = public.step(action)
+        wanted = observation, reward, terminated, info["elapsed_step"]
+        for pair in zip(step(action), wanted, strict=True):
+            np.testing.assert_array_equal(*pair)
+        ended += terminated.sum()
+    assert ended
+
+
+def test_the_startup_timeout_reaches_the_coordination_service():
+    fresh = context.Context()
+    with mock.patch.object(context, "context", lambda: fresh):
+        distribute_internals.set_startup_timeout({"chief": 1, "worker": 2}, 1.5)
+    service = fresh.coordination_service
+    assert service.cluster_register_timeout_in_ms == 1500
+    assert service.service_leader == "/job:chief/replica:0/task:0"
+    assert [job.num_tasks for job in service.coordinated_job_list] == [1, 2]
+
+
+def test_the_worker_index_is_the_strategys_own(monkeypatch):
+    """tests/distributed/test_strategies.py has two real workers."""
+    with tf.Graph().as_default():
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    monkeypatch.setattr(strategy.extended, "_id_in_cluster", 2)  # Raises if there is none.
+    assert distribute_internals.worker_index(strategy) == 2
+    assert distribute_internals.worker_index(tf.distribute.get_strategy()) == 0

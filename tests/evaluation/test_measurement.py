@@ -1,0 +1,58 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from tf_agents.policies.py_policy import PyPolicy
+from tf_agents.trajectories.policy_step import PolicyStep
+from tf_agents.trajectories.time_step import time_step_spec
+
+from tfgail.evaluation.measurement import evaluate_policy
+
+
+class Countdown(gymnasium.Env):
+    """Terminates after `seed % 7 + 1` steps, pays the action, and succeeds only at step 3."""
+
+    observation_space = spaces.Dict(
+        image=spaces.Box(0, 255, (8, 8, 3), np.uint8), left=spaces.Discrete(8)
+    )
+    action_space = spaces.Discrete(9)
+    steps_simulated = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.length = 0, seed % 7 + 1
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        Countdown.steps_simulated += 1
+        return self.observe(), action, self.time == self.length, False, {"success": self.time == 3}
+
+    def observe(self):
+        return {"image": np.zeros((8, 8, 3), np.uint8), "left": self.length - self.time}
+
+
+class Counting(PyPolicy):
+    """Its action is the number of steps so far, which it keeps in the policy state."""
+
+    def _get_initial_state(self, batch_size):
+        return np.zeros(batch_size, np.int64)
+
+    def _action(self, time_step, policy_state):
+        assert time_step.observation["image"].shape[1:] == (8, 8, 3)
+        return PolicyStep(policy_state, policy_state + 1)
+
+
+def test_each_seed_plays_one_episode_and_nothing_more_is_simulated(monkeypatch):
+    monkeypatch.setattr(Countdown, "steps_simulated", 0)
+    seeds = np.arange(100, 163)  # More than one batch
+    measurement = evaluate_policy(Counting(time_step_spec(), ()), Countdown, seeds.tolist(), 6)
+    lengths, episodes = np.minimum(seeds % 7 + 1, 6), measurement.episodes.episodes
+    assert [len(episode) for episode in episodes] == lengths.tolist()
+    assert [episode.terminated for episode in episodes] == (seeds % 7 < 6).tolist()
+    assert measurement.successes == (lengths >= 3).tolist()
+    assert Countdown.steps_simulated == lengths.sum()
+    assert measurement.metrics()["return_mean"] == pytest.approx(
+        np.mean(lengths * (lengths - 1) / 2)
+    )
+    assert episodes[0].observations["left"].tolist() == [3, 2, 1, 0]
+    assert episodes[0].observations["image"].ndim == 1
