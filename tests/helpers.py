@@ -14,9 +14,8 @@ from tf_agents.trajectories.trajectory import Trajectory
 import tfgail
 from tfgail import config
 from tfgail.evaluation.episodes import play_episodes
-from tfgail.feeds.collector import collect
-from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.players import player_for
+from tfgail.feeds.collector import Collector
+from tfgail.policies.py_policies import as_py_policy
 from tfgail.policies.served import ServedPolicy
 from tfgail.runtime.clock import Clock
 
@@ -111,16 +110,17 @@ def random_rollout(agent, rows=4, steps=9, **fields):
 
 
 def train_rounds(agent, env, rounds, steps):
-    player, train = player_for(agent.collect_policy, 0), tf.function(agent.train, autograph=False)
+    collector = Collector(env, as_py_policy(agent.collect_policy, 0), Clock())
+    train = tf.function(agent.train, autograph=False)
     agent.initialize()
     env.reset()
     for _ in range(rounds):
-        train(collect(env, player, steps, Clock()))
+        train(collector.collect(steps))
 
 
 def greedy_episodes(agent, env_id, count=10):
     with tfgail.load_environment(env_id, num_envs=count, seed=99, use_envpool=False) as env:
-        return play_episodes(env, FunctionPolicy(player_for(agent.policy, 0).act), 1000)
+        return play_episodes(env, as_py_policy(agent.policy, 0), 1000)
 
 
 def values_of(module):

@@ -6,9 +6,11 @@ from tests.helpers import ROOT
 ROWS = [
     {"core"},
     {"ops", "runtime", "adapters"},
+    {"storage"},
     {"networks", "data", "envs"},
     {"policies", "reports"},
-    {"agents", "feeds"},
+    {"agents"},
+    {"feeds"},
     {"evaluation"},
     {"distributed"},
     {"training"},

@@ -22,10 +22,14 @@ if TYPE_CHECKING:
     from tfgail.core.demonstrations import Demonstrations
     from tfgail.core.episode import Episode
     from tfgail.core.errors import UserError
+    from tfgail.core.traits import Traits
     from tfgail.data.load import load_demonstrations
     from tfgail.envs.load import load_environment
-    from tfgail.networks.robotics.network import RoboticsTransformer
+    from tfgail.networks.encoders.base import Encoder
+    from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
+    from tfgail.networks.heads.base import Head
     from tfgail.networks.sentences import SentenceEncoder
+    from tfgail.networks.transformer.network import RoboticsTransformer
     from tfgail.policies.export import export_policy
     from tfgail.policies.sequence_policy import SequencePolicy
 
@@ -33,11 +37,14 @@ __all__ = [
     "A2CAgent",
     "AIRLAgent",
     "BCAgent",
+    "ConvolutionalEncoder",
     "DDPGAgent",
     "DQNAgent",
     "Demonstrations",
+    "Encoder",
     "Episode",
     "GAILAgent",
+    "Head",
     "LearnedRewardWrapper",
     "PPOAgent",
     "ReinforceAgent",
@@ -46,6 +53,7 @@ __all__ = [
     "SentenceEncoder",
     "SequenceAgent",
     "SequencePolicy",
+    "Traits",
     "UserError",
     "export_policy",
     "load_demonstrations",
@@ -63,9 +71,13 @@ _HOMES = {
     "BCAgent": "agents.bc",
     "Demonstrations": "core.demonstrations",
     "Episode": "core.episode",
+    "Encoder": "networks.encoders.base",
+    "ConvolutionalEncoder": "networks.encoders.convolutional",
+    "Head": "networks.heads.base",
+    "Traits": "core.traits",
     "GAILAgent": "agents.gail",
     "PPOAgent": "agents.ppo",
-    "RoboticsTransformer": "networks.robotics.network",
+    "RoboticsTransformer": "networks.transformer.network",
     "SentenceEncoder": "networks.sentences",
     "SequenceAgent": "agents.sequence",
     "SequencePolicy": "policies.sequence_policy",

@@ -12,8 +12,8 @@ import gin.tf.external_configurables  # Names TensorFlow's optimisers.
 
 import tfgail
 from tfgail.adapters import gin_internals
-from tfgail.agents.common import arguments_of
 from tfgail.core.errors import UserError, nearest, notice
+from tfgail.core.factories import parameters_of
 from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.replay import ReplayFeed
@@ -27,6 +27,7 @@ __all__: list[str] = []
 
 for _configurable in (
     *(getattr(tfgail, name) for name in tfgail.__all__ if name.endswith("Agent")),
+    tfgail.ConvolutionalEncoder,
     tfgail.RoboticsTransformer,
     tfgail.SequencePolicy,
     tfgail.load_demonstrations,
@@ -139,7 +140,7 @@ def _explain(error: Exception) -> str:
     if found := re.search(
         r"Configurable '(\S+)' doesn't have a parameter named '(\w+)'", str(error)
     ):
-        known = arguments_of(gin_internals.wrapped(found[1])) - {"self"}
+        known = parameters_of(gin_internals.wrapped(found[1]))
         return f"{found[1]} has no setting {found[2]!r}.{nearest(found[2], known)}"
     if found := re.search(
         r"No configurable matching (?:reference )?'@?(?:\w+/)*([\w.]+)", str(error)

@@ -9,7 +9,7 @@ from benchmarks.grid.record import Figures
 from benchmarks.grid.referee import Referee, Snapshot
 from benchmarks.grid.rows import Row
 from tfgail import config
-from tfgail.policies.players import player_for
+from tfgail.policies.py_policies import as_py_policy
 from tfgail.policies.served import ServedPolicy
 
 
@@ -22,8 +22,9 @@ def train(row: Row, seed: int, data: Path, score: Callable[[float], float]) -> F
         run = config.prepare_run(row.presets, [], {**flags, **row.flags, "final_episodes": 0})
 
         def keep(_: object) -> None:
-            policy = player_for(run.components.agent.policy, seed).act
-            snapshots.append(Snapshot(time.perf_counter() - start, policy))
+            policy = as_py_policy(run.components.agent.policy, seed)
+            seconds = time.perf_counter() - start
+            snapshots.append(Snapshot(seconds, lambda step: policy.action(step).action))
 
         summary = config.execute(run, [keep] if row.races else [])
         figures: Figures = {"seconds": round(time.perf_counter() - start, 1)}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tf_agents.specs.array_spec import sample_spec_nest
 
 from benchmarks.grid.record import Figures
 from benchmarks.grid.rows import RACE_SCORE, Row
@@ -14,7 +15,6 @@ from tfgail.envs.task import Task
 from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.policies.expert import Expert
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.players import RandomPlayer
 from tfgail.training.task import load_task
 
 EPISODES = 50
@@ -45,7 +45,10 @@ class Referee:
     def baselines(self) -> Figures:
         """The returns that score 0 and 1."""
         assert self.task.demonstrations is not None
-        random = self.measure(RandomPlayer(self.task.action_spec, 0).act, 0)["return"]
+        spec, draws = self.task.action_spec, np.random.RandomState(0)
+        random = self.measure(lambda x: sample_spec_nest(spec, draws, x.step_type.shape), 0)[
+            "return"
+        ]
         return {"random": random, "expert": round(self.task.demonstrations.return_mean or 0, 2)}
 
     def finishing_time(

@@ -6,7 +6,7 @@ from tf_agents.trajectories import time_step as ts
 
 from tests.helpers import CONTINUOUS, DISCRETE, LAST, MID, STEP_SPEC, trajectory
 from tfgail import BCAgent, Demonstrations, Episode
-from tfgail.policies.players import player_for
+from tfgail.policies.py_policies import as_py_policy
 
 
 def rule(spec, observations):
@@ -62,7 +62,7 @@ def test_a_mixture_picks_the_commoner_of_two_ways_and_not_their_mean():
     policy = cloned(spec, [np.zeros((300, 2))], [ways], 300, mixture_components=2)
     step = ts.restart(np.zeros((1, 2), np.float32), 1)
     assert policy.action(step).action.numpy().item() == pytest.approx(0.8, abs=0.05)
-    assert player_for(policy, 0).act(step).item() == pytest.approx(0.8, abs=0.05)
+    assert as_py_policy(policy, 0).action(step).action.item() == pytest.approx(0.8, abs=0.05)
 
 
 def test_it_reads_a_picture_and_a_word_together():
@@ -81,7 +81,9 @@ def test_with_memory_it_repeats_a_cue():
     seen = np.zeros((8, 4, 2), np.float32)
     seen[:, 0, 0] = 2 * cues - 1
     spec, actions = (STEP_SPEC.observation, DISCRETE), cues[:, None].repeat(4, 1)
-    player = player_for(cloned(spec, seen, actions, 150, memory_size=8, sequence_length=4), 0)
+    policy = cloned(spec, seen, actions, 150, memory_size=8, sequence_length=4)
+    state = policy.get_initial_state(8)
     for time in range(4):
         step = ts.restart(seen[:, time], 8)._replace(step_type=np.full(8, min(time, 1), np.int32))
-        np.testing.assert_array_equal(player.act(step), cues)
+        action, state, _ = policy.action(tf.nest.map_structure(tf.constant, step), state)
+        np.testing.assert_array_equal(action, cues)

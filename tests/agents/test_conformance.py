@@ -17,7 +17,6 @@ from tf_agents.utils import nest_utils
 import tfgail
 from tests import helpers
 from tests.helpers import CONTINUOUS, DISCRETE, FIRST, LAST, MID, STEP_SPEC, same, values_of
-from tfgail.agents.common import assign
 
 STEPS = tensor_spec.from_spec(STEP_SPEC)
 SEEN, SMALL = STEPS.observation, {"fc_layer_params": (4,)}
@@ -144,7 +143,8 @@ class Subject:
 
     def after(self, experience=None, weights=(1, 1, 1, 1), calls=2):
         """Every variable's value after training from the start."""
-        assign(self.variables, self.start)
+        for variable, value in zip(self.variables, self.start, strict=True):
+            variable.assign(value)
         for _ in range(calls):
             self.agent.train(experience or self.experience, self._weigh(weights))
         return [variable.numpy() for variable in self.variables]
@@ -230,9 +230,10 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(name, discount, valu
         experience = experience._replace(action=tf.zeros_like(experience.action))
     subject.after(experience, calls=250)
     agent = subject.agent
-    features = agent._actor.encoder(tf.zeros([1, 2]))
     if hasattr(agent, "_critic"):
-        learned = agent._value_scale.denormalize(agent._critic(features))
+        learned = agent._value_normalizer.denormalize(
+            agent._critic(tf.zeros([1, 2]), tf.zeros([1, 0]))
+        )
         assert learned.numpy().item() == pytest.approx(value, abs=0.1)
     else:
         # With a target of 0, the error is the value, negated.

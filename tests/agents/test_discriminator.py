@@ -57,7 +57,7 @@ def test_a_users_function_and_the_policys_statistics_apply_to_both_sides():
     for _ in range(3):
         agent.train(experience)
     assert int(optimizer.iterations) == 2 * 3 * (8 // 4)
-    mean = agent._adversary.discriminator.encoder.normalizer.mean
+    mean = agent._learner.discriminator.preprocessor.normalizer.mean
     np.testing.assert_allclose(mean, [np.mean(experience.observation[..., 0])], rtol=1e-5)
     moved = experience._replace(observation=experience.observation + np.float32([0, 9]))
     np.testing.assert_array_equal(agent.rewards(moved), agent.rewards(experience))
@@ -67,7 +67,7 @@ def test_spectral_normalisation_bounds_each_layer():
     network = MLP(5, (8,), 1, output_gain=1.0, spectral_norm=True)
     network.parameters.assign(tf.random.normal(network.parameters.shape, stddev=3))
     for _ in range(100):
-        network.track_spectrum()
+        network.power_iteration()
     np.testing.assert_allclose([np.linalg.norm(k, 2) for k, _ in network.layers()], 1, atol=1e-3)
 
 
@@ -151,7 +151,7 @@ def test_airls_logit_is_the_exported_reward_shaped_less_the_log_probability(tmp_
     agent = AIRLAgent(
         generator, helpers.random_demonstrations(continuous=True), absorbing_states=False
     )
-    shaped = agent._adversary.discriminator
+    shaped = agent._learner.discriminator
     for variable in shaped.trainable_variables:
         variable.assign(tf.random.normal(variable.shape, stddev=0.3))
     steps = helpers.random_rollout(generator, 1, 3, step_type=[[1, 1, LAST]], discount=[[1, 0, 1]])
@@ -160,7 +160,7 @@ def test_airls_logit_is_the_exported_reward_shaped_less_the_log_probability(tmp_
     reward = model.signatures["serving_default"](
         observation=steps.observation[0], action=steps.action[0]
     )["reward"]
-    potential = shaped._potential([shaped.encoder(steps.observation)], []).numpy()
+    potential = shaped._potential([shaped.preprocessor(steps.observation)], []).numpy()
     expected = (
         reward - potential + [0.5 * potential[1], 0, 0] - steps.policy_info["log_probability"][0]
     )

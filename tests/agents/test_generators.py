@@ -12,8 +12,8 @@ from tfgail import A2CAgent, DDPGAgent, DQNAgent, ReinforceAgent, SACAgent
 
 def constant(network, outputs):
     """Makes a network without hidden layers ignore its input."""
-    size = network.parameters.shape[0]
-    network.parameters.assign([0] * (size - len(outputs)) + outputs)
+    parameters = network.projection.parameters
+    parameters.assign([0] * (parameters.shape[0] - len(outputs)) + outputs)
 
 
 @pytest.mark.parametrize(("double", "later"), [(True, 20), (False, 30)])
@@ -32,11 +32,11 @@ def test_dqns_exploration_and_target_follow_their_schedules():
     )
     batch, network = helpers.random_rollout(agent, 4, 6, reward=np.ones((4, 6))), agent._network
     seen = [float(agent.train(batch).extra.epsilon) for _ in range(3)]
-    before = network.target.parameters.numpy()
+    before = network.target.projection.parameters.numpy()
     seen.append(float(agent.train(batch).extra.epsilon))
     np.testing.assert_allclose(seen, [1, 0.6, 0.2, 0.2], rtol=1e-6)
-    expected = 0.75 * before + 0.25 * network.online.parameters
-    np.testing.assert_allclose(network.target.parameters, expected, atol=1e-6)
+    expected = 0.75 * before + 0.25 * network.online.projection.parameters
+    np.testing.assert_allclose(network.target.projection.parameters, expected, atol=1e-6)
 
 
 def test_td3_takes_the_lower_critic_and_delays_each_pairs_actor():
@@ -57,13 +57,13 @@ def test_td3_takes_the_lower_critic_and_delays_each_pairs_actor():
             constant(critic.target, [later])
     batch = helpers.random_rollout(agent, 4, 2, reward=np.ones((4, 2)))
     assert float(agent.loss(batch).extra.critic_loss) == pytest.approx((4 - 1) ** 2 + (4 - 3) ** 2)
-    start = [values_of(pair.actor.body) for pair in agent._pairs]
+    start = [values_of(pair.actor.online.projection) for pair in agent._pairs]
     for moved in (False, True):
         agent.train(batch)
         for pair, before in zip(agent._pairs, start, strict=True):
             assert all(
                 np.array_equal(a, b) != moved
-                for a, b in zip(before, values_of(pair.actor.body), strict=True)
+                for a, b in zip(before, values_of(pair.actor.online.projection), strict=True)
             )
 
 
@@ -102,7 +102,7 @@ def test_reinforces_loss_weighs_each_step_by_its_return_to_go():
         entropy_regularization=0.1,
     )
     shares = np.array([0.5, 0.3, 0.2])
-    constant(agent._actor.body, list(np.log(shares)))
+    constant(agent._actor, list(np.log(shares)))
     truncated = helpers.random_rollout(
         agent, 1, 3, step_type=[[FIRST, MID, LAST]], reward=[[1, 4, 99]]
     )
@@ -179,7 +179,7 @@ def test_the_wrong_window_is_explained():
 @pytest.mark.parametrize(("then", "weight"), [(2 / 3, 0.5), (1 / 3, 1), (1 / 6, 1)])
 def test_a_stale_step_counts_by_its_ratio_of_probabilities_up_to_one(then, weight):
     agent = A2CAgent(STEP_SPEC, DISCRETE, actor_layers=(), value_layers=(), lambda_value=0)
-    constant(agent._actor.body, [0, 0, 0])
+    constant(agent._actor, [0, 0, 0])
     constant(agent._critic, [0])
     # The advantages are 1 and -1, and only the first step is stale.
     info = {"log_probability": np.log(np.float32([[then, 1 / 3, 1]]))}

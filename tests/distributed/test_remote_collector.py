@@ -71,7 +71,8 @@ def test_weights_arrive_exactly(exchange):
     ours, theirs = (
         shared_variables(tfgail.SACAgent(helpers.STEP_SPEC, helpers.CONTINUOUS)) for _ in range(2)
     )
-    ours[0].assign(2**40 + 1)
-    exchange.push_weights({"session_id": "now"}, ours)
-    assert exchange.pull_weights("earlier", theirs) is None and not helpers.same(ours, theirs)
-    assert exchange.pull_weights("now", theirs) and helpers.same(ours, theirs)
+    ours["train_step"].assign(2**40 + 1)
+    exchange.push_weights({"session_id": "now"}, dict(reversed(ours.items())))
+    assert exchange.pull_weights("earlier", theirs) is None
+    assert not helpers.same(ours.values(), theirs.values())
+    assert exchange.pull_weights("now", theirs) and helpers.same(ours.values(), theirs.values())

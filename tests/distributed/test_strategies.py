@@ -108,7 +108,7 @@ def test_workers_read_separate_parts_of_data_on_disk():
     episodes = [tfgail.Episode(np.arange(5.0)[:, None] + 5 * i, np.zeros(5, int)) for i in range(7)]
     seen = []
     for index in range(2):
-        windows = WindowSampler(tfgail.Demonstrations(episodes), None, 1)
+        windows = WindowSampler(tfgail.Demonstrations(episodes), 1)
         windows._resident = None
         windows._buffer_steps = 10
         windows.keep_shard(index, 2)

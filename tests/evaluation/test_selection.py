@@ -28,6 +28,16 @@ def test_the_distance_is_in_the_experts_standard_deviations_and_counts_early_end
     assert distance(walk(seed=1, rewards=np.ones(1000))) == distance(walk(seed=1))
 
 
+def test_the_distance_sees_only_what_the_discriminator_does():
+    def beside_a_clock(start):
+        states = np.stack([np.sin(np.arange(100)), start + np.arange(100)], 1)
+        return Demonstrations([Episode(states, np.zeros(100, int))])
+
+    arguments = beside_a_clock(0), tf.TensorSpec([2]), 100
+    assert StateDistance(*arguments)(beside_a_clock(500)) > 1
+    assert StateDistance(*arguments, lambda x: x[:, :1])(beside_a_clock(500)) < 1e-6
+
+
 def test_a_crash_is_farther_than_a_landing_that_takes_as_long():
     def ending_at(place):
         states = np.append(np.linspace(10, 0, 100), place)[:, None]
@@ -66,7 +76,7 @@ def select(scores, final_scores=None, patience=None, settle_steps=None):
 
     evaluator.name = "score"
     selector = PolicySelector(
-        [weight],
+        {"weight": weight},
         evaluator,
         state,
         interval=1,
@@ -127,7 +137,7 @@ def test_a_candidate_that_the_async_evaluator_never_returns_is_evaluated_with_it
     )
     settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()}
     selector = PolicySelector(
-        [weight], evaluator, state, async_evaluator=async_evaluator, **settings
+        {"weight": weight}, evaluator, state, async_evaluator=async_evaluator, **settings
     )
     selector.evaluate()
     for _ in range(5):
@@ -140,4 +150,8 @@ def test_a_candidate_that_the_async_evaluator_never_returns_is_evaluated_with_it
         and int(weight) == 5
     )
     assert [entry["step"] for entry in state.history] == list(range(6))
-    assert [(c.step, int(c.weights[0])) for c in state.candidates] == [(3, 3), (1, 1), (4, 4)]
+    assert [(c.step, int(c.weights["weight"])) for c in state.candidates] == [
+        (3, 3),
+        (1, 1),
+        (4, 4),
+    ]

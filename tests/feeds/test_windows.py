@@ -1,5 +1,4 @@
 import itertools
-import types
 
 import numpy as np
 from hypothesis import given
@@ -31,9 +30,8 @@ def on_disk(lengths, reads):
     st.sampled_from([20, 1000]),
 )
 def test_windows_cover_every_step_and_stay_in_their_episode(lengths, history, ahead, frames_held):
-    agent = types.SimpleNamespace(train_sequence_length=history + ahead, lookahead=ahead)
     reads, covered = [], set()
-    windows = WindowSampler(on_disk(lengths, reads), agent, 64 * frames_held)
+    windows = WindowSampler(on_disk(lengths, reads), 64 * frames_held, history + ahead, ahead)
     for indices, gather in windows.epoch(np.random.default_rng(0)):
         reads.clear()
         batch = gather(indices)

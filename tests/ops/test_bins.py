@@ -7,8 +7,8 @@ from tfgail.ops import bins, images
 def test_values_decode_at_their_bins_centre():
     found = bins.to_bins(tf.constant([-9, -1, -0.01, 0, 2.99, 3, 9]), -1.0, 3.0, 4)
     assert found.numpy().tolist() == [0, 0, 0, 1, 3, 3, 3]
-    assert bins.centres(tf.range(4), -1.0, 3.0, 4).numpy().tolist() == [-0.5, 0.5, 1.5, 2.5]
-    assert bins.centres(bins.to_bins(tf.constant(2.0), 2.0, 2.0, 4), 2.0, 2.0, 4) == 2
+    assert bins.centers(tf.range(4), -1.0, 3.0, 4).numpy().tolist() == [-0.5, 0.5, 1.5, 2.5]
+    assert bins.centers(bins.to_bins(tf.constant(2.0), 2.0, 2.0, 4), 2.0, 2.0, 4) == 2
 
 
 def test_logistic_masses_are_differences_of_the_distribution_function():

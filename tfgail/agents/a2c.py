@@ -7,16 +7,22 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents.descent import compiled
-from tfgail.agents.on_policy import OnPolicyAgent, flat
+from tfgail.agents import common
+from tfgail.agents.arguments import documented
+from tfgail.agents.cloning import InferenceSchedule
+from tfgail.agents.on_policy import OnPolicyAgent, OnPolicyConfig, flat
 from tfgail.core.demonstrations import Demonstrations
+from tfgail.networks.builder import EncoderFactory, HeadFactory
+from tfgail.networks.preprocessor import Splitter
+
+_INFERENCE = InferenceSchedule(stages=50, early_updates=32, updates=4)
 
 
+@documented
 class A2CAgent(OnPolicyAgent):
-    """One gradient step for the actor, and one for the critic, on each short rollout.
+    """Takes one gradient step for the actor, and one for the critic, on each short rollout.
 
-    `train` takes a `Trajectory` of shape [B, T] from `collect_policy`. The arguments mean what they
-    do for `PPOAgent`.
+    `train` takes a `Trajectory` of shape [B, T] from `collect_policy`.
     """
 
     def __init__(
@@ -41,36 +47,26 @@ class A2CAgent(OnPolicyAgent):
         entropy_regularization: float = 0.01,
         gradient_clipping: float | None = 0.5,
         train_step_counter: tf.Variable | None = None,
+        bc_half_life: float | None = None,
+        infer_actions: bool = False,
+        encoder: EncoderFactory | None = None,
+        head: HeadFactory | None = None,
+        actor_network: Any = None,
+        value_network: Any = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
     ) -> None:
-        super().__init__(
-            time_step_spec,
-            action_spec,
-            demonstrations=demonstrations,
-            bc_steps=bc_steps,
-            bc_weight=bc_weight,
-            actor_layers=actor_layers,
-            value_layers=value_layers or (),
-            memory_size=memory_size,
-            observation_fn=observation_fn,
-            initial_std=initial_std,
-            learning_rate=learning_rate,
-            value_learning_rate=value_learning_rate,
-            optimizer=optimizer,
-            value_optimizer=value_optimizer,
-            discount_factor=discount_factor,
-            lambda_value=lambda_value,
-            entropy_regularization=entropy_regularization,
-            gradient_clipping=gradient_clipping,
-            train_step_counter=train_step_counter,
-        )
-        self._compiled_update = compiled(self._update)
+        config = common.config_from(OnPolicyConfig, locals())
+        super().__init__(time_step_spec, action_spec, config, _INFERENCE, lambda_value=lambda_value)
 
-    def _update(
-        self, experience: Trajectory, weights: Any, expert_indices: tf.Tensor
+    def _step(
+        self, experience: Trajectory, weights: Any, expert_indices: tf.Tensor, bc_weight: Any
     ) -> list[tf.Tensor]:
-        samples = self._scaled(self._samples(experience, weights))
-        self._value_scale.update(flat(samples.value_target), flat(samples.weight))
-        value_loss = self._critic_descent.step(lambda: self._critic_objective(samples))
-        terms = self._actor_descent.step(lambda: self._actor_objective(samples, expert_indices))
-        self._follow_observations(experience, weights, self._actor.encoder.normalizer)
+        samples = self._standardized(self._samples(experience, weights))
+        self._value_normalizer.update(flat(samples.value_target), flat(samples.weight))
+        actor_updater, critic_updater = self._updaters
+        value_loss = critic_updater.step(lambda: self._critic_objective(samples))
+        terms = actor_updater.step(
+            lambda: self._actor_objective(samples, expert_indices, bc_weight)
+        )
+        self._track_observations(samples, self._actor.preprocessor.normalizer)
         return [value_loss[0], *tf.unstack(terms)]

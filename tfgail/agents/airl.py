@@ -1,5 +1,6 @@
 """Adversarial inverse reinforcement learning (Fu et al. 2018)."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -7,32 +8,32 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
-from tf_agents.networks.network import Network
 from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.time_step import restart
 
+from tfgail.agents.arguments import documented
 from tfgail.agents.gail import GAILAgent
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, chosen
-from tfgail.networks.discriminator import Reads, ShapedDiscriminator
-from tfgail.networks.encoder import Encoder, Preprocessing
+from tfgail.core.traits import Traits
+from tfgail.networks.builder import EncoderFactory, NetworkBuilder
+from tfgail.networks.discriminator import AIRLDiscriminator, InputKind
 from tfgail.networks.mlp import MLP
+from tfgail.networks.preprocessor import merge_outer_axes, zeros_of
 from tfgail.policies.actor_policy import ActorPolicy
 from tfgail.policies.export import export_function
 
 
+@documented
 class AIRLAgent(GAILAgent):
-    """GAIL with a discriminator built round a reward function, which can be exported.
+    """GAIL with a discriminator that is built around a reward function, which can be exported.
 
     The generator is given the logit: the shaped reward less the action's log-probability. So it
-    needs a collect policy that has a distribution and no memory, as PPO, A2C and REINFORCE have.
+    needs a collect policy with a distribution and without memory: PPO, A2C, REINFORCE or SAC.
 
     Args:
-        generator: A reinforcement learner.
         demonstrations: The expert's episodes, with their actions.
         reward_inputs: What the learned reward reads: "state_action" or "state".
-
-    The other arguments mean what they do for `GAILAgent`.
     """
 
     def __init__(
@@ -50,6 +51,8 @@ class AIRLAgent(GAILAgent):
         discriminator_updates: int | None = None,
         gradient_penalty: float = 0.1,
         gradient_clipping: float | None = 10.0,
+        discriminator_encoder: EncoderFactory | None = None,
+        bc_steps: int = 0,
     ) -> None:
         super().__init__(
             generator,
@@ -65,57 +68,63 @@ class AIRLAgent(GAILAgent):
             discriminator_updates=discriminator_updates,
             gradient_penalty=gradient_penalty,
             gradient_clipping=gradient_clipping,
+            discriminator_encoder=discriminator_encoder,
+            bc_steps=bc_steps,
         )
+
+    @property
+    def traits(self) -> Traits:
+        """What the training loop needs to know of this agent."""
+        return dataclasses.replace(super().traits, exports={"reward": self.export_reward})
 
     def export_reward(self, path: str | os.PathLike[str]) -> None:
         """Writes the learned reward, without its shaping, as a SavedModel for plain TensorFlow.
 
         Its `serving_default` takes the observation as a policy does, and `action` unless the reward
         reads states alone. It returns `reward`, [B].
+
+        Args:
+            path: The folder to write, which replaces an earlier export.
         """
-        shaped = self._adversary.discriminator
-        assert isinstance(shaped, ShapedDiscriminator)
+        discriminator = self._learner.discriminator
+        assert isinstance(discriminator, AIRLDiscriminator)
         inputs = {"observation": self.time_step_spec.observation}
-        inputs |= {"action": self.action_spec} if shaped.reward_reads_action else {}
-        export_function(shaped.reward, shaped, inputs, "reward", path)
+        inputs |= {"action": self.action_spec} if discriminator.reward_reads_action else {}
+        export_function(discriminator.reward, discriminator, inputs, "reward", path)
 
     def _make_discriminator(
-        self,
-        encoder: Encoder,
-        action_spec: Any,
-        reads: Reads,
-        make_mlp: Callable[[int], MLP],
-        network: Network | None,
-    ) -> ShapedDiscriminator:
+        self, builder: NetworkBuilder, kind: InputKind, make_mlp: Callable[[int], MLP], network: Any
+    ) -> AIRLDiscriminator:
         policy = self._generator.collect_policy
         log_probability = functools.partial(_log_probability, policy)
-        specs = policy.time_step_spec.observation, action_spec
         try:
-            log_probability(
-                *tf.nest.map_structure(lambda s: tf.zeros([1, *s.shape], s.dtype), specs)
-            )
+            log_probability(*zeros_of((policy.time_step_spec.observation, builder.action_spec), 1))
         except NotImplementedError:
             raise UserError(
                 f"AIRL needs the probability of an action, which {type(self._generator).__name__} "
-                "does not give here. Use PPO, A2C or REINFORCE without memory, or use GAIL."
+                "does not give here. Use PPO, A2C, REINFORCE or SAC without memory, or use GAIL."
             ) from None
-        return ShapedDiscriminator(
-            encoder,
-            action_spec,
+        return AIRLDiscriminator(
+            builder.preprocessor,
+            builder.action_spec,
+            kind,
+            builder.encoder,
             make_mlp,
-            reward_reads_action=reads.action,
-            gamma=self._discount_factor,
+            gamma=self._gamma,
             log_probability=log_probability,
+            jit_compile=not isinstance(policy, ActorPolicy) or policy.actor.jit_compile,
         )
 
 
-def _log_probability(policy: TFPolicy, observation: Any, action: tf.Tensor) -> tf.Tensor:
+def _log_probability(policy: TFPolicy, observation: Any, action: Any) -> tf.Tensor:
     if tf.nest.flatten(policy.policy_state_spec):
         raise NotImplementedError
-    if isinstance(policy, ActorPolicy) and policy.info_spec:
-        return policy.info(observation, action)["log_probability"]
-    merge = Preprocessing((policy.time_step_spec.observation, policy.action_spec), None)
-    observation, action = merge((observation, action))
-    rows = tf.shape(action)[0]
-    distribution = policy.distribution(restart(observation, rows)).action
-    return tf.reduce_sum(tf.reshape(distribution.log_prob(action), [rows, -1]), -1)
+    if isinstance(policy, ActorPolicy):
+        return policy.log_probability(observation, action)
+    specs = policy.time_step_spec.observation, policy.action_spec
+    observation, action = merge_outer_axes((observation, action), specs)
+    actions = tf.nest.flatten(action)
+    rows = tf.shape(actions[0])[0]
+    distributions = tf.nest.flatten(policy.distribution(restart(observation, rows)).action)
+    each = (d.log_prob(x) for d, x in zip(distributions, actions, strict=True))
+    return tf.add_n([tf.reduce_sum(tf.reshape(x, [rows, -1]), -1) for x in each])

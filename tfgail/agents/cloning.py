@@ -1,64 +1,200 @@
-"""Behavioural cloning in the service of a reinforcement learner: as its start, and in its loss."""
+"""Behavioural cloning as a part of any generator: as pretraining, and as a term of its loss."""
 
-import functools
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfgail.agents import common
-from tfgail.agents.descent import Descent, adam, compiled
+from tfgail.agents.action_inference import InverseDynamics
+from tfgail.agents.experience import without_rewards
 from tfgail.agents.expert import ExpertSteps
-from tfgail.core.transitions import Transitions
+from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled, trainable_variables
+from tfgail.agents.random_stream import RandomStream
+from tfgail.core import ends
+from tfgail.core.demonstrations import Demonstrations, has_actions
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.data.conform import conform_to_specs
 from tfgail.networks.actor import Actor
-from tfgail.networks.heads import GaussianHead
+from tfgail.networks.mlp import MLP
+from tfgail.ops.moments import weighted_mean
+from tfgail.storage.names import Module
 
 BATCH_SIZE = 256
 _LEARNING_RATE = 3e-3
 # Python regains control, and so notices Ctrl-C, after this many steps.
 _STEPS_PER_CALL = 500
-# A normal prior on a Gaussian policy's weights, which smooths it between a few demonstrated steps.
+# A Gaussian prior on the weights smooths a continuous policy between a few demonstrated steps.
 _PRIOR_VARIANCE = 0.25
+# A recurrent policy is cloned on windows, which hold about four times a batch's steps in all.
+_WINDOW_LENGTH, _WINDOW_OVERLAP = 32, 4
+_MAX_EVALUATED_STEPS = 4096
 
 
-def cloning_loss(actor: Actor, steps: Transitions, *, training: bool = False) -> tf.Tensor:
-    output = actor(steps.observation, training=training)
-    return tf.reduce_mean(actor.head.cloning_loss(output, steps.action))
+class InferenceSchedule(NamedTuple):
+    """How a generator interleaves action inference with its calls of `train`.
+
+    Attributes:
+        stages: The number of calls that the pretraining is spread over.
+        early_updates: The inverse dynamics model's gradient steps in each of those calls.
+        updates: Its gradient steps in each later call.
+    """
+
+    stages: int
+    early_updates: int
+    updates: int
 
 
-class CloningStart(tf.Module):
-    """Fits an actor to the expert, once: not again when called again or after a restore."""
+@dataclasses.dataclass(frozen=True)
+class CloningConfig:
+    """A generator's arguments of the same names, and its schedule for action inference."""
 
-    def __init__(self, actor: Actor, steps: int) -> None:
-        super().__init__()
-        self._actor = actor
-        self._steps = steps
-        self._taken = tf.Variable(0, trainable=False, name="cloning_steps")
-        schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, max(steps, 1))
-        self._descent = Descent(adam(schedule), actor.body.trainable_variables, None)
+    demonstrations: Demonstrations | None = None
+    bc_steps: int = 0
+    bc_weight: float = 0.0
+    bc_half_life: float | None = None
+    infer_actions: bool = False
+    schedule: InferenceSchedule = InferenceSchedule(1, 256, 64)  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        check_integers(0, bc_steps=self.bc_steps)
+        check_numbers(0, bc_weight=self.bc_weight)
+        check_limits(bc_half_life=self.bc_half_life)
+        if self.clones and self.demonstrations is None:
+            raise UserError(
+                "bc_steps and bc_weight need demonstrations; give some, or set both to 0."
+            )
 
     @property
-    def is_due(self) -> tf.Tensor:
-        return self._taken < self._steps
+    def clones(self) -> bool:
+        return bool(self.bc_steps or self.bc_weight)
 
-    def waive(self) -> None:
-        self._taken.assign(self._steps)
 
-    def run(self, expert: ExpertSteps, random: common.RandomStream, instalments: int = 1) -> None:
-        """Takes the steps, or one of that many shares of them."""
-        fit, wanted = compiled(functools.partial(self._fit, expert)), -(-self._steps // instalments)
-        for done in range(0, wanted, _STEPS_PER_CALL):
-            batches = random.indices([_STEPS_PER_CALL, BATCH_SIZE], expert.count)
-            fit(batches, tf.constant(min(wanted - done, _STEPS_PER_CALL)))
+class Cloning(Module):
+    """Clones the expert into `actor`, and fixes its preprocessor's statistics to the expert's.
 
-    def _fit(self, expert: ExpertSteps, batches: tf.Tensor, most: tf.Tensor) -> None:
-        def objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            loss = cloning_loss(self._actor, expert.take(batches[index]), training=True)
-            return loss + self._prior_loss() / expert.count, tf.zeros(0)
+    Pretraining happens once: not again when it is called again, nor after a restore.
 
-        steps = tf.minimum(self._steps - self._taken, most)
-        self._descent.run(objective, steps, figure_count=0)
-        self._taken.assign_add(steps)
+    Attributes:
+        inference: The inverse dynamics model, if the expert's actions are inferred.
+    """
 
-    def _prior_loss(self) -> tf.Tensor:
-        if not isinstance(self._actor.head, GaussianHead):
+    def __init__(
+        self, actor: Actor, observation_spec: Any, config: CloningConfig, random: RandomStream
+    ) -> None:
+        super().__init__()
+        self._actor, self._config, self._random = actor, config, random
+        self._steps_taken = tf.Variable(0, trainable=False, name="cloning_steps")
+        self.inference: InverseDynamics | None = None
+        if (demonstrations := config.demonstrations) is None:
+            return
+        infers = config.clones and config.infer_actions
+        reads_actions = not infers and (config.clones or has_actions(demonstrations))
+        specs = observation_spec, actor.head.codec.spec if reads_actions else None
+        demonstrations = conform_to_specs(demonstrations, *specs)
+        actor.preprocessor.fit(demonstrations)
+        if config.clones:
+            self._expert = ExpertSteps(demonstrations, *specs, paired=infers)
+        if infers:
+            self.inference = InverseDynamics(
+                actor.preprocessor, actor.head.codec.spec, self._expert.all
+            )
+        if config.bc_steps:
+            schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, config.bc_steps)
+            exploration = {id(v) for v in actor.head.variables if v.name.startswith("log_std")}
+            variables = [v for v in trainable_variables(actor) if id(v) not in exploration]
+            self._updater = GradientUpdater(adam(schedule), variables, None, [actor])
+            self._compiled_fit = compiled(self._fit, actor)
+
+    def stored_parts(self) -> dict[str, Any]:
+        """Only pretraining in stages spans checkpoints, so only its optimiser is stored."""
+        is_staged = self.inference and self._config.bc_steps
+        return {"steps": self._steps_taken, "optimizer": is_staged and self._updater.optimizer}
+
+    @property
+    def fixes_statistics(self) -> bool:
+        return self._config.demonstrations is not None
+
+    @property
+    def progress(self) -> tf.Tensor:
+        """The fraction of the pretraining that is done."""
+        return tf.cast(self._steps_taken, tf.float32) / max(self._config.bc_steps, 1)
+
+    def weight(self, updates: Any) -> Any:
+        """Returns the weight of the cloning loss after that many calls of `train`."""
+        weight, half_life = self._config.bc_weight, self._config.bc_half_life
+        return weight * 0.5 ** (tf.cast(updates, tf.float32) / half_life) if half_life else weight
+
+    def sample_indices(self, shape: Any) -> tf.Tensor:
+        """Draws the expert's steps for `loss`."""
+        if not self._config.bc_weight:
+            return tf.zeros(shape, tf.int32)
+        return self._expert.sample_indices(self._random, shape)
+
+    def loss(self, actor: Actor, indices: tf.Tensor | None) -> tf.Tensor:
+        """Returns the unweighted loss on those steps, or on evenly spaced ones; 0 if it is off."""
+        if not self._config.bc_weight:
             return tf.constant(0.0)
-        return tf.nn.l2_loss(self._actor.body.parameters) / _PRIOR_VARIANCE
+        if indices is None:
+            indices = self._expert.spaced_indices(min(self._expert.count, _MAX_EVALUATED_STEPS))
+        return self._loss(actor, indices, training=False)
+
+    def pretrain(self, then: Callable[[], Any] = lambda: None) -> None:
+        """Pretrains and calls `then`, unless that is done or waits for inferred actions."""
+        if self.inference is None:
+            self._pretrain_stage(self._config.bc_steps, then)
+
+    def skip_pretraining(self) -> None:
+        self._steps_taken.assign(self._config.bc_steps)
+
+    def learn_to_infer(self, experience: Any, weights: Any, then: Callable[[], Any]) -> None:
+        """Trains any inverse dynamics model, and calls `then` after each stage of pretraining."""
+        if self.inference is None:
+            return
+        config, (stages, early_updates, updates) = self._config, self._config.schedule
+        steps, step_type = without_rewards(experience, paired=True)
+        updates = tf.where(self._steps_taken < config.bc_steps, early_updates, updates)
+        self.inference.update(
+            steps, common.frame_weights(step_type, weights), updates, early_updates
+        )
+        self._pretrain_stage(math.ceil(config.bc_steps / stages), then)
+
+    def _pretrain_stage(self, steps: int, then: Callable[[], Any]) -> None:
+        def run() -> None:
+            per_call = min(steps, _STEPS_PER_CALL)
+            for done in range(0, steps, per_call):
+                batches = self._expert.sample_indices(self._random, [per_call, BATCH_SIZE])
+                self._compiled_fit(batches, tf.constant(min(steps - done, per_call)))
+            then()
+
+        if steps:
+            tf.cond(self._steps_taken < self._config.bc_steps, run, lambda: None)
+
+    def _fit(self, batches: tf.Tensor, max_steps: tf.Tensor) -> None:
+        actor = self._actor
+
+        def objective(index: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            loss = self._loss(actor, batches[index], training=True)
+            if actor.head.weight_prior and isinstance(actor.projection, MLP):
+                prior = tf.nn.l2_loss(actor.projection.parameters) / _PRIOR_VARIANCE
+                loss += prior / self._expert.count
+            return loss, []
+
+        steps = tf.minimum(self._config.bc_steps - self._steps_taken, max_steps)
+        self._updater.run(objective, steps)
+        self._steps_taken.assign_add(steps)
+
+    def _loss(self, actor: Actor, indices: tf.Tensor, *, training: bool) -> tf.Tensor:
+        weights, step_type = tf.ones(tf.shape(indices)), None
+        if actor.is_recurrent:
+            length = min(self._expert.max_length, actor.encoder.max_history or _WINDOW_LENGTH)
+            last_steps = indices[:: max(length // _WINDOW_OVERLAP, 1)]
+            indices, weights = self._expert.windows(last_steps, length)
+            step_type = tf.zeros_like(indices) + ([ends.FIRST] + [ends.MID] * (length - 1))
+        steps = self._expert.gather(indices)
+        action = self.inference(steps) if self.inference else actor.head.codec.flatten(steps.action)
+        output = actor(steps.observation, step_type, training=training)
+        losses = actor.head.cloning_loss(output, tf.stop_gradient(action))
+        return weighted_mean(losses, tf.reshape(weights, [-1]))

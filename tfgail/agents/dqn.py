@@ -5,17 +5,22 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.agents import common
-from tfgail.agents.descent import Descent, adam
-from tfgail.agents.off_policy import Batch, Followed, OffPolicyAgent
+from tfgail.agents.arguments import documented
+from tfgail.agents.gradient_updater import GradientUpdater, adam
+from tfgail.agents.off_policy import (
+    Batch,
+    OffPolicyAgent,
+    OffPolicyConfig,
+    WithTarget,
+)
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.errors import check_integers, check_limits, check_numbers
-from tfgail.networks.actor import Actor
-from tfgail.networks.encoder import Encoder
-from tfgail.networks.off_policy_heads import QHead
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.networks.builder import EncoderFactory
+from tfgail.networks.heads.categorical import QHead
+from tfgail.networks.preprocessor import Splitter
 from tfgail.ops.moments import weighted_mean
 from tfgail.policies.actor_policy import ActorPolicy
 
@@ -28,25 +33,24 @@ class DQNLossInfo(NamedTuple):
     epsilon: tf.Tensor
 
 
+@documented
 class DQNAgent(OffPolicyAgent):
-    """Learns the value of each of a few discrete actions.
+    """Learns the value of each of a few discrete actions. Cloning treats the values as logits.
 
-    `train` takes one gradient step on a `Trajectory` of shape [B, n_step + 1]. A return stops at
-    the end of its episode, and bootstraps there if that is a time limit.
+    `train` takes one gradient step on a `Trajectory` of shape [B, train_sequence_length], which is
+    n_step + 1 without memory. A return stops at the end of its episode, and bootstraps there if
+    that is a time limit.
 
     Args:
-        time_step_spec: The environment's.
-        action_spec: One discrete action.
+        action_spec: The environment's action spec: one discrete action.
         q_layers: The widths of the hidden layers.
-        double: The network picks the next action and its copy values it (van Hasselt et al. 2016).
-        dueling: Splits values into the state's value and advantages (Wang et al. 2016).
-        n_step: Rewards summed before bootstrapping.
-        initial_epsilon: The chance of a random action at first.
-        final_epsilon: What it falls to, linearly.
-        epsilon_decay_steps: How many calls of `train` that takes.
-        target_update_tau: How far the target network moves to the network at each step.
-
-    The other arguments mean what they do for `PPOAgent`. Cloning treats values as logits.
+        double: Whether the online network picks the next action, and the target network values it
+            (van Hasselt et al. 2016).
+        dueling: Whether the built-in network splits values into the state's value and advantages
+            (Wang et al. 2016).
+        initial_epsilon: The probability of a random action at first.
+        final_epsilon: The probability that it falls to, linearly.
+        epsilon_decay_steps: The number of calls of `train` that this fall takes.
     """
 
     def __init__(
@@ -71,56 +75,61 @@ class DQNAgent(OffPolicyAgent):
         target_update_tau: float = 0.02,
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
+        bc_half_life: float | None = None,
+        infer_actions: bool = False,
+        sequence_length: int = 16,
+        encoder: EncoderFactory | None = None,
+        q_network: Any = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
     ) -> None:
-        tf.Module.__init__(self)
+        config = common.config_from(OffPolicyConfig, locals())
         check_numbers(0, 1, initial_epsilon=initial_epsilon, final_epsilon=final_epsilon)
-        check_numbers(0, learning_rate=learning_rate)
         check_integers(1, epsilon_decay_steps=epsilon_decay_steps)
         check_limits(gradient_clipping=gradient_clipping)
-        time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-        encoder = Encoder(time_step_spec.observation, observation_fn)
-        head = QHead(action_spec, initial_epsilon, dueling=dueling)
-        actor, copy = (Actor(encoder, head, q_layers, activation="relu") for _ in range(2))
-        self._network = Followed(actor.body, copy.body)
-        self._descent = Descent(
-            optimizer or adam(learning_rate), actor.trainable_variables, gradient_clipping
+        builder = config.builder(
+            time_step_spec, action_spec, observation_and_action_constraint_splitter
         )
-        self._double = double
+        head = QHead(builder.action_spec, initial_epsilon, dueling=dueling and q_network is None)
+        if q_network is None:
+            make_actor = builder.actors(q_layers, lambda _: head, head=lambda _: head)
+        else:
+            make_actor = builder.network_actors("q_network", q_network, head)
+        network = WithTarget(make_actor)
+        actor = network.online
+        if actor.head is not head:
+            raise UserError("q_network must give a tensor of values, and not a distribution.")
+        collect_policy = ActorPolicy(time_step_spec, actor, greedy=False)
+        super().__init__(time_step_spec, config, [actor], collect_policy)
+        self._network, self._head, self._double = network, head, double
+        self._updater = GradientUpdater.of(
+            optimizer or adam(learning_rate), [actor], gradient_clipping
+        )
         self._epsilon_schedule = (initial_epsilon, final_epsilon, epsilon_decay_steps)
-        super().__init__(
-            time_step_spec,
-            action_spec,
-            [actor],
-            ActorPolicy(time_step_spec, action_spec, actor, greedy=False),
-            demonstrations=demonstrations,
-            bc_steps=bc_steps,
-            bc_weight=bc_weight,
-            n_step=n_step,
-            discount_factor=discount_factor,
-            target_update_tau=target_update_tau,
-            train_step_counter=train_step_counter,
-        )
 
-    def _spread_actor(self) -> None:
-        self._network.follow(1.0)
+    def stored_parts(self) -> dict[str, Any]:
+        parts = {"target": self._network.target, "optimizer": self._updater.optimizer}
+        return super().stored_parts() | parts
+
+    def _on_pretraining(self) -> None:
+        self._network.update_target(1.0)
 
     def _learn(self, batch: Batch, *, apply: bool) -> LossInfo:
-        head, network = self._actor.head, self._network
-        later = head.values(network.target(batch.later))
-        chooser = head.values(network.online(batch.later)) if self._double else later
-        best = tf.one_hot(tf.argmax(chooser, -1), head.classes)
-        target = batch.reward + batch.discount * tf.reduce_sum(best * later, -1)
+        head, online = self._head, self._network.online
+        next_values = self._network.target(*batch.later)
+        best = tf.argmax(online(*batch.later) if self._double else next_values, -1)
+        target = batch.td_target(tf.reduce_sum(tf.one_hot(best, head.classes) * next_values, -1))
 
         def objective() -> tuple[tf.Tensor, LossInfo]:
-            values = head.values(network.online(batch.features))
-            error = target - tf.reduce_sum(batch.action * values, -1)
+            values = online(*batch.now, training=apply)
+            error = target - tf.reduce_sum(head.codec.encode(batch.action) * values, -1)
             # Huber's loss would slight the rare, large errors at terminations, and values drift up.
             td_loss = weighted_mean(tf.square(error), batch.weight)
-            loss = td_loss + self._bc_term(self._actor, batch, apply=apply)
-            return loss, LossInfo(loss, DQNLossInfo(td_loss, error, tf.identity(head.epsilon)))
+            loss = td_loss + self._bc_term(online, batch, apply=apply)
+            extra = DQNLossInfo(td_loss, batch.by_row(error), tf.identity(head.epsilon))
+            return loss, LossInfo(loss, extra)
 
-        loss_info = self._descent.step(objective, apply=apply)
+        loss_info = self._updater.step(objective, apply=apply)
         if apply:
-            network.follow(self._tau)
+            self._network.update_target(self._config.target_update_tau)
             head.epsilon.assign(common.linear_schedule(*self._epsilon_schedule, self._updates))
         return loss_info

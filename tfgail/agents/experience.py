@@ -1,4 +1,4 @@
-"""Takes the rewards out of a generator's experience, and puts others in."""
+"""Removes the rewards from a generator's experience, and inserts others."""
 
 from typing import TypeAlias
 

@@ -1,20 +1,25 @@
-"""The expert's steps as tensors that compiled code can draw from."""
+"""The expert's steps as tensors that compiled code can sample from."""
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfgail.agents import common
-from tfgail.core.demonstrations import Demonstrations, transitions_of
-from tfgail.core.episode import duration
+from tfgail.agents.random_stream import RandomStream
+from tfgail.core.demonstrations import Demonstrations, step_weights, transitions_of
+from tfgail.core.episode import duration, has_final
 from tfgail.core.errors import UserError
 from tfgail.core.transitions import Transitions
 from tfgail.data.conform import conform_to_specs
 from tfgail.data.terminations import without_accidental_terminations
 
+# Weighted steps are drawn through a table that repeats each in proportion to its weight.
+_TABLE_ROWS_PER_STEP, _TABLE_ROWS = 16, (2**16, 2**24)
+
 
 class ExpertSteps:
-    """Fitted to the specs and stripped of rewards. Not a module, so checkpoints leave it out.
+    """Demonstrations that conform to the specs, without their rewards. Checkpoints omit them.
 
     Without an `action_spec` the actions are not read. With `paired`, each step has its next
     observation, and a step whose next one was not recorded is left out.
@@ -29,17 +34,41 @@ class ExpertSteps:
         paired: bool = False,
     ) -> None:
         demonstrations = conform_to_specs(demonstrations, observation_spec, action_spec)
-        steps = transitions_of(demonstrations, paired=paired)
+        steps, episodes = transitions_of(demonstrations, paired=paired), demonstrations.episodes
         self.count = len(steps.terminated)
         if not self.count:
             raise UserError(
                 "No step of the demonstrations has a next observation; record those too."
             )
-        terminations = sum(
-            e.terminated for e in without_accidental_terminations(demonstrations).episodes
-        )
-        self.termination_rate = terminations / sum(map(duration, demonstrations.episodes))
+        intended = without_accidental_terminations(demonstrations).episodes
+        self.termination_rate = sum(e.terminated for e in intended) / sum(map(duration, episodes))
         self.all: Transitions = tf.nest.map_structure(tf.constant, steps)
+        lengths = np.array([len(e) - (paired and not has_final(e)) for e in episodes], np.int32)
+        self.max_length, stops = int(lengths.max()), lengths.cumsum(dtype=np.int32)
+        self._episode_bounds = np.repeat([stops - lengths, stops], lengths, 1)
+        self._table = None
+        if (weights := step_weights(demonstrations, paired=paired)) is not None:
+            rows = int(np.clip(_TABLE_ROWS_PER_STEP * self.count, *_TABLE_ROWS))
+            self._table = np.searchsorted(weights.cumsum(), (np.arange(rows) + 0.5) / rows)
 
-    def take(self, indices: tf.Tensor) -> Transitions:
-        return common.take(self.all, indices)
+    def sample_indices(self, random: RandomStream, shape: Any) -> tf.Tensor:
+        """Draws the indices of steps in proportion to their episodes' weights."""
+        if self._table is None:
+            return random.indices(shape, self.count)
+        return tf.gather(self._table.astype(np.int32), random.indices(shape, len(self._table)))
+
+    def spaced_indices(self, count: Any) -> tf.Tensor:
+        """Returns evenly spaced indices, for a loss that uses no random numbers."""
+        return tf.cast(tf.round(tf.linspace(0.0, self.count - 1.0, count)), tf.int32)
+
+    def gather(self, indices: tf.Tensor) -> Transitions:
+        return common.gather(self.all, indices)
+
+    def windows(self, indices: tf.Tensor, length: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the indices of the window that leads up to each step, and which are real.
+
+        A window starts no earlier than its episode, and is padded after the episode's end.
+        """
+        start, stop = (tf.gather(bound, indices)[:, None] for bound in self._episode_bounds)
+        window = tf.maximum(indices[:, None] - length + 1, start) + tf.range(length)
+        return tf.minimum(window, stop - 1), tf.cast(window < stop, tf.float32)

@@ -1,5 +1,6 @@
 """What the policy-gradient agents share: an actor, a critic, and advantages from a rollout."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,25 +12,66 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import cloning, common
 from tfgail.agents.base import ActorAgent
-from tfgail.agents.descent import Descent, adam
+from tfgail.agents.cloning import CloningConfig, InferenceSchedule
+from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
+from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.ends import FIRST, LAST
+from tfgail.core.ends import LAST
 from tfgail.core.errors import check_limits, check_numbers
-from tfgail.networks.actor import Actor
-from tfgail.networks.encoder import Encoder
-from tfgail.networks.heads import GaussianHead, head_for
-from tfgail.networks.mlp import MLP
+from tfgail.core.traits import Traits
+from tfgail.networks.builder import EncoderFactory, HeadFactory, NetworkBuilder, default_head
+from tfgail.networks.critic import Critic
+from tfgail.networks.layers import static_shape
 from tfgail.networks.normalizer import Normalizer
+from tfgail.networks.preprocessor import Preprocessor, Splitter, zeros_of
 from tfgail.ops import likelihoods, returns
 from tfgail.ops.moments import weighted_mean, weighted_moments
 from tfgail.policies.actor_policy import ActorPolicy
 
-STD_FROM_SCRATCH = 0.6
-_STD_AFTER_CLONING = 0.1
+_STD_FROM_SCRATCH, _STD_AFTER_CLONING = 0.6, 0.1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnPolicyConfig:
+    """The arguments that all policy-gradient agents take, which their docstrings describe."""
+
+    demonstrations: Demonstrations | None
+    bc_steps: int
+    bc_weight: float
+    bc_half_life: float | None
+    infer_actions: bool
+    actor_layers: Sequence[int]
+    value_layers: Sequence[int]
+    memory_size: int
+    encoder: EncoderFactory | None
+    head: HeadFactory | None
+    actor_network: Any
+    value_network: Any
+    observation_fn: Callable[[Any], Any] | None
+    observation_and_action_constraint_splitter: Splitter | None
+    initial_std: float | None
+    learning_rate: float
+    value_learning_rate: float
+    optimizer: Any
+    value_optimizer: Any
+    discount_factor: float
+    entropy_regularization: float
+    gradient_clipping: float | None
+    train_step_counter: tf.Variable | None
+
+    def __post_init__(self) -> None:
+        check_numbers(0, 1, discount_factor=self.discount_factor)
+        check_numbers(
+            0,
+            learning_rate=self.learning_rate,
+            value_learning_rate=self.value_learning_rate,
+            entropy_regularization=self.entropy_regularization,
+        )
+        check_limits(initial_std=self.initial_std, gradient_clipping=self.gradient_clipping)
 
 
 class PolicyGradientLossInfo(NamedTuple):
-    """Means over the update's steps. `kl` is from the policy that collected them."""
+    """Means over the update's steps. `kl` is measured from the policy that collected them."""
 
     value_estimation_loss: tf.Tensor
     policy_gradient_loss: tf.Tensor
@@ -39,11 +81,12 @@ class PolicyGradientLossInfo(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """Steps in sequences: [N, L, ...]. `memory` is what each was acted from, and may be empty."""
+    """Steps in N sequences of L. The two states are each network's before each step, or ()."""
 
-    features: tf.Tensor
-    memory: tf.Tensor
-    is_first: tf.Tensor
+    observation: Any
+    step_type: tf.Tensor
+    actor_state: Any
+    critic_state: Any
     action: tf.Tensor
     log_probability: tf.Tensor
     advantage: tf.Tensor
@@ -56,175 +99,188 @@ def flat(tensor: tf.Tensor) -> tf.Tensor:
 
 
 class OnPolicyAgent(ActorAgent):
-    """`PPOAgent` describes the arguments. Without `value_layers` there is no critic."""
-
-    _compiled_update: Callable[..., list[tf.Tensor]]
+    """The base class, whose subclasses define `_step`, or else `_fit`."""
 
     def __init__(
         self,
         time_step_spec: TimeStep,
         action_spec: Any,
+        config: OnPolicyConfig,
+        schedule: InferenceSchedule,
         *,
-        demonstrations: Demonstrations | None,
-        bc_steps: int,
-        bc_weight: float,
-        actor_layers: Sequence[int],
-        value_layers: Sequence[int] | None,
-        memory_size: int,
-        observation_fn: Callable[[Any], Any] | None,
-        initial_std: float | None,
-        learning_rate: float,
-        value_learning_rate: float,
-        optimizer: Any,
-        value_optimizer: Any,
-        discount_factor: float,
         lambda_value: float,
-        entropy_regularization: float,
-        gradient_clipping: float | None,
-        train_step_counter: tf.Variable | None,
+        has_critic: bool = True,
         learn_std: bool = True,
-        infer_actions: bool = False,
         greedy: bool = True,
     ) -> None:
-        tf.Module.__init__(self)
-        check_numbers(0, 1, discount_factor=discount_factor, lambda_value=lambda_value)
-        check_numbers(
-            0,
-            learning_rate=learning_rate,
-            value_learning_rate=value_learning_rate,
-            entropy_regularization=entropy_regularization,
-        )
-        check_limits(initial_std=initial_std, gradient_clipping=gradient_clipping)
+        check_numbers(0, 1, lambda_value=lambda_value)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-        self._std_is_given = initial_std is not None
-        self._initial_std = initial_std or (_STD_AFTER_CLONING if bc_steps else STD_FROM_SCRATCH)
-        actor = Actor(
-            Encoder(time_step_spec.observation, observation_fn),
-            head_for(action_spec, self._initial_std, learn_std=learn_std),
-            actor_layers,
-            memory_size=memory_size,
-        )
-        self._actor_descent = Descent(
-            optimizer or adam(learning_rate), actor.trainable_variables, gradient_clipping
-        )
-        self._critic = None
-        if value_layers is not None:
-            self._critic = MLP(actor.encoder.size + memory_size, value_layers, 1, output_gain=0.1)
-            self._critic_descent = Descent(
-                value_optimizer or adam(value_learning_rate),
-                self._critic.trainable_variables,
-                gradient_clipping,
-            )
-        self._value_scale = Normalizer(memory=0.9)
-        self._discount_factor = discount_factor
-        self._lambda = lambda_value
-        self._entropy_regularization = entropy_regularization
+        cloning_config = common.config_from(CloningConfig, vars(config), schedule=schedule)
+        splitter = config.observation_and_action_constraint_splitter
+        preprocessor = Preprocessor(time_step_spec.observation, config.observation_fn, splitter)
+        builder = NetworkBuilder(preprocessor, action_spec, config.encoder)
+        std = config.initial_std or (_STD_AFTER_CLONING if config.bc_steps else _STD_FROM_SCRATCH)
+        actor = builder.actors(
+            config.actor_layers,
+            default_head(std, learn_std=learn_std),
+            head=config.head,
+            memory_size=config.memory_size,
+            network=config.actor_network,
+        )()
+        critic = None
+        if has_critic:
+            memory_size = specs.size(actor.encoder.state_spec)
+            critic = builder.critics(
+                config.value_layers or (),
+                "value_network",
+                config.value_network,
+                memory_size=memory_size,
+            )()
         super().__init__(
             time_step_spec,
-            action_spec,
-            [actor],
-            ActorPolicy(time_step_spec, action_spec, actor, greedy=False, on_policy=True),
-            demonstrations=demonstrations,
-            bc_steps=bc_steps,
-            bc_weight=bc_weight,
-            infer_actions=infer_actions,
+            actor,
+            Traits(
+                data="on_policy", learns_from_reward=True, discount_factor=config.discount_factor
+            ),
+            collect_policy=ActorPolicy(time_step_spec, actor, greedy=False, emit_info=True),
+            cloning=cloning_config,
             greedy=greedy,
-            train_step_counter=train_step_counter,
+            train_step_counter=config.train_step_counter,
         )
+        self._config, self._critic = config, critic
+        self._lambda, self._initial_std = lambda_value, std
+        self._models = [actor, critic] if critic else [actor]
+        optimizers = (
+            config.optimizer or adam(config.learning_rate),
+            config.value_optimizer or adam(config.value_learning_rate),
+        )
+        self._updaters = [
+            GradientUpdater.of(optimizer, [model], config.gradient_clipping)
+            for optimizer, model in zip(optimizers, self._models, strict=False)
+        ]
+        self._value_normalizer = Normalizer(decay=0.9)
+        self._compiled_step = compiled(self._step, *self._models)
+        self._on_pretraining()
 
-    def _start_from(self, variables: Sequence[tf.Variable], episodes: Demonstrations) -> bool:
-        if isinstance(self._actor.head, GaussianHead) and not self._std_is_given:
-            self._initial_std = _STD_AFTER_CLONING
-            self._actor.head.set_std(self._initial_std)
-        return super()._start_from(variables, episodes)
+    def stored_parts(self) -> dict[str, Any]:
+        return super().stored_parts() | {
+            "critic": self._critic,
+            "value_normalizer": self._value_normalizer,
+            "actor_optimizer": self._updaters[0].optimizer,
+            "critic_optimizer": self._critic and self._updaters[1].optimizer,
+        }
 
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
-        """One gradient step, by the subclass's `_compiled_update`."""
+    def _on_pretraining(self) -> None:
+        """Exploration starts wide while actions are inferred, to show what every action does."""
+        if self._cloning.inference and self._config.bc_steps:
+            progress = self._cloning.progress
+            std = common.linear_schedule(_STD_FROM_SCRATCH, self._initial_std, 1, progress)
+            self._actor.head.set_std(std)
+
+    def _on_warm_start(self) -> None:
+        self._initial_std = self._config.initial_std or _STD_AFTER_CLONING
+        self._actor.head.set_std(self._initial_std)
+        super()._on_warm_start()
+
+    def _update(self, experience: Trajectory, weights: Any) -> LossInfo:
         common.check_time_axis(self, experience)
-        figures = self._compiled_update(
-            experience, weights, self._expert_indices([cloning.BATCH_SIZE])
-        )
+        metrics = self._fit(experience, weights)
+        self._cloning.learn_to_infer(experience, weights, self._on_pretraining)
         self.train_step_counter.assign_add(1)
-        return self._loss_info(figures)
+        return self._loss_info(metrics)
+
+    def _fit(self, experience: Trajectory, weights: Any) -> list[tf.Tensor]:
+        """Trains both networks, and returns the fields of `PolicyGradientLossInfo`."""
+        expert_indices = self._cloning.sample_indices([cloning.BATCH_SIZE])
+        return self._compiled_step(experience, weights, expert_indices, self._bc_weight())
+
+    def _step(
+        self, experience: Trajectory, weights: Any, expert_indices: tf.Tensor, bc_weight: Any
+    ) -> list[tf.Tensor]:
+        """Does the work of `_fit` inside one compiled function."""
+        raise NotImplementedError
+
+    def _bc_weight(self) -> Any:
+        return self._cloning.weight(self.train_step_counter)
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
         common.check_time_axis(self, experience)
-        samples = self._scaled(self._samples(experience, weights))
-        return self._loss_info([self._value_loss(samples), *self._policy_terms(samples, None)])
+        samples = self._standardized(self._samples(experience, weights))
+        terms = self._policy_terms(samples, None)
+        return self._loss_info([self._value_loss(samples, training=False), *terms])
 
     def _samples(self, experience: Trajectory, weights: Any) -> Samples:
-        """One sequence for each row. The last frame only gives a value to bootstrap from."""
-        rows, frames = tf.unstack(tf.shape(experience.step_type))
-        features = self._actor.encoder(experience.observation)
-        features = tf.reshape(features, [rows, frames, self._actor.encoder.size])
-        memory = experience.policy_info.get("memory", features[..., :0])
-        values = tf.zeros([rows, frames])
+        """Makes one sequence of each row. The last frame only gives a value to bootstrap from."""
+        outer_shape = static_shape(experience.step_type)
+        actor_state = experience.policy_info.get("memory", ())
+        values, critic_state = tf.zeros(outer_shape), ()
         if self._critic is not None:
-            values = self._value_scale.denormalize(self._scaled_values(features, memory))
+            values, critic_state = _rollout_values(self._critic, experience, actor_state)
+            values = self._value_normalizer.denormalize(values)
         advantage = returns.advantages(
             experience.reward[:, :-1],
-            self._discount_factor * experience.discount[:, :-1],
+            self._config.discount_factor * experience.discount[:, :-1],
             experience.next_step_type[:, :-1] == LAST,
             values,
             self._lambda,
         )
-        return Samples(
-            features[:, :-1],
-            memory[:, :-1],
-            experience.step_type[:, :-1] == FIRST,
-            tf.reshape(experience.action, [rows, frames, self._actor.head.width])[:, :-1],
-            experience.policy_info["log_probability"][:, :-1],
-            advantage,
-            advantage + values[:, :-1],
-            common.frame_weights(experience.step_type, weights)[:, :-1],
+        codec = self._actor.head.codec
+        frames = (
+            experience.observation,
+            experience.step_type,
+            actor_state,
+            critic_state,
+            tf.reshape(codec.flatten(experience.action), [*outer_shape, codec.width]),
+            experience.policy_info["log_probability"],
         )
+        weight = common.frame_weights(experience.step_type, weights)[:, :-1]
+        steps = tf.nest.map_structure(lambda x: x[:, :-1], frames)
+        return Samples._make((*steps, advantage, advantage + values[:, :-1], weight))
 
-    def _scaled(self, samples: Samples) -> Samples:
+    def _standardized(self, samples: Samples) -> Samples:
         """Standardises the advantages, so that the scale of the reward does not matter."""
         mean, variance = weighted_moments(flat(samples.advantage), flat(samples.weight))
         return samples._replace(advantage=(samples.advantage - mean) / (tf.sqrt(variance) + 1e-8))
 
-    def _follow_observations(self, experience: Trajectory, weights: Any, into: Normalizer) -> None:
-        if self._expert is None:
-            observation = tf.nest.map_structure(lambda x: x[:, :-1], experience.observation)
-            counted = common.frame_weights(experience.step_type, weights)[:, :-1]
-            into.update(self._actor.encoder.numbers(observation), flat(counted))
+    def _track_observations(self, samples: Samples, normalizer: Normalizer | None) -> None:
+        """Adds the observations to `normalizer`, unless demonstrations fix the statistics."""
+        if normalizer is not None and not self._cloning.fixes_statistics:
+            numbers = self._actor.preprocessor.numbers(samples.observation)
+            normalizer.update(numbers, flat(samples.weight))
 
-    def _scaled_values(self, features: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
-        """The critic reads the policy's memory as one more observation."""
-        assert self._critic is not None
-        both = tf.concat([features, memory], -1)
-        width = self._actor.encoder.size + self._actor.memory_size
-        return tf.reshape(self._critic(tf.reshape(both, [-1, width])), tf.shape(features)[:2])
-
-    def _value_loss(self, batch: Samples) -> tf.Tensor:
+    def _value_loss(self, batch: Samples, *, training: bool = True) -> tf.Tensor:
         if self._critic is None:
             return tf.constant(0.0)
-        target = self._value_scale.normalize(batch.value_target)
-        errors = self._scaled_values(batch.features, batch.memory) - target
-        return weighted_mean(flat(tf.square(errors)), flat(batch.weight))
+        values = self._critic(
+            batch.observation,
+            _flat_state(batch.actor_state, batch.step_type),
+            batch.step_type,
+            _first(batch.critic_state),
+            training=training,
+        )
+        target = self._value_normalizer.normalize(flat(batch.value_target))
+        return weighted_mean(tf.square(values - target), flat(batch.weight))
 
     def _surrogate(self, log_probability: tf.Tensor, batch: Samples) -> tf.Tensor:
-        """Each step's loss, whose gradient is the policy gradient, negated.
+        """Returns each step's loss, whose gradient is the negative policy gradient.
 
-        A step that an older policy collected counts by the ratio of the probabilities, up to 1
-        (Espeholt et al. 2018).
+        A step that an older policy collected is weighted by the ratio of the probabilities, up to
+        1 (Espeholt et al. 2018).
         """
         ratio = tf.exp(tf.minimum(log_probability - flat(batch.log_probability), 0.0))
         return -tf.stop_gradient(ratio) * log_probability * flat(batch.advantage)
 
     def _policy_terms(self, batch: Samples, expert_indices: tf.Tensor | None) -> list[tf.Tensor]:
-        """The surrogate loss, the cloning loss, the entropy and the KL estimate."""
+        """Returns the surrogate loss, the cloning loss, the entropy and the KL estimate."""
         actor, weight = self._actor, flat(batch.weight)
-        if actor.memory_size:
-            output = actor.unroll(batch.features, batch.is_first, batch.memory[:, 0])
-        else:
-            output = actor.body(tf.reshape(batch.features, [-1, actor.encoder.size]))
-        log_probability = actor.head.log_prob(output, batch.action)
+        # Dropout or batch statistics would make the ratio differ from 1 before any update.
+        output = actor(batch.observation, batch.step_type, _first(batch.actor_state))
+        action = tf.reshape(batch.action, [-1, actor.head.codec.width])
+        log_probability = actor.head.log_prob(output, action)
         log_ratio = log_probability - flat(batch.log_probability)
         return [
             weighted_mean(self._surrogate(log_probability, batch), weight),
-            self._bc_loss(actor, expert_indices),
+            self._cloning.loss(actor, expert_indices),
             weighted_mean(actor.head.entropy(output), weight),
             weighted_mean(likelihoods.kl_estimate(log_ratio), weight),
         ]
@@ -234,20 +290,47 @@ class OnPolicyAgent(ActorAgent):
         return loss, loss[None]
 
     def _actor_objective(
-        self, batch: Samples, expert_indices: tf.Tensor
+        self, batch: Samples, expert_indices: tf.Tensor, bc_weight: Any
     ) -> tuple[tf.Tensor, tf.Tensor]:
         terms = self._policy_terms(batch, expert_indices)
-        return self._policy_loss(*terms[:3]), tf.stack(terms)
+        return self._policy_loss(*terms[:3], bc_weight=bc_weight), tf.stack(terms)
 
-    def _policy_loss(
-        self, surrogate: tf.Tensor, bc_loss: tf.Tensor, entropy: tf.Tensor
-    ) -> tf.Tensor:
-        return surrogate + self._bc_weight_now() * bc_loss - self._entropy_regularization * entropy
+    def _policy_loss(self, *terms: tf.Tensor, bc_weight: Any) -> tf.Tensor:
+        surrogate, bc_loss, entropy = terms
+        return surrogate + bc_weight * bc_loss - self._config.entropy_regularization * entropy
 
-    def _bc_weight_now(self) -> Any:
-        return self._bc_weight
+    def _loss_info(self, metrics: Sequence[tf.Tensor]) -> LossInfo:
+        policy_loss = self._policy_loss(*metrics[1:4], bc_weight=self._bc_weight())
+        return LossInfo(policy_loss + metrics[0], PolicyGradientLossInfo(*metrics))
 
-    def _loss_info(self, figures: Sequence[tf.Tensor]) -> LossInfo:
-        extra = PolicyGradientLossInfo(*figures)
-        policy_loss = self._policy_loss(extra.policy_gradient_loss, extra.bc_loss, extra.entropy)
-        return LossInfo(policy_loss + extra.value_estimation_loss, extra)
+
+def _first(state: Any) -> Any:
+    return tf.nest.map_structure(lambda x: x[:, 0], state)
+
+
+def _flat_state(state: Any, step_type: tf.Tensor) -> tf.Tensor:
+    """Returns the policy's memory with one row for each step, as the built-in critic reads it."""
+    rank = step_type.shape.rank
+    parts = [tf.reshape(x, [-1, x.shape[rank:].num_elements()]) for x in tf.nest.flatten(state)]
+    return tf.concat(parts, -1) if parts else tf.zeros([tf.size(step_type), 0])
+
+
+def _rollout_values(critic: Critic, experience: Trajectory, actor_state: Any) -> tuple[Any, Any]:
+    """Returns the values, [B, T], and a recurrent critic's state before each step."""
+    observation, step_type = experience.observation, experience.step_type
+    if not critic.is_recurrent:
+        values = critic(observation, _flat_state(actor_state, step_type))
+        return tf.reshape(values, tf.shape(step_type)), ()
+
+    def swapped(nest: Any) -> Any:
+        return tf.nest.map_structure(lambda x: tf.experimental.numpy.swapaxes(x, 0, 1), nest)
+
+    def step(previous: Any, frame: Any) -> Any:
+        (seen, kind, memory), before = frame, previous[2]
+        value, after = critic.unroll(seen, _flat_state(memory, kind), kind[:, None], before)
+        return tf.reshape(value, tf.shape(previous[0])), before, after
+
+    rows = static_shape(step_type)[0]
+    empty = zeros_of(critic.encoder.state_spec, rows)
+    frames = swapped((observation, step_type, actor_state))
+    return swapped(tf.scan(step, frames, (tf.zeros([rows]), empty, empty))[:2])

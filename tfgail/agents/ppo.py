@@ -4,62 +4,39 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
-from tfgail.agents.descent import compiled
-from tfgail.agents.experience import without_rewards
-from tfgail.agents.inverse import InverseDynamics
-from tfgail.agents.on_policy import STD_FROM_SCRATCH, OnPolicyAgent, Samples, flat
+from tfgail.agents.arguments import documented
+from tfgail.agents.cloning import InferenceSchedule
+from tfgail.agents.gradient_updater import compiled
+from tfgail.agents.on_policy import OnPolicyAgent, OnPolicyConfig, Samples, flat
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import check_integers, check_limits, check_numbers
-from tfgail.networks.heads import GaussianHead
+from tfgail.networks.builder import EncoderFactory, HeadFactory
+from tfgail.networks.layers import static_shape
+from tfgail.networks.preprocessor import Splitter
 from tfgail.ops import likelihoods
 
 
+@documented
 class PPOAgent(OnPolicyAgent):
-    """PPO with a clipped objective, in which each network's epochs are one XLA function.
+    """PPO with a clipped objective, in which each network's epochs are one compiled function.
 
     `train` takes a `Trajectory` of shape [B, T] from `collect_policy`. The last frame only gives
     the value to bootstrap from. Advantages and value targets are standardised, so the scale of
     the reward does not matter.
 
     Args:
-        time_step_spec: The environment's.
-        action_spec: One discrete or continuous array.
-        demonstrations: Fix the statistics that standardise observations, which otherwise follow
-            the experience. The BC start and the BC term need them.
-        bc_steps: Gradient steps of behavioural cloning that `initialize` takes.
-        bc_weight: The weight of the cloning loss in the policy's loss.
-        bc_half_life: The calls of `train` in which that weight halves, or None for never.
-        infer_actions: Clones guesses in place of the expert's actions, which are never read. The
-            BC start is then spread over the warm-up, whose experience teaches the guesses.
-        actor_layers: The widths of the policy's hidden layers.
-        value_layers: The widths of the critic's.
-        memory_size: The width of the policy's recurrent state; 0 for none.
-        sequence_length: With memory, how many steps gradients flow back through.
-        observation_fn: A TensorFlow function from a batch of observations to what the networks
-            see in their place. It becomes part of the policy.
-        initial_std: The exploration noise at the start, as a share of half the action's range.
-            By default 0.1 after a BC start and 0.6 without.
-        final_std: If given, the noise is not learned, but falls linearly to this.
-        std_decay_rounds: How many calls of `train` that fall takes.
-        learning_rate: Of the policy's default optimiser, Adam.
-        value_learning_rate: Of the critic's.
-        optimizer: Replaces the policy's default.
-        value_optimizer: Replaces the critic's.
-        num_epochs: Passes over each round's experience.
-        minibatch_size: Steps in one gradient step.
-        discount_factor: Gamma.
-        lambda_value: GAE's lambda.
-        importance_ratio_clipping: The objective's epsilon.
-        entropy_regularization: The weight of the entropy bonus.
-        gradient_clipping: The greatest joint norm of each network's gradients, or None.
-        target_kl: The policy rests for the remainder of a round once it has moved this far.
-        warmup_rounds: The first rounds, in which only the critic learns.
-        train_step_counter: Counts calls of `train`; by default the agent's own.
+        final_std: If given, the standard deviation is not learned, but falls linearly to this.
+        std_decay_rounds: The number of calls of `train` that this fall takes.
+        num_epochs: The number of passes over each rollout.
+        minibatch_size: The number of steps in one gradient step.
+        importance_ratio_clipping: The epsilon of the clipped objective.
+        target_kl: The policy's updates on a rollout stop once its KL divergence reaches this.
+        warmup_rounds: The number of first calls of `train` in which only the critic learns. With
+            `infer_actions`, the BC start is spread over them.
     """
 
     def __init__(
@@ -94,7 +71,13 @@ class PPOAgent(OnPolicyAgent):
         target_kl: float | None = None,
         warmup_rounds: int = 0,
         train_step_counter: tf.Variable | None = None,
+        encoder: EncoderFactory | None = None,
+        head: HeadFactory | None = None,
+        actor_network: Any = None,
+        value_network: Any = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
     ) -> None:
+        config = common.config_from(OnPolicyConfig, locals())
         check_integers(0, warmup_rounds=warmup_rounds)
         check_integers(
             1,
@@ -104,119 +87,81 @@ class PPOAgent(OnPolicyAgent):
             std_decay_rounds=std_decay_rounds,
         )
         check_numbers(0, importance_ratio_clipping=importance_ratio_clipping)
-        check_limits(bc_half_life=bc_half_life, target_kl=target_kl, final_std=final_std)
+        check_limits(target_kl=target_kl, final_std=final_std)
         super().__init__(
             time_step_spec,
             action_spec,
-            demonstrations=demonstrations,
-            bc_steps=bc_steps,
-            bc_weight=bc_weight,
-            infer_actions=infer_actions,
-            actor_layers=actor_layers,
-            value_layers=value_layers or (),
-            memory_size=memory_size,
-            observation_fn=observation_fn,
-            initial_std=initial_std,
-            learn_std=final_std is None,
-            learning_rate=learning_rate,
-            value_learning_rate=value_learning_rate,
-            optimizer=optimizer,
-            value_optimizer=value_optimizer,
-            discount_factor=discount_factor,
+            config,
+            InferenceSchedule(stages=max(warmup_rounds, 1), early_updates=256, updates=64),
             lambda_value=lambda_value,
-            entropy_regularization=entropy_regularization,
-            gradient_clipping=gradient_clipping,
-            train_step_counter=train_step_counter,
+            learn_std=final_std is None,
         )
         self._rounds = tf.Variable(0, trainable=False, name="rounds")
-        self._length = sequence_length if memory_size else 1
-        self._num_epochs = num_epochs
-        self._minibatch_size = minibatch_size
-        self._clip = importance_ratio_clipping
-        self._target_kl = target_kl or float("inf")
+        self._length = sequence_length if any(x.is_recurrent for x in self._models) else 1
+        self._num_epochs, self._minibatch_size = num_epochs, minibatch_size
+        self._clip, self._target_kl = importance_ratio_clipping, target_kl or float("inf")
         self._warmup_rounds = warmup_rounds
-        self._final_std = final_std
-        self._bc_half_life = bc_half_life or float("inf")
-        if self._inverse and bc_steps:  # Wide play shows what every action does.
-            self._schedule_std(STD_FROM_SCRATCH, self._initial_std, 1)
-        self._std_decay_rounds = std_decay_rounds
-        # Apart, so that under `tf.function` the two networks learn on two cores at once.
-        self._compiled_parts = (
-            compiled(self._prepare),
-            compiled(self._fit_critic),
-            compiled(self._fit_actor),
-        )
+        self._final_std, self._std_decay_rounds = final_std, std_decay_rounds
+        # They are separate so that, under `tf.function`, the two networks train on two cores.
+        self._compiled_stages = [
+            compiled(stage, *self._models)
+            for stage in (self._prepare, self._fit_critic, self._fit_actor)
+        ]
 
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
-        common.check_time_axis(self, experience)
+    def stored_parts(self) -> dict[str, Any]:
+        return super().stored_parts() | {"rounds": self._rounds}
+
+    def _fit(self, experience: Trajectory, weights: Any) -> list[tf.Tensor]:
         # Shuffling is far cheaper outside XLA, which would sort.
         rows, frames = tf.unstack(tf.shape(experience.step_type))
         sequences = rows * -((1 - frames) // self._length)
         per_batch = max(self._minibatch_size // self._length, 1)
         batches = self._random.minibatches(sequences, per_batch, self._num_epochs)
-        expert_batches = self._expert_indices(tf.shape(batches))
-        prepare, fit_critic, fit_actor = self._compiled_parts
+        expert_batches = self._cloning.sample_indices(tf.shape(batches) * [1, self._length])
+        prepare, fit_critic, fit_actor = self._compiled_stages
         samples = prepare(experience, weights)
-        figures = [fit_critic(samples, batches), *fit_actor(samples, batches, expert_batches)]
-        self._follow_observations(experience, weights, self._actor.encoder.normalizer)
-        if self._inverse:
-            self._learn_to_infer(self._inverse, experience, weights)
-        self.train_step_counter.assign_add(1)
-        return self._loss_info(figures)
-
-    def _learn_to_infer(
-        self, inverse: InverseDynamics, experience: Trajectory, weights: Any
-    ) -> None:
-        steps, step_type = without_rewards(experience, paired=True)
-        is_due, rounds = self._cloning_start.is_due, max(self._warmup_rounds, 1)
-        inverse.update(steps, common.frame_weights(step_type, weights), is_early=is_due)
-
-        def clone() -> None:
-            assert self._expert is not None
-            self._cloning_start.run(self._expert, self._random, instalments=rounds)
-            self._schedule_std(STD_FROM_SCRATCH, self._initial_std, rounds)
-
-        tf.cond(is_due, clone, lambda: None)
-
-    def _schedule_std(self, start: float, end: float, rounds: int) -> None:
-        if isinstance(self._actor.head, GaussianHead):
-            self._actor.head.set_std(common.linear_schedule(start, end, rounds, self._rounds))
+        metrics = [fit_critic(samples, batches), *fit_actor(samples, batches, expert_batches)]
+        self._track_observations(samples, self._actor.preprocessor.normalizer)
+        return metrics
 
     def _prepare(self, experience: Trajectory, weights: Any) -> Samples:
-        samples = tf.nest.map_structure(self._cut, self._scaled(self._samples(experience, weights)))
-        self._value_scale.update(flat(samples.value_target), flat(samples.weight))
-        return samples
+        samples = self._standardized(self._samples(experience, weights))
+        self._value_normalizer.update(flat(samples.value_target), flat(samples.weight))
+        return tf.nest.map_structure(self._to_sequences, samples)
 
     def _fit_critic(self, samples: Samples, batches: tf.Tensor) -> tf.Tensor:
-        return self._critic_descent.run(
-            lambda i: self._critic_objective(common.take(samples, batches[i])),
+        return self._updaters[1].run(
+            lambda i: self._critic_objective(common.gather(samples, batches[i])),
             tf.shape(batches)[0],
-            figure_count=1,
+            metric_count=1,
         )[0]
 
     def _fit_actor(
         self, samples: Samples, batches: tf.Tensor, expert_batches: tf.Tensor
     ) -> list[tf.Tensor]:
-        terms = self._actor_descent.run(
-            lambda i: self._actor_objective(common.take(samples, batches[i]), expert_batches[i]),
+        bc_weight = self._bc_weight()
+        terms = self._updaters[0].run(
+            lambda i: self._actor_objective(
+                common.gather(samples, batches[i]), expert_batches[i], bc_weight
+            ),
             tf.where(self._rounds >= self._warmup_rounds, tf.shape(batches)[0], 0),
-            figure_count=4,
-            go_on=lambda latest: latest[3] < self._target_kl,
+            metric_count=4,
+            continue_fn=lambda latest: latest[3] < self._target_kl,
         )
         self._rounds.assign_add(1)
         if self._final_std is not None:
-            self._schedule_std(self._initial_std, self._final_std, self._std_decay_rounds)
+            schedule = self._initial_std, self._final_std, self._std_decay_rounds
+            self._actor.head.set_std(common.linear_schedule(*schedule, self._rounds))
         return tf.unstack(terms)
 
-    def _bc_weight_now(self) -> tf.Tensor:
-        return self._bc_weight * 0.5 ** (tf.cast(self._rounds, tf.float32) / self._bc_half_life)
+    def _bc_weight(self) -> Any:
+        return self._cloning.weight(self._rounds)
 
-    def _cut(self, column: tf.Tensor) -> tf.Tensor:
+    def _to_sequences(self, column: tf.Tensor) -> tf.Tensor:
         """Cuts rows into sequences. The padding is zeros, and so has no weight."""
-        rows, steps = tf.unstack(tf.shape(column)[:2])
-        spare, rest = -steps % self._length, column.shape[2:]
-        padded = tf.pad(column, [[0, 0], [0, spare]] + [[0, 0]] * len(rest))
-        return tf.reshape(padded, [rows * (steps + spare) // self._length, self._length, *rest])
+        rows, steps, *rest = static_shape(column)
+        padding = tf.zeros([rows, -steps % self._length, *rest], column.dtype)
+        return tf.reshape(tf.concat([column, padding], 1), [-1, self._length, *rest])
 
     def _surrogate(self, log_probability: tf.Tensor, batch: Samples) -> tf.Tensor:
         log_ratio = log_probability - flat(batch.log_probability)

@@ -7,14 +7,23 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents.descent import Descent, Objective, compiled
-from tfgail.agents.on_policy import OnPolicyAgent, Samples, flat
+from tfgail.agents import common
+from tfgail.agents.arguments import documented
+from tfgail.agents.cloning import InferenceSchedule
+from tfgail.agents.gradient_updater import GradientUpdater, Objective
+from tfgail.agents.on_policy import OnPolicyAgent, OnPolicyConfig, Samples, flat
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import LAST, is_step
-from tfgail.core.errors import check_integers
+from tfgail.core.errors import UserError, check_integers
+from tfgail.networks.builder import EncoderFactory, HeadFactory
 from tfgail.networks.normalizer import Normalizer
+from tfgail.networks.preprocessor import Splitter
+from tfgail.storage.names import Module
+
+_INFERENCE = InferenceSchedule(stages=10, early_updates=256, updates=64)
 
 
+@documented
 class ReinforceAgent(OnPolicyAgent):
     """Follows the gradient of the discounted return to the end of each episode.
 
@@ -23,14 +32,10 @@ class ReinforceAgent(OnPolicyAgent):
     learned from; its return is completed by the baseline, if there is one.
 
     Args:
-        time_step_spec: The environment's.
-        action_spec: One discrete or continuous array.
-        episodes_per_update: Calls of `train` add up their gradients until they have seen this many
-            episodes. The update then equals that of one call on all of them.
-        baseline: Learns a value function, and subtracts it from the returns.
+        episodes_per_update: Calls of `train` accumulate their gradients until they have seen this
+            many episodes. The update then equals that of one call on all of them.
+        baseline: Whether to learn a value function, and subtract it from the returns.
         greedy: Whether `policy` takes the likeliest action or samples. An export is always greedy.
-
-    The other arguments mean what they do for `PPOAgent`.
     """
 
     def __init__(
@@ -57,91 +62,99 @@ class ReinforceAgent(OnPolicyAgent):
         entropy_regularization: float = 0.01,
         gradient_clipping: float | None = 0.5,
         train_step_counter: tf.Variable | None = None,
+        bc_half_life: float | None = None,
+        infer_actions: bool = False,
+        encoder: EncoderFactory | None = None,
+        head: HeadFactory | None = None,
+        actor_network: Any = None,
+        value_network: Any = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
     ) -> None:
+        config = common.config_from(OnPolicyConfig, locals())
         check_integers(1, episodes_per_update=episodes_per_update)
+        if value_network is not None and not baseline:
+            raise UserError("value_network is the baseline, so it needs baseline = True.")
         super().__init__(
             time_step_spec,
             action_spec,
-            demonstrations=demonstrations,
-            bc_steps=bc_steps,
-            bc_weight=bc_weight,
-            actor_layers=actor_layers,
-            value_layers=(value_layers or ()) if baseline else None,
-            memory_size=memory_size,
-            observation_fn=observation_fn,
-            initial_std=initial_std,
-            learning_rate=learning_rate,
-            value_learning_rate=value_learning_rate,
-            optimizer=optimizer,
-            value_optimizer=value_optimizer,
-            discount_factor=discount_factor,
+            config,
+            _INFERENCE,
             lambda_value=1.0,
-            entropy_regularization=entropy_regularization,
-            gradient_clipping=gradient_clipping,
+            has_critic=baseline,
             greedy=greedy,
-            train_step_counter=train_step_counter,
         )
         self._episodes_per_update = episodes_per_update
-        descents = [self._actor_descent, *([self._critic_descent] if baseline else [])]
-        self._sums = [_GradientSum(descent) for descent in descents]
-        # Statistics too must stand still between updates, so they wait here.
-        self._waiting_values = Normalizer()
-        self._waiting_observations = Normalizer(self._actor.encoder.normalizer.mean.shape)
-        self._waiting_episodes = tf.Variable(0, trainable=False, name="waiting_episodes")
-        self._compiled_update = compiled(self._update)
+        self._accumulators = [_GradientAccumulator(updater) for updater in self._updaters]
+        # The statistics must not change between updates either, so they accumulate here.
+        self._observations = self._actor.preprocessor.normalizer or Normalizer()
+        self._pending_values = Normalizer()
+        self._pending_observations = Normalizer(self._observations.mean.shape)
+        self._pending_episodes = tf.Variable(0, trainable=False, name="pending_episodes")
 
-    def _scaled(self, samples: Samples) -> Samples:
+    def stored_parts(self) -> dict[str, Any]:
+        return super().stored_parts() | {
+            "accumulators": self._accumulators,
+            "pending/values": self._pending_values,
+            "pending/observations": self._pending_observations,
+            "pending/episodes": self._pending_episodes,
+        }
+
+    def _standardized(self, samples: Samples) -> Samples:
         """Scales by past returns only, so that one episode's gradient depends on no other."""
-        return samples._replace(advantage=samples.advantage / self._value_scale.scale)
+        return samples._replace(advantage=samples.advantage / self._value_normalizer.scale)
 
-    def _update(
-        self, experience: Trajectory, weights: Any, expert_indices: tf.Tensor
+    def _step(
+        self, experience: Trajectory, weights: Any, expert_indices: tf.Tensor, bc_weight: Any
     ) -> list[tf.Tensor]:
-        samples = self._scaled(self._samples(experience, weights))
-        weight = tf.reduce_sum(samples.weight)
-        terms = self._sums[0].add(lambda: self._actor_objective(samples, expert_indices), weight)
-        value_loss = tf.zeros(1)
+        samples = self._standardized(self._samples(experience, weights))
+        weight, value_loss = tf.reduce_sum(samples.weight), tf.zeros(1)
+        terms = self._accumulators[0].add(
+            lambda: self._actor_objective(samples, expert_indices, bc_weight), weight
+        )
         if self._critic is not None:
-            value_loss = self._sums[1].add(lambda: self._critic_objective(samples), weight)
-        self._waiting_values.update(flat(samples.value_target), flat(samples.weight))
-        self._follow_observations(experience, weights, self._waiting_observations)
+            value_loss = self._accumulators[1].add(lambda: self._critic_objective(samples), weight)
+        self._pending_values.update(flat(samples.value_target), flat(samples.weight))
+        self._track_observations(samples, self._pending_observations)
 
         # An episode counts where it ends, or where its row does.
         stops = tf.pad(
             experience.step_type[:, 1:-1] == LAST, [[0, 0], [0, 1]], constant_values=True
         )
         episodes = tf.reduce_sum(tf.cast(is_step(experience.step_type[:, :-1]) & stops, tf.int32))
-        due = self._waiting_episodes.assign_add(episodes) >= self._episodes_per_update
-        tf.cond(due, self._apply, lambda: None)
+        is_due = self._pending_episodes.assign_add(episodes) >= self._episodes_per_update
+        tf.cond(is_due, self._apply, lambda: None)
         return [value_loss[0], *tf.unstack(terms)]
 
     def _apply(self) -> None:
-        for gradient_sum in self._sums:
-            gradient_sum.apply()
-        self._value_scale.absorb(self._waiting_values)
-        self._actor.encoder.normalizer.absorb(self._waiting_observations)
-        self._waiting_episodes.assign(0)
+        for accumulator in self._accumulators:
+            accumulator.apply()
+        self._value_normalizer.absorb(self._pending_values)
+        self._observations.absorb(self._pending_observations)
+        self._pending_episodes.assign(0)
 
 
-class _GradientSum(tf.Module):
-    """The weighted mean of several objectives' gradients, applied as one step."""
+class _GradientAccumulator(Module):
+    """Applies the weighted mean of several objectives' gradients as one step."""
 
-    def __init__(self, descent: Descent) -> None:
+    def __init__(self, updater: GradientUpdater) -> None:
         super().__init__()
-        self._descent = descent
+        self._updater = updater
         self._sums = [
-            tf.Variable(tf.zeros_like(v), trainable=False, name="sum") for v in descent.moved
+            tf.Variable(tf.zeros_like(v), trainable=False, name="sum") for v in updater.variables
         ]
         self._weight = tf.Variable(0.0, trainable=False, name="weight")
 
+    def stored_parts(self) -> dict[str, Any]:
+        return {"sums": self._sums, "weight": self._weight}
+
     def add(self, objective: Objective, weight: tf.Tensor) -> tf.Tensor:
-        gradients, figures = self._descent.gradients(objective)
+        gradients, metrics = self._updater.gradients(objective)
         for total, gradient in zip(self._sums, gradients, strict=True):
             total.assign_add(weight * gradient)
         self._weight.assign_add(weight)
-        return figures
+        return metrics
 
     def apply(self) -> None:
-        self._descent.apply([tf.math.divide_no_nan(total, self._weight) for total in self._sums])
+        self._updater.apply([tf.math.divide_no_nan(total, self._weight) for total in self._sums])
         for total in (*self._sums, self._weight):
             total.assign(tf.zeros_like(total))

@@ -15,7 +15,12 @@ from tfgail.core.errors import UserError
 
 
 class LearnedRewardWrapper(PyEnvironmentBaseWrapper):
-    """Replaces the reward of `env`, batched or not, with what `agent` gives at that moment."""
+    """An environment that pays a discriminator's current reward in place of its own.
+
+    Args:
+        env: The `PyEnvironment` to wrap, batched or not.
+        agent: The `GAILAgent` or `AIRLAgent` whose reward it pays.
+    """
 
     def __init__(self, env: PyEnvironment, agent: GAILAgent) -> None:
         if not isinstance(agent, GAILAgent):
@@ -29,7 +34,9 @@ class LearnedRewardWrapper(PyEnvironmentBaseWrapper):
         # A copy, since an environment may write its next observation over this one.
         before = tf.nest.map_structure(np.array, self.current_time_step())
         after = self._env.step(action)
-        taken = np.asarray(action, self.action_spec().dtype)
+        taken = tf.nest.map_structure(
+            lambda s, x: np.asarray(x, s.dtype), self.action_spec(), action
+        )
         step = tf.nest.map_structure(
             tf.convert_to_tensor, Transition(before, PolicyStep(taken), after)
         )

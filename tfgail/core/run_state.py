@@ -12,7 +12,7 @@ class Candidate:
 
     step: int
     score: float
-    weights: list[np.ndarray]
+    weights: dict[str, np.ndarray]
 
 
 @dataclasses.dataclass

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.core.errors import UserError
@@ -25,6 +24,7 @@ from tfgail.feeds.replay_table import REPLAY
 from tfgail.feeds.server import ServerUnavailable, TableClient, local_server
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import Deadline
+from tfgail.storage.names import Weights
 
 
 def online_feed(feed: Feed) -> OnlineFeed:
@@ -49,7 +49,7 @@ def collector_signature(task: Task, feed: OnlineFeed, agent: TFAgent) -> Message
         "rollout steps": feed.rollout_steps,
         "agent": type(agent).__name__,
         "window": agent.train_sequence_length,
-        "weights": " ".join(str(v.shape) for v in shared_variables(agent)),
+        "weights": " ".join(str(v.shape) for v in shared_variables(agent).values()),
     }
 
 
@@ -69,12 +69,11 @@ class RemoteEvaluator:
         self._exchange, self._session_id = exchange, session_id
         self._available = False
 
-    def submit(self, step: int, weights: list[np.ndarray]) -> bool:
+    def submit(self, step: int, weights: Weights) -> bool:
         with contextlib.suppress(ServerUnavailable):
             if self._available:
-                self._exchange.send(
-                    CANDIDATES, {"session_id": self._session_id, "step": step}, weights
-                )
+                message = {"session_id": self._session_id, "step": step, "names": list(weights)}
+                self._exchange.send(CANDIDATES, message, list(weights.values()))
                 return True
         return False
 

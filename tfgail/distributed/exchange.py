@@ -4,7 +4,8 @@ An item is a JSON message followed by any number of arrays.
 """
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tf_agents.experimental.distributed import reverb_variable_container as cont
 from tfgail.core.errors import UserError
 from tfgail.distributed.connection import Connection
 from tfgail.feeds.server import TableClient
+from tfgail.storage.names import assign_by_name
 
 # These tables hold only their latest item.
 HEARTBEAT, WEIGHTS = "pulse", container.DEFAULT_TABLE
@@ -67,22 +69,25 @@ class Exchange:
         message, *arrays = self.table(table).sample(1)[0].data
         return json.loads(message.tobytes()), arrays
 
-    def push_weights(self, message: Message, variables: Sequence[tf.Variable]) -> None:
+    def push_weights(self, message: Message, variables: Mapping[str, tf.Variable]) -> None:
         """Publishes the variables' values, together with a message."""
-        values = json.dumps(message), np.concatenate([np.ravel(v) for v in variables], dtype=float)
+        shapes = {name: variable.shape.as_list() for name, variable in variables.items()}
+        flat = np.concatenate([np.ravel(x) for x in variables.values()], dtype=float)
+        values = json.dumps([message, shapes]), flat
         self.connection.call(lambda _: self._weights().push(tuple(map(tf.constant, values))))
 
-    def pull_weights(self, session_id: str, variables: Sequence[tf.Variable]) -> Message | None:
+    def pull_weights(self, session_id: str, variables: Mapping[str, tf.Variable]) -> Message | None:
         """Assigns the published weights and returns their message, if they are that session's.
 
         Weights must have been published. For another session's, it returns None.
         """
         text, values = (x.numpy() for x in self.connection.call(lambda _: self._weights().pull()))
-        if (message := json.loads(text))["session_id"] != session_id:
+        message, shapes = json.loads(text)
+        if message["session_id"] != session_id:
             return None
-        ends = np.cumsum([v.shape.num_elements() for v in variables])
-        for variable, value in zip(variables, np.split(values, ends[:-1]), strict=True):
-            variable.assign(value.reshape(variable.shape).astype(variable.dtype.as_numpy_dtype))
+        parts = np.split(values, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1])
+        weights = {name: x.reshape(shapes[name]) for name, x in zip(shapes, parts, strict=True)}
+        assign_by_name(variables, weights)
         return message
 
     def _weights(self) -> Any:

@@ -16,15 +16,15 @@ from tfgail.feeds.replay_table import REPLAY
 from tfgail.feeds.server import ServerUnavailable
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import Deadline, polls
+from tfgail.storage.names import named_variables
 
 
-def shared_variables(agent: TFAgent) -> list[tf.Variable]:
-    """Returns the variables that a collector needs.
+def shared_variables(agent: TFAgent) -> dict[str, tf.Variable]:
+    """Returns the variables that a collector needs, by name.
 
     They include the step counter, on which a stock agent's exploration schedule may depend.
     """
-    counter = agent.train_step_counter
-    return [counter, *(v for v in agent.collect_policy.variables() if v is not counter)]
+    return named_variables(agent.collect_policy) | {"train_step": agent.train_step_counter}
 
 
 class RemoteCollector:

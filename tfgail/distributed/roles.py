@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.agents.common import assign
 from tfgail.core.errors import LOGGER
 from tfgail.distributed.cluster import collector_signature
 from tfgail.distributed.cluster_config import ClusterConfig
@@ -24,14 +23,14 @@ from tfgail.distributed.heartbeat import HEARTBEAT_SECONDS, HeartbeatListener
 from tfgail.distributed.remote_collector import shared_variables
 from tfgail.envs.task import Task
 from tfgail.evaluation.evaluators import Evaluator
-from tfgail.evaluation.selection import policy_variables
-from tfgail.feeds.feed import FeedContext
+from tfgail.feeds.feed import FeedContext, check_suits
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.server import ServerUnavailable
 from tfgail.runtime import interrupts
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import polls
 from tfgail.runtime.watchdog import stall_watchdog
+from tfgail.storage.names import assign_by_name, policy_variables
 
 
 @contextlib.contextmanager
@@ -45,7 +44,7 @@ def _connect(config: ClusterConfig) -> Iterator[tuple[Exchange, HeartbeatListene
 
 def run_collector(config: ClusterConfig, task: Task, feed: OnlineFeed, agent: TFAgent) -> None:
     """Pulls the learner's weights, collects a rollout with them and sends it, repeatedly."""
-    feed.check(agent)
+    check_suits(agent, feed.data)
     signature, variables = collector_signature(task, feed, agent), shared_variables(agent)
 
     def next_weights(learner: Message) -> Message | None:
@@ -96,14 +95,12 @@ def run_evaluator(
                 if sizes[CANDIDATES]:
                     message, weights = exchange.receive(CANDIDATES)
                     if message["session_id"] == session_id:
-                        assign(variables, weights)
+                        assign_by_name(variables, dict(zip(message["names"], weights, strict=True)))
                         result = evaluator()
                         exchange.send(EVALUATIONS, message | {"result": result})
                         metrics = (f"{name} {x:.4g}" for name, x in result.metrics.items())
                         LOGGER.info("Step %s: %s", f"{message['step']:,}", ", ".join(metrics))
                     continue
-                if not sizes[EVALUATIONS]:
-                    exchange.send(
-                        EVALUATIONS, {"session_id": session_id}
-                    )  # Reports in as available.
+                if not sizes[EVALUATIONS]:  # It reports in as available.
+                    exchange.send(EVALUATIONS, {"session_id": session_id})
             time.sleep(HEARTBEAT_SECONDS)

@@ -1,13 +1,16 @@
 """How far a policy's episodes are from the expert's, measured without any reward."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from tf_agents.specs import tensor_spec
 
 from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.episode import concatenate, duration, rows
 from tfgail.data.terminations import without_accidental_terminations
-from tfgail.networks.encoder import Encoder
+from tfgail.networks.encoders.base import FlatEncoder
+from tfgail.networks.preprocessor import Preprocessor
 
 _DIRECTIONS = 64
 _QUANTILES = (np.arange(100) + 0.5) / 100
@@ -19,22 +22,29 @@ _ABSORBED_DISTANCE = 2.0
 class StateDistance:
     """A distance from the expert's episodes, in units of the expert's standard deviation.
 
-    It is the sum of three terms.
-    The first is the sliced Wasserstein distance between states. By it alone, a policy that walks
-    like the expert and then falls would score well, so the second compares the time left after
-    terminations. A crash may take as long as a landing, so the third is how far each terminal
-    state lies from the expert's nearest state.
+    It is the sum of three terms. The first is the sliced Wasserstein distance between states. By
+    it alone, a policy that walks like the expert and then falls would score well, so the second
+    compares the time left after terminations. A crash may take as long as a landing, so the third
+    is how far each terminal state lies from the expert's nearest state.
 
     Args:
         expert: The demonstrations.
         observation_spec: The spec of the environment's observations.
         horizon: The length at which evaluation truncates an episode.
+        observation_fn: Maps observations to the part of them that is compared.
     """
 
-    def __init__(self, expert: Demonstrations, observation_spec: Any, horizon: int) -> None:
+    def __init__(
+        self,
+        expert: Demonstrations,
+        observation_spec: Any,
+        horizon: int,
+        observation_fn: Callable[[Any], Any] | None = None,
+    ) -> None:
         expert = without_accidental_terminations(expert)
-        self._encoder = Encoder(observation_spec)
-        self._encoder.update(transitions_of(expert).observation)
+        self._preprocessor = Preprocessor(tensor_spec.from_spec(observation_spec), observation_fn)
+        self._preprocessor.update(transitions_of(expert).observation)
+        self._encoder = FlatEncoder(self._preprocessor.spec)
         self._horizon = max(horizon, *map(duration, expert.episodes))
         directions = np.random.default_rng(0).normal(size=(self._encoder.size, _DIRECTIONS))
         self._directions = (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
@@ -64,13 +74,13 @@ class StateDistance:
             )
             for e in episodes.episodes[:_MAX_STATES]
         ]
-        return self._encoder(concatenate(picks)).numpy()
+        return self._encoder(self._preprocessor(concatenate(picks))).numpy()
 
     def _terminal_states(self, episodes: Demonstrations) -> np.ndarray:
         last = [rows(e.observations, np.s_[-1:]) for e in episodes.episodes if e.terminated]
         if not last:
             return np.zeros((0, self._encoder.size), np.float32)
-        return self._encoder(concatenate(last)).numpy()
+        return self._encoder(self._preprocessor(concatenate(last))).numpy()
 
     def _quantiles(self, states: np.ndarray) -> np.ndarray:
         ordered = np.sort(self._directions.T @ states.T)

@@ -1,17 +1,15 @@
 """Plays whole episodes with a policy."""
 
-from typing import Any
-
 import numpy as np
-import tree
 from tf_agents.environments.py_environment import PyEnvironment
 from tf_agents.policies.py_policy import PyPolicy
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import ends
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import Episode, each, leaves, rows
+from tfgail.core.episode import Episode, each, rows
 from tfgail.core.errors import UserError
+from tfgail.policies.py_policies import stack_in_time
 
 
 def play_episodes(
@@ -46,11 +44,9 @@ def play_episodes(
         if not running.any():
             break
 
-    steps = TimeStep(*map(_stack_in_time, zip(*time_steps, strict=True)))
-    action, terminated = (
-        _stack_in_time(actions),
-        ends.is_termination(steps.step_type, steps.discount),
-    )
+    steps = TimeStep(*map(stack_in_time, zip(*time_steps, strict=True)))
+    action = stack_in_time(actions)
+    terminated = ends.is_termination(steps.step_type, steps.discount)
     try:
         return Demonstrations(
             Episode(
@@ -70,8 +66,3 @@ def play_episodes(
 
 def _no_image(batch: np.ndarray) -> np.ndarray:
     return np.full(len(batch), "", object) if batch.ndim > 3 else batch
-
-
-def _stack_in_time(nests: Any) -> Any:
-    columns = zip(*map(leaves, nests), strict=True)
-    return tree.unflatten_as(nests[0], [np.stack(column, 1) for column in columns])

@@ -7,15 +7,15 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.core import ends, specs
+from tfgail.agents.stock import traits_of
+from tfgail.core import ends
 from tfgail.core.demonstrations import Demonstrations, returns_of
 from tfgail.core.episode import duration, rows
 from tfgail.envs.task import Task
 from tfgail.evaluation.distance import StateDistance
 from tfgail.evaluation.episodes import play_episodes
 from tfgail.feeds.windows import WindowSampler
-from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.players import player_for
+from tfgail.policies.py_policies import as_py_policy
 
 # These limit the sample on which the held-out error is measured, and the size of its batches.
 _MAX_WINDOWS, _MAX_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
@@ -83,17 +83,22 @@ class EpisodeEvaluator:
         self._task = task
         self._episodes = episodes
         self._seed = seed
-        self._player = player_for(agent.policy, seed)
+        self._policy = as_py_policy(agent.policy, seed)
         self._distance = None
         if name == "distance":
             assert task.demonstrations is not None
-            self._distance = StateDistance(task.demonstrations, task.observation_spec, task.horizon)
+            self._distance = StateDistance(
+                task.demonstrations,
+                task.observation_spec,
+                task.horizon,
+                traits_of(agent).observation_fn,
+            )
 
     def __call__(self, *, final: bool = False) -> EvaluationResult:
         count = 3 * self._episodes if final else self._episodes
-        self._player.refresh()
+        self._policy.update_weights()
         with self._task.make_environment(count, self._seed + final * self._episodes) as env:
-            episodes = play_episodes(env, FunctionPolicy(self._player.act), self._task.horizon)
+            episodes = play_episodes(env, self._policy, self._task.horizon)
         metrics = {
             "return": float(returns_of(episodes).mean()),
             "length": episodes.num_steps / count,
@@ -105,11 +110,7 @@ class EpisodeEvaluator:
 
 
 class HeldOutEvaluator:
-    """Scores a cloning agent on steps that it did not train on.
-
-    Continuous actions are scored by their error, since the likelihood depends on the learned
-    standard deviation, which a greedy policy never uses. Discrete actions are scored by the
-    likelihood, which has fewer ties than the error rate.
+    """Scores a cloning agent on steps that it did not train on, by the metric that its traits name.
 
     Args:
         agent: The agent whose `loss` is evaluated.
@@ -130,33 +131,34 @@ class HeldOutEvaluator:
         self.name = name
         self._agent, self._held_out, self._training = agent, held_out, training
         self._loss = tf.function(agent.loss, autograph=False, reduce_retracing=True)
-        self._continuous = any(map(specs.is_continuous, tf.nest.flatten(agent.action_spec)))
+        self._traits = traits_of(agent)
         self._batches: list[Any] = []
 
     def __call__(self, *, final: bool = False) -> EvaluationResult:
-        """Evaluates the agent. With `final`, the metrics include the training error."""
+        """Evaluates the agent. With `final`, the metrics include those of the training data."""
         self._batches = self._batches or self._sample(self._held_out, 1.0)
-        loss, error = self._means(self._batches)
-        metrics = {"held_out_loss": loss}
-        if error is None:
-            return EvaluationResult(loss, metrics)
-        metrics["held_out_error"] = error
-        if final:
-            metrics["training_error"] = self._means(self._sample(self._training, 0.1))[1] or 0.0
-        return EvaluationResult(error if self._continuous else loss, metrics)
+        means = self._means(self._batches)
+        metrics = {f"held_out_{name}": mean for name, mean in means.items()}
+        if final and len(means) > 1:
+            training = self._means(self._sample(self._training, 0.1))
+            metrics |= {f"training_{name}": x for name, x in training.items() if name != "loss"}
+        return EvaluationResult(means.get(self._traits.validation_score, means["loss"]), metrics)
 
     def _sample(self, demonstrations: Demonstrations, fraction: float) -> list[Any]:
-        windows = WindowSampler(demonstrations, self._agent, fraction * _MAX_BYTES)
+        windows = WindowSampler.for_agent(self._agent, demonstrations, fraction * _MAX_BYTES)
         indices, gather = next(windows.epoch(np.random.default_rng(0)))
         count = fraction * min(_MAX_WINDOWS, _MAX_BYTES / windows.window_bytes)
         sample = gather(indices[: math.ceil(count)])
         size = max(_BYTES_PER_CALL // windows.window_bytes, 1)
         return [rows(sample, slice(i, i + size)) for i in range(0, len(sample.step_type), size)]
 
-    def _means(self, batches: list[Any]) -> tuple[float, float | None]:
-        infos = [self._loss(batch) for batch in batches]
-        read = np.s_[..., : -getattr(self._agent, "lookahead", 0) or None]
+    def _means(self, batches: list[Any]) -> dict[str, float]:
+        """Returns the loss and the agent's validation metrics, averaged over real steps."""
+        infos = map(self._loss, batches)
+        metrics = [{"loss": x.loss, **self._traits.validation_metrics(x)} for x in infos]
+        read = np.s_[..., : -self._traits.lookahead or None]
         counts = [ends.is_step(batch.step_type[read]).sum() for batch in batches]
-        loss = float(np.average([np.mean(info.loss) for info in infos], weights=counts))
-        errors = [getattr(info.extra, "action_error", ()) for info in infos]
-        return loss, float(np.average(errors, weights=counts)) if tf.is_tensor(errors[0]) else None
+        return {
+            name: float(np.average([np.mean(each[name]) for each in metrics], weights=counts))
+            for name in metrics[0]
+        }

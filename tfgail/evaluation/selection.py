@@ -1,18 +1,18 @@
 """Periodic evaluation, early stopping, and the choice of the policy to export."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.agents.tf_agent import LossInfo
 
-from tfgail.agents.common import assign
 from tfgail.core.run_state import Candidate, RunState
 from tfgail.evaluation.evaluators import EvaluationResult, Evaluator
 from tfgail.policies.export import check_finite
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
+from tfgail.storage.names import Weights, assign_by_name, values_of
 
 _NUM_CANDIDATES = 3
 _MAX_PENDING = 3
@@ -20,18 +20,10 @@ _MAX_PENDING = 3
 _SETTLED_DISTANCE, _MIN_IMPROVEMENT = 0.2, 0.02
 
 
-def policy_variables(agent: TFAgent) -> list[tf.Variable]:
-    """Returns the variables that a candidate stores.
-
-    A TF-Agents network tracks any variable that it was built with, so the step counter is left out.
-    """
-    return [v for v in agent.policy.variables() if v is not agent.train_step_counter]
-
-
 class AsyncEvaluator(Protocol):
     """Evaluates candidates in another process, while training continues."""
 
-    def submit(self, step: int, weights: list[np.ndarray]) -> bool:
+    def submit(self, step: int, weights: Weights) -> bool:
         """Sends a candidate for evaluation, and returns whether it was accepted."""
 
     def poll(self) -> Iterator[tuple[int, EvaluationResult]]:
@@ -45,7 +37,7 @@ class PolicySelector:
     """A hook that evaluates the policy every `interval` steps and keeps the best candidates.
 
     Args:
-        variables: The policy's variables.
+        variables: The policy's variables, by name.
         evaluator: Scores the policy with its current weights.
         state: The run's state, in which the candidates and the history are kept.
         interval: The number of steps between evaluations.
@@ -60,7 +52,7 @@ class PolicySelector:
 
     def __init__(
         self,
-        variables: Sequence[tf.Variable],
+        variables: Mapping[str, tf.Variable],
         evaluator: Evaluator,
         state: RunState,
         *,
@@ -80,7 +72,7 @@ class PolicySelector:
         self._report = report
         self._clock = clock
         self._async_evaluator = async_evaluator
-        self._pending: dict[int, list[np.ndarray]] = {}
+        self._pending: dict[int, Weights] = {}
         self._latest_step = state.history[-1]["step"] if state.history else -1
 
     def __call__(self, loss_info: LossInfo) -> None:
@@ -101,8 +93,8 @@ class PolicySelector:
             self._poll()
 
     def _add_candidate(self, async_evaluator: AsyncEvaluator | None) -> None:
-        check_finite(self._variables)
-        self._latest_step, weights = self._state.steps, [v.numpy() for v in self._variables]
+        check_finite(self._variables.values())
+        self._latest_step, weights = self._state.steps, values_of(self._variables)
         if async_evaluator and async_evaluator.submit(self._latest_step, weights):
             self._pending[self._latest_step] = weights
         else:
@@ -116,15 +108,15 @@ class PolicySelector:
 
     def _evaluate_pending(self) -> None:
         """Evaluates the newest pending candidate, which the async evaluator would reach last."""
-        (step, weights), current = self._pending.popitem(), [v.numpy() for v in self._variables]
+        (step, weights), current = self._pending.popitem(), values_of(self._variables)
         try:
-            assign(self._variables, weights)
+            assign_by_name(self._variables, weights)
             self._record(step, weights, self._run_evaluator(final=False))
         finally:
             with uninterrupted():
-                assign(self._variables, current)
+                assign_by_name(self._variables, current)
 
-    def _record(self, step: int, weights: list[np.ndarray], result: EvaluationResult) -> None:
+    def _record(self, step: int, weights: Weights, result: EvaluationResult) -> None:
         state = self._state
         score = 0.0 if self._evaluator.name == "latest" else result.score
         candidates = [Candidate(step, score, weights), *state.candidates]
@@ -155,19 +147,15 @@ class PolicySelector:
 
     def restore_best(self) -> int:
         """Assigns the best candidate's weights without re-evaluating, and returns its step."""
-        return (
-            self._restore(self._state.candidates[0])
-            if self._state.candidates
-            else self._state.steps
-        )
+        candidates = self._state.candidates
+        return self._restore(candidates[0]) if candidates else self._state.steps
 
     def restore_final(self) -> tuple[int, dict[str, float]]:
         """Re-evaluates the candidates, assigns the best one, and returns its step and metrics."""
         if self._evaluator.name == "latest":
             step = self.restore_best()
-            return step, {} if self._evaluator.uses_environment else self._run_evaluator(
-                final=True
-            ).metrics
+            is_free = not self._evaluator.uses_environment
+            return step, self._run_evaluator(final=True).metrics if is_free else {}
         results = []
         for candidate in self._state.candidates:
             self._restore(candidate)
@@ -182,5 +170,5 @@ class PolicySelector:
         return result
 
     def _restore(self, candidate: Candidate) -> int:
-        assign(self._variables, candidate.weights)
+        assign_by_name(self._variables, candidate.weights)
         return candidate.step

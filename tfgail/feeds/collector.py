@@ -1,6 +1,7 @@
 """Steps a batch of environments with a policy."""
 
 import time
+from typing import Any
 
 import numpy as np
 from tf_agents.trajectories.time_step import TimeStep
@@ -8,49 +9,62 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import FIRST, LAST, MID, is_step
 from tfgail.envs.environment import Environment
-from tfgail.policies.players import Player, stack_in_time
+from tfgail.policies.py_policies import BatchedPyPolicy, stack_in_time
 from tfgail.runtime.clock import Clock
 
 
 def count_steps(rollout: Trajectory) -> int:
-    """Returns the number of environment steps in a rollout from `collect`."""
+    """Returns the number of environment steps in a rollout from a `Collector`."""
     return int(is_step(rollout.step_type[:, :-1]).sum())
 
 
-def collect(
-    env: Environment, player: Player, steps: int, clock: Clock, *, until_all_end: bool = False
-) -> Trajectory:
-    """Takes `steps` steps from where `env` stands, and returns [B, steps + 1] frames.
+class Collector:
+    """Collects rollouts, and carries the policy's state from each one to the next.
 
-    The extra frame holds the observation to bootstrap from, with an action that was drawn but not
-    taken. The next call starts from that observation. With `until_all_end`, it stops sooner once
-    every row has ended an episode.
+    Args:
+        env: The batched environment, which has been reset.
+        policy: The policy to act with.
+        clock: Records the time spent simulating and acting.
     """
-    start, env_seconds = time.perf_counter(), 0.0
-    player.refresh()
-    time_steps, actions = [env.current_time_step()], []
-    ended = np.zeros(len(time_steps[0].step_type), bool)
-    for _ in range(steps):
-        actions.append(player.act(time_steps[-1]))
-        before = time.perf_counter()
-        time_steps.append(env.step(actions[-1]))
-        env_seconds += time.perf_counter() - before
-        if until_all_end and (ended := ended | (time_steps[-1].step_type == LAST)).all():
-            break
-    actions.append(player.act(time_steps[-1], remember=False))
 
-    stacked = TimeStep(*(stack_in_time(list(field)) for field in zip(*time_steps, strict=True)))
-    action = stack_in_time(actions)
-    next_step_type = np.where(stacked.step_type[:, -1:] == LAST, FIRST, MID).astype(np.int32)
-    rollout = Trajectory(
-        step_type=stacked.step_type,
-        observation=stacked.observation,
-        action=action,
-        policy_info=player.info(stacked.observation, action),
-        next_step_type=np.hstack([stacked.step_type[:, 1:], next_step_type]),
-        reward=np.pad(stacked.reward[:, 1:], [(0, 0), (0, 1)]),
-        discount=np.pad(stacked.discount[:, 1:], [(0, 0), (0, 1)], constant_values=1),
-    )
-    clock.seconds["simulate"] += env_seconds
-    clock.seconds["act"] += time.perf_counter() - start - env_seconds
-    return rollout
+    def __init__(self, env: Environment, policy: BatchedPyPolicy, clock: Clock) -> None:
+        self.env, self._policy, self._clock = env, policy, clock
+        self._state: Any = policy.get_initial_state(env.batch_size)
+
+    def collect(self, steps: int, *, until_all_end: bool = False) -> Trajectory:
+        """Takes `steps` steps from where the environment stands, and returns [B, steps + 1] frames.
+
+        The extra frame holds the observation to bootstrap from, with an action that was drawn but
+        not taken. The next call starts from that observation. With `until_all_end`, it stops sooner
+        once every row has ended an episode.
+        """
+        env, policy, start, env_seconds = self.env, self._policy, time.perf_counter(), 0.0
+        policy.update_weights()
+        time_steps, policy_steps = [env.current_time_step()], []
+        ended = np.zeros(len(time_steps[0].step_type), bool)
+        for _ in range(steps):
+            policy_steps.append(policy.action(time_steps[-1], self._state))
+            self._state = policy_steps[-1].state
+            before = time.perf_counter()
+            time_steps.append(env.step(policy_steps[-1].action))
+            env_seconds += time.perf_counter() - before
+            if until_all_end and (ended := ended | (time_steps[-1].step_type == LAST)).all():
+                break
+        policy_steps.append(policy.peek(time_steps[-1], self._state))
+
+        stacked = TimeStep(*(stack_in_time(list(field)) for field in zip(*time_steps, strict=True)))
+        action = stack_in_time([step.action for step in policy_steps])
+        infos = [step.info for step in policy_steps]
+        next_step_type = np.where(stacked.step_type[:, -1:] == LAST, FIRST, MID).astype(np.int32)
+        rollout = Trajectory(
+            step_type=stacked.step_type,
+            observation=stacked.observation,
+            action=action,
+            policy_info=policy.rollout_info(stacked.observation, action, infos),
+            next_step_type=np.hstack([stacked.step_type[:, 1:], next_step_type]),
+            reward=np.pad(stacked.reward[:, 1:], [(0, 0), (0, 1)]),
+            discount=np.pad(stacked.discount[:, 1:], [(0, 0), (0, 1)], constant_values=1),
+        )
+        self._clock.seconds["simulate"] += env_seconds
+        self._clock.seconds["act"] += time.perf_counter() - start - env_seconds
+        return rollout

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 import tree
+from tf_agents.policies.tf_policy import TFPolicy
+from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
-from tfgail.feeds.collector import collect, count_steps
+from tfgail.feeds.collector import Collector, count_steps
 from tfgail.feeds.feed import Batch, FeedContext, mask_rewards
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
 from tfgail.feeds.windows import all_steps
 from tfgail.policies.expert import Expert
-from tfgail.policies.players import Player, player_for
+from tfgail.policies.py_policies import BatchedPyPolicy, as_py_policy, stack_in_time
 
 
 class DAggerFeed:
@@ -35,6 +37,7 @@ class DAggerFeed:
     """
 
     online = True
+    data = "offline"
 
     def __init__(
         self,
@@ -85,44 +88,46 @@ class DAggerFeed:
         self, context: FeedContext, env: Environment, labels: ReplayTable
     ) -> Iterator[Batch]:
         assert context.expert is not None
-        mixture = _MixturePolicy(
-            player_for(context.agent.policy, context.seed), context.expert, context.seed
-        )
+        mixture = _MixturePolicy(context.agent.policy, context.expert, context.seed)
+        collector = Collector(env, mixture, context.clock)
         steps_taken = context.steps
         env.reset()
         while True:
             mixture.mixing = self._initial_mixing * (1 - steps_taken / self._mixing_steps)
-            rollout = collect(env, mixture, self._block[1], context.clock)
+            rollout = collector.collect(self._block[1])
             steps_taken += count_steps(rollout)
             frames = tree.map_structure(lambda column: column[:, :-1], rollout)
-            frames = mask_rewards(frames, context)._replace(action=np.stack(mixture.labels, 1))
+            frames = mask_rewards(frames, context)._replace(action=stack_in_time(mixture.labels))
             with context.clock.measure("reverb"):
                 labels.add(frames)
                 sample = labels.sample(self._shape)
             yield Batch(sample.windows, count_steps(rollout), self._shape[0])
 
 
-class _MixturePolicy:
+class _MixturePolicy(BatchedPyPolicy):
     """Queries the expert at every step, and takes its action with probability `mixing`."""
 
-    def __init__(self, learner: Player, expert: Expert, seed: int) -> None:
-        self._learner = learner
-        self._expert = expert
+    def __init__(self, learner: TFPolicy, expert: Expert, seed: int) -> None:
+        super().__init__(learner)
+        self._learner, self._expert = as_py_policy(learner, seed), expert
         self._random = np.random.default_rng(seed)
         self.mixing = 0.0
-        self.labels: list[np.ndarray] = []
+        self.labels: list[Any] = []
 
-    def refresh(self) -> None:
-        self._learner.refresh()
+    def update_weights(self) -> None:
+        self._learner.update_weights()
         self.labels = []
 
-    def act(self, time_step: TimeStep, *, remember: bool = True) -> np.ndarray:
-        action = np.array(self._learner.act(time_step, remember=remember))
-        if remember:
-            self.labels.append(self._expert(time_step))
-            use_expert = self._random.random(len(action)) < self.mixing
-            action[use_expert] = self.labels[-1][use_expert]
-        return action
+    def peek(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
+        """Does not query the expert, whose every answer has a cost."""
+        return self._learner.action(time_step, policy_state)
 
-    def info(self, observations: Any, actions: Any) -> Any:
-        return ()
+    def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
+        step = self._learner.action(time_step, policy_state)
+        self.labels.append(self._expert(time_step))
+        use_expert = self._random.random(len(time_step.step_type)) < self.mixing
+
+        def mixed(own: np.ndarray, label: np.ndarray) -> np.ndarray:
+            return np.where(use_expert, label.T, own.T).T.astype(own.dtype)
+
+        return step._replace(action=tree.map_structure(mixed, step.action, self.labels[-1]))

@@ -10,7 +10,9 @@ import numpy as np
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
+from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError
 from tfgail.envs.environment import Environment
 from tfgail.feeds.server import TableClient
 from tfgail.policies.expert import Expert
@@ -18,6 +20,11 @@ from tfgail.runtime.clock import Clock
 
 # Returns one round's rollouts, [B, T]. Its argument says whether to take random actions.
 CollectFn = Callable[[bool], Trajectory]
+_FEEDS = {
+    "on_policy": "on-policy: set tfgail.train.feed = @tfgail.RolloutFeed",
+    "replay": "from a replay: set tfgail.train.feed = @tfgail.ReplayFeed",
+    "offline": "from demonstrations: set tfgail.train.feed = @tfgail.DemonstrationFeed",
+}
 
 
 class Batch(NamedTuple):
@@ -88,14 +95,29 @@ def mask_rewards(experience: Trajectory, context: FeedContext) -> Trajectory:
     return experience._replace(reward=np.zeros_like(experience.reward))
 
 
+def check_suits(agent: TFAgent, data: str) -> None:
+    """Raises a `UserError` if the agent cannot learn from a feed of that kind of data."""
+    wanted = traits_of(agent).data
+    if wanted is None and data != "offline":
+        wanted = "on_policy" if agent.train_sequence_length is None else "replay"
+    if wanted not in (None, data):
+        raise UserError(f"This agent learns {_FEEDS[wanted]}.")
+    if wanted == "replay" and agent.train_sequence_length is None:
+        raise UserError(
+            "This agent has no train_sequence_length, so a replay cannot cut windows for it."
+        )
+
+
 class Feed(Protocol):
     """A source of batches.
 
     Attributes:
         online: Whether the run's steps are environment steps, as opposed to gradient steps.
+        data: The kind of data that it serves, as `Traits.data` names it.
     """
 
     online: bool
+    data: str
 
     def default_steps(self, task_size: int) -> int:
         """Returns the run's default length, from the size of an observation plus an action."""

@@ -32,6 +32,7 @@ class DemonstrationFeed:
     """
 
     online = False
+    data = "offline"
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class DemonstrationFeed:
 
     def _batches(self, context: FeedContext, client: TableClient) -> Iterator[Batch]:
         assert context.demonstrations is not None
-        windows = WindowSampler(context.demonstrations, context.agent, self._memory)
+        windows = WindowSampler.for_agent(context.agent, context.demonstrations, self._memory)
         large_examples = _has_images(context.demonstrations) or context.agent.train_sequence_length
         size = self._batch_size or (32 if large_examples else 256)
         updates = int(np.clip(_MAX_BYTES // (size * windows.window_bytes), 1, _MAX_UPDATES))

@@ -3,10 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
-from tf_agents.agents.tf_agent import TFAgent
-
 from tfgail.envs.environment import Environment
-from tfgail.feeds.feed import Batch, CollectFn, FeedContext
+from tfgail.feeds.feed import Batch, CollectFn, FeedContext, check_suits
 
 
 class OnlineFeed:
@@ -19,15 +17,12 @@ class OnlineFeed:
     """
 
     online = True
+    data: str
     num_envs: int
     rollout_steps: int | None = None
     replay_blocks = 0
 
     def default_steps(self, task_size: int) -> int:
-        raise NotImplementedError
-
-    def check(self, agent: TFAgent) -> None:
-        """Raises a `UserError` if the agent cannot learn from this feed."""
         raise NotImplementedError
 
     def collector(self, context: FeedContext, env: Environment) -> CollectFn:
@@ -42,7 +37,7 @@ class OnlineFeed:
 
     @contextlib.contextmanager
     def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:
-        self.check(context.agent)
+        check_suits(context.agent, self.data)
         with contextlib.ExitStack() as stack:
             collect = context.collect or self.collector(
                 context, stack.enter_context(context.make_environment(self.num_envs, context.seed))

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 import tree
-from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import LAST
 from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
-from tfgail.feeds.collector import collect, count_steps
+from tfgail.feeds.collector import Collector, count_steps
 from tfgail.feeds.feed import Batch, CollectFn, FeedContext, mask_rewards
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
 from tfgail.feeds.server import ServerUnavailable
-from tfgail.policies.players import Player, RandomPlayer, player_for
+from tfgail.policies.py_policies import RandomPolicy, as_py_policy
 from tfgail.runtime.clock import Clock
 
 _PRIORITY_EPSILON = 1e-3
@@ -43,6 +43,7 @@ class ReplayFeed(OnlineFeed):
         importance_exponent: The exponent of the importance weights (beta), from 0 to 1.
     """
 
+    data = "replay"
     rollout_steps: int
 
     def __init__(
@@ -82,25 +83,16 @@ class ReplayFeed(OnlineFeed):
     def default_steps(self, task_size: int) -> int:
         return min(max(12_000 * task_size, 50_000), 240_000)
 
-    def check(self, agent: TFAgent) -> None:
-        if agent.train_sequence_length is None:
-            raise UserError(
-                "This agent learns on-policy: set tfgail.train.feed = @tfgail.RolloutFeed."
-            )
-
     def collector(self, context: FeedContext, env: Environment) -> CollectFn:
         policy, previous = context.agent.collect_policy, None
-        player: Player = player_for(policy, context.seed)
-        warmup_player = (
-            player if policy.info_spec else RandomPlayer(policy.action_spec, context.seed)
-        )
+        collector = warmup = Collector(env, as_py_policy(policy, context.seed), context.clock)
+        if not policy.info_spec:
+            warmup = Collector(env, RandomPolicy(policy, context.seed), context.clock)
         env.reset()
 
         def collect_fn(random_actions: bool) -> Trajectory:
             nonlocal previous
-            rollout = collect(
-                env, warmup_player if random_actions else player, self.rollout_steps, context.clock
-            )
+            rollout = (warmup if random_actions else collector).collect(self.rollout_steps)
             overlap = context.agent.train_sequence_length - 2
             previous = _with_overlap(previous, mask_rewards(rollout, context), overlap)
             return previous

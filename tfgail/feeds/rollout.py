@@ -6,35 +6,31 @@ from collections.abc import Iterator
 import numpy as np
 import reverb
 import tree
-from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import FIRST, LAST
-from tfgail.core.errors import UserError, check_integers
+from tfgail.core.errors import check_integers
 from tfgail.envs.environment import Environment
-from tfgail.feeds.collector import collect, count_steps
+from tfgail.feeds.collector import Collector, count_steps
 from tfgail.feeds.feed import Batch, CollectFn, FeedContext, mask_rewards
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.server import TableClient, serve_table
-from tfgail.policies.players import Player, player_for
+from tfgail.policies.py_policies import as_py_policy
 
 
 class _QueueFeed(OnlineFeed):
     """Passes each round's rollouts through a Reverb queue as one item, without prefetching."""
 
-    def _rollout(self, context: FeedContext, env: Environment, player: Player) -> Trajectory:
+    data = "on_policy"
+
+    def _rollout(self, context: FeedContext, collector: Collector) -> Trajectory:
         raise NotImplementedError
 
-    def check(self, agent: TFAgent) -> None:
-        if agent.train_sequence_length is not None:
-            raise UserError(
-                "This agent learns from a replay: set tfgail.train.feed = @tfgail.ReplayFeed."
-            )
-
     def collector(self, context: FeedContext, env: Environment) -> CollectFn:
-        player = player_for(context.agent.collect_policy, context.seed)
+        policy = as_py_policy(context.agent.collect_policy, context.seed)
+        collector = Collector(env, policy, context.clock)
         env.reset()
-        return lambda _: mask_rewards(self._rollout(context, env, player), context)
+        return lambda _: mask_rewards(self._rollout(context, collector), context)
 
     @contextlib.contextmanager
     def _learner(self, context: FeedContext, collect_fn: CollectFn) -> Iterator[Iterator[Batch]]:
@@ -72,8 +68,8 @@ class RolloutFeed(_QueueFeed):
     def default_steps(self, task_size: int) -> int:
         return min(max(4_000 * task_size**2, 150_000), 1_000_000)
 
-    def _rollout(self, context: FeedContext, env: Environment, player: Player) -> Trajectory:
-        return collect(env, player, self.rollout_steps, context.clock)
+    def _rollout(self, context: FeedContext, collector: Collector) -> Trajectory:
+        return collector.collect(self.rollout_steps)
 
 
 class EpisodeFeed(_QueueFeed):
@@ -90,9 +86,9 @@ class EpisodeFeed(_QueueFeed):
     def default_steps(self, task_size: int) -> int:
         return min(max(40_000 * task_size, 200_000), 1_000_000)
 
-    def _rollout(self, context: FeedContext, env: Environment, player: Player) -> Trajectory:
-        env.reset()
-        rollout = collect(env, player, context.horizon, context.clock, until_all_end=True)
+    def _rollout(self, context: FeedContext, collector: Collector) -> Trajectory:
+        collector.env.reset()
+        rollout = collector.collect(context.horizon, until_all_end=True)
         ended = rollout.step_type == LAST
         ended[:, -1] = True
         lengths, time = ended.argmax(1)[:, None], np.arange(context.horizon + 1)

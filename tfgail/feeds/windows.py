@@ -4,11 +4,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.trajectories.trajectory import Trajectory
 
+from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import Episode, leaves
 from tfgail.core.frames import Frames
@@ -45,15 +47,19 @@ class WindowSampler:
 
     Args:
         demonstrations: The data. Images on disk are read one shuffle buffer at a time.
-        agent: Its `train_sequence_length` is the length of a window, or None for steps without a
-            time axis. Its `lookahead`, if any, is the number of those frames that follow the last
-            observation it reads.
         memory: The bytes of images from disk that a shuffle buffer may hold.
+        length: The length of a window, or None for steps without a time axis.
+        lookahead: The number of a window's frames that follow the last observation that is read.
     """
 
-    def __init__(self, demonstrations: Demonstrations, agent: Any, memory: float) -> None:
-        length = getattr(agent, "train_sequence_length", None)
-        self._lookahead = getattr(agent, "lookahead", 0)
+    def __init__(
+        self,
+        demonstrations: Demonstrations,
+        memory: float,
+        length: int | None = None,
+        lookahead: int = 0,
+    ) -> None:
+        self._lookahead = lookahead
         self._history = (length or 1) - self._lookahead
         self._offsets = np.arange(1 - self._history, self._lookahead + 1) if length else np.array(0)
         first = demonstrations.episodes[0]
@@ -74,6 +80,13 @@ class WindowSampler:
         total = sum(episode.weight * len(episode) for episode in demonstrations.episodes)
         self._mean_weight = total / demonstrations.num_steps if len(weights) > 1 else None
         self._resident = self._gather_fn(self._segments) if fits else None
+
+    @classmethod
+    def for_agent(
+        cls, agent: TFAgent, demonstrations: Demonstrations, memory: float
+    ) -> "WindowSampler":
+        """Returns a sampler of the windows that `agent` trains on."""
+        return cls(demonstrations, memory, agent.train_sequence_length, traits_of(agent).lookahead)
 
     def keep_shard(self, index: int, count: int) -> None:
         """Keeps one of `count` shards of data that does not fit in memory."""
@@ -124,5 +137,5 @@ class WindowSampler:
 
 def all_steps(demonstrations: Demonstrations, seed: int = 0) -> Trajectory:
     """Returns all steps, shuffled, as one [N] `Trajectory`."""
-    (pool,) = WindowSampler(demonstrations, None, math.inf).epoch(np.random.default_rng(seed))
+    (pool,) = WindowSampler(demonstrations, math.inf).epoch(np.random.default_rng(seed))
     return pool.gather(pool.indices)

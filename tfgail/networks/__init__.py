@@ -1,1 +1,5 @@
-"""Layers, and the networks built from them."""
+"""The stack that every policy, critic and discriminator is made from.
+
+A `Preprocessor` turns observations into `Features`, a trainable `Encoder` turns those into a
+vector, and a projection turns that into the input of a `Head` or into a scalar.
+"""

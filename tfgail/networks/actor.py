@@ -1,90 +1,98 @@
 """The network behind a policy."""
 
-from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from tfgail.core.errors import check_integers
-from tfgail.networks.convolutions import Convolutions
-from tfgail.networks.encoder import Encoder
-from tfgail.networks.heads import Head
-from tfgail.networks.mlp import MLP
+from tfgail.core import ends
+from tfgail.core.errors import UserError
+from tfgail.networks.encoders.base import Encoder
+from tfgail.networks.heads.base import Head
+from tfgail.networks.model import Model
+from tfgail.networks.preprocessor import Preprocessor
 
-AnyHead = TypeVar("AnyHead", bound=Head, covariant=True)
 
+class CloningLosses(NamedTuple):
+    """The supervised results of each frame that the actor read.
 
-class Actor(tf.Module, Generic[AnyHead]):
-    """An encoder, a body, and the head that turns the body's output into actions.
-
-    With `memory_size`, a GRU (Cho et al. 2014) reads the features, and the body reads both.
-    With `convolutions`, images pass through some first.
+    Attributes:
+        loss: The head's loss, in the shape of the step types less the lookahead.
+        action_error: The greedy action's mean squared error, in which a wrong choice counts as 1.
+        action: The greedy flat action, with one row for each of those frames.
     """
+
+    loss: tf.Tensor
+    action_error: tf.Tensor
+    action: tf.Tensor
+
+
+class Actor(Model):
+    """A preprocessor, an encoder, a projection to the head's input, and the head."""
 
     def __init__(
         self,
+        preprocessor: Preprocessor,
         encoder: Encoder,
-        head: AnyHead,
-        layers: Sequence[int],
-        *,
-        memory_size: int = 0,
-        activation: str = "tanh",
-        batch_norm: bool = False,
-        convolutions: bool = False,
+        projection: Callable[..., tf.Tensor],
+        head: Head,
     ) -> None:
-        super().__init__()
-        check_integers(0, memory_size=memory_size)
-        self.encoder = encoder
+        super().__init__(preprocessor, encoder, projection)
         self.head = head
-        self.memory_size = memory_size
-        self._convolutions = Convolutions(encoder) if convolutions else None
-        inputs = (self._convolutions or encoder).size + memory_size
-        self.body = MLP(
-            inputs,
-            layers,
-            head.size,
-            output_gain=0.01,
-            activation=activation,
-            batch_norm=batch_norm,
+        if tf.nest.flatten(preprocessor.spec.mask) and head.codec.is_continuous.all():
+            raise UserError("An action mask needs discrete actions, and these are continuous.")
+
+    def stored_parts(self) -> dict[str, Any]:
+        return super().stored_parts() | {"head": self.head}
+
+    @property
+    def lookahead(self) -> int:
+        """The frames after the last one read that `cloning_losses` needs, for their actions."""
+        return self.head.chunk_size - 1
+
+    def __call__(
+        self, observation: Any, step_type: Any = None, state: Any = None, *, training: bool = False
+    ) -> tf.Tensor:
+        """Returns the head's input, with one row for each observation; see `unroll`."""
+        return self.unroll(observation, step_type, state, training=training)[0]
+
+    def unroll(
+        self, observation: Any, step_type: Any, state: Any, *, training: bool = False
+    ) -> tuple[tf.Tensor, Any]:
+        """Returns the head's input and the last state. With memory, `step_type` must be [B, T]."""
+        features = self.preprocessor(observation)
+        encoded, state = self.encoder.unroll(features, step_type, state, training)
+        return self.head.read(self.projection(encoded, training=training), features.mask), state
+
+    def cloning_losses(
+        self, observation: Any, action: Any, step_type: tf.Tensor, *, training: bool = False
+    ) -> CloningLosses:
+        """Scores demonstrated frames, [N] or [B, T]. A chunk stops at its episode's end."""
+        codec, chunk_size = self.head.codec, self.head.chunk_size
+        targets = codec.flatten(action)[:, None]
+        valid = tf.ones_like(targets[..., 0])
+        if self.lookahead:
+            frames = step_type.shape[1] - self.lookahead
+            ahead = np.arange(frames)[:, None] + np.arange(chunk_size)
+            targets = tf.reshape(targets, [-1, step_type.shape[1], codec.width])
+            targets = tf.reshape(tf.gather(targets, ahead, axis=1), [-1, chunk_size, codec.width])
+            episode = episode_indices(step_type)
+            valid = tf.gather(episode, ahead, axis=1) == episode[:, :frames, None]
+            valid = tf.reshape(tf.cast(valid, tf.float32), [-1, chunk_size])
+            observation, step_type = tf.nest.map_structure(
+                lambda x: x[:, :frames], (observation, step_type)
+            )
+        output = self(observation, step_type, training=training)
+        greedy = self.head.mode(output)
+        return CloningLosses(
+            tf.reshape(self.head.plan_loss(output, targets, valid), tf.shape(step_type)),
+            tf.reshape(codec.errors(greedy, targets[:, 0]), tf.shape(step_type)),
+            greedy,
         )
-        if memory_size:
-            self._gates = MLP(inputs, (), 2 * memory_size, output_gain=1.0)
-            self._candidate = MLP(inputs, (), memory_size, output_gain=1.0)
 
-    def __call__(self, observation: Any, *, training: bool = False) -> tf.Tensor:
-        """The output of an actor without memory."""
-        return self.body(self.features(observation), training=training)
 
-    def features(self, observation: Any) -> tf.Tensor:
-        encoded = self.encoder(observation)
-        return self._convolutions(encoded, tf.nn.relu) if self._convolutions else encoded
-
-    @tf.function(autograph=False)
-    def snapshot(self) -> tuple[tf.Tensor, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
-        """The encoder's mean and scale and the body's layers, in one call."""
-        return (
-            tf.identity(self.encoder.normalizer.mean),
-            self.encoder.normalizer.scale,
-            self.body.layers(),
-        )
-
-    def step(self, features: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The output and the next memory, from [N, F] features."""
-        memory = self._remember(features, memory)
-        return self.body(tf.concat([features, memory], -1)), memory
-
-    def unroll(self, features: tf.Tensor, is_first: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
-        """The outputs, [N * L, size], along [N, L] sequences that start from `memory`."""
-        memories = tf.scan(
-            lambda last, now: self._remember(now[0], tf.where(now[1][:, None], 0.0, last)),
-            (tf.transpose(features, [1, 0, 2]), tf.transpose(is_first)),
-            initializer=memory,
-        )
-        both = tf.concat([features, tf.transpose(memories, [1, 0, 2])], -1)
-        return self.body(tf.reshape(both, [-1, both.shape[-1]]))
-
-    def _remember(self, features: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
-        recall, replace = tf.split(self._gates(tf.concat([features, memory], -1)), 2, -1)
-        candidate = tf.tanh(self._candidate(tf.concat([features, tf.sigmoid(recall) * memory], -1)))
-        # The offset has a new network keep most of its memory, so that gradients reach back.
-        return memory + tf.sigmoid(replace - 1.5) * (candidate - memory)
+def episode_indices(step_type: tf.Tensor) -> tf.Tensor:
+    """Numbers the episodes along each row of [B, T] frames. Each boundary counts as its own."""
+    starts = (step_type == ends.FIRST) | ~ends.is_step(step_type)
+    return tf.cumsum(tf.cast(starts, tf.int32), 1)

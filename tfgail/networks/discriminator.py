@@ -4,151 +4,200 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tf_agents.networks.network import Network
 
-from tfgail.core import specs
 from tfgail.core.errors import UserError
 from tfgail.core.transitions import Transitions
-from tfgail.networks.encoder import Encoder
-from tfgail.networks.heads import head_for
+from tfgail.networks.action_codec import ActionCodec
+from tfgail.networks.encoders.base import Encoder
+from tfgail.networks.encoders.network import NetworkEncoder, network_maker
 from tfgail.networks.mlp import MLP
-from tfgail.networks.torso import Torso
+from tfgail.networks.model import Model
+from tfgail.networks.preprocessor import Features, Preprocessor
+from tfgail.storage.names import Module
 
 # A narrow policy gives far actions log-probabilities in the thousands, which would drown the rest.
 _LOG_PROBABILITY_RANGE = (-20.0, 20.0)
 
 
-class Reads(NamedTuple):
+class InputKind(NamedTuple):
     """What a discriminator reads of a step, besides its observation."""
 
     action: bool
     next_observation: bool
 
 
-INPUTS = {
-    "state_action": Reads(action=True, next_observation=False),
-    "state": Reads(action=False, next_observation=False),
-    "state_next_state": Reads(action=False, next_observation=True),
+INPUT_KINDS = {
+    "state_action": InputKind(action=True, next_observation=False),
+    "state": InputKind(action=False, next_observation=False),
+    "state_next_state": InputKind(action=False, next_observation=True),
 }
 
 
-class Features(NamedTuple):
-    """Nests of [N, ...] tensors. The gradient penalty mixes `smooth` and leaves `fixed` alone."""
+class Inputs(NamedTuple):
+    """Nests of [N, ...] tensors. The gradient penalty interpolates `smooth`, and not `fixed`."""
 
     smooth: Any
     fixed: Any = ()
 
 
-class Discriminator(tf.Module):
-    """One encoder serves both the expert's steps and the policy's."""
+class StepCritic(Model):
+    """Maps the features of one or two observations, and an encoded action or none, to a scalar."""
 
-    def __init__(self, encoder: Encoder, action_spec: Any, reads: Reads) -> None:
+    def __call__(
+        self, observations: list[Features], actions: list[tf.Tensor], training: bool = False
+    ) -> tf.Tensor:
+        encoded = [self.encoder(features, training) for features in observations]
+        return self.projection(tf.concat([*encoded, *actions], -1))[:, 0]
+
+
+class Discriminator(Module):
+    """The base class. One preprocessor serves both the expert's steps and the policy's."""
+
+    def __init__(self, preprocessor: Preprocessor, action_spec: Any, kind: InputKind) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.reads = reads
-        # Only the head's view of actions is wanted, so its variable stays out of checkpoints.
-        head: Any = head_for(action_spec) if reads.action else None
-        self._head = lambda: head
-        self._action_size = head.size if head else 0
+        self.preprocessor, self.kind = preprocessor, kind
+        self.codec = ActionCodec(action_spec)
 
-    def features(self, steps: Transitions) -> Features:
-        """Flattens any leading axes into one."""
-        observations = [self.encoder(observation) for observation in self._observations(steps)]
-        return Features(
-            (observations, [self._head().encode(steps.action)] if self.reads.action else [])
-        )
+    @property
+    def models(self) -> list[Model]:
+        """The networks that it trains."""
+        return [module for module in self.submodules if isinstance(module, Model)]
 
-    def expert_logit(self, features: Features, *, training: bool = False) -> tf.Tensor:
-        """The log-odds, [N], that each row is the expert's."""
+    def inputs(self, steps: Transitions) -> Inputs:
+        """Preprocesses steps with any outer axes, which become one."""
+        features = [self.preprocessor(x) for x in self._observations(steps)]
+        actions = [self._encoded(steps.action)] if self.kind.action else []
+        return Inputs(([Features(x.vector, x.images) for x in features], actions))
+
+    def expert_logit(self, inputs: Inputs, *, training: bool = False) -> tf.Tensor:
+        """Returns the log-odds, [N], that each row is the expert's."""
         raise NotImplementedError
 
-    def before_step(self) -> None:
-        """Called ahead of each gradient step."""
-        for module in self.submodules:
-            if isinstance(module, MLP):
-                module.track_spectrum()
+    def power_iteration(self) -> None:
+        """Updates the estimates of spectral normalisation, before each gradient step."""
+        for model in self.models:
+            if isinstance(model.projection, MLP):
+                model.projection.power_iteration()
 
     def _observations(self, steps: Transitions) -> list[Any]:
-        return [steps.observation, steps.next_observation][: 1 + self.reads.next_observation]
+        return [steps.observation, steps.next_observation][: 1 + self.kind.next_observation]
+
+    def _encoded(self, action: Any) -> tf.Tensor:
+        return self.codec.encode(self.codec.flatten(action))
+
+    def _critic(
+        self, encoder: Encoder, make_mlp: Callable[[int], MLP], kind: InputKind
+    ) -> StepCritic:
+        width = (1 + kind.next_observation) * encoder.size
+        width += self.codec.encoded_width if kind.action else 0
+        return StepCritic(self.preprocessor, encoder, make_mlp(width))
 
 
-class PlainDiscriminator(Discriminator):
+class GAILDiscriminator(Discriminator):
+    """The built-in discriminator: an encoder and an MLP."""
+
     def __init__(
-        self, encoder: Encoder, action_spec: Any, reads: Reads, make_mlp: Callable[[int], MLP]
+        self,
+        preprocessor: Preprocessor,
+        action_spec: Any,
+        kind: InputKind,
+        make_encoder: Callable[[], Encoder],
+        make_mlp: Callable[[int], MLP],
     ) -> None:
-        super().__init__(encoder, action_spec, reads)
-        self._torso = Torso(encoder, 1 + reads.next_observation, self._action_size, make_mlp)
+        super().__init__(preprocessor, action_spec, kind)
+        self.critic = self._critic(make_encoder(), make_mlp, kind)
 
-    def expert_logit(self, features: Features, *, training: bool = False) -> tf.Tensor:
-        return self._torso(*features.smooth)
+    def stored_parts(self) -> dict[str, Any]:
+        return {"preprocessor": self.preprocessor, "critic": self.critic}
 
-
-class UsersDiscriminator(Discriminator):
-    """A user's `Network`, given unstandardised observations and clipped actions."""
-
-    def __init__(self, encoder: Encoder, action_spec: Any, reads: Reads, network: Network) -> None:
-        super().__init__(encoder, action_spec, reads)
-        if not isinstance(network, Network):
-            raise UserError(f"discriminator_network must be a TF-Agents Network, not {network!r}.")
-        self._network = network
-        observations = [encoder.preprocessing.spec] * (1 + reads.next_observation)
-        output = network.create_variables(_packed(observations + [action_spec] * reads.action))
-        if tf.nest.is_nested(output) or specs.size(output) != 1:
-            raise UserError(f"discriminator_network must give one logit a step, not {output}.")
-
-    def features(self, steps: Transitions) -> Features:
-        parts = [self.encoder.preprocessing(seen) for seen in self._observations(steps)]
-        if self.reads.action:
-            parts.append(self._head().shaped(steps.action))
-        return Features(_packed(parts))
-
-    def expert_logit(self, features: Features, *, training: bool = False) -> tf.Tensor:
-        return tf.reshape(self._network(features.smooth, training=training)[0], [-1])
-
-    def before_step(self) -> None:
-        """The network is the user's to manage."""
+    def expert_logit(self, inputs: Inputs, *, training: bool = False) -> tf.Tensor:
+        return self.critic(inputs.smooth[0], inputs.smooth[1], training)
 
 
-class ShapedDiscriminator(Discriminator):
+class NetworkDiscriminator(Discriminator):
+    """A user's `Network`, which is given unstandardised observations and clipped actions."""
+
+    def __init__(
+        self, preprocessor: Preprocessor, action_spec: Any, kind: InputKind, network: Any
+    ) -> None:
+        super().__init__(preprocessor, action_spec, kind)
+        name, seen = "discriminator_network", preprocessor.spec.observation
+        spec = _packed([seen] * (1 + kind.next_observation) + [action_spec] * kind.action)
+        network = network_maker(name, network, spec, action_spec)()
+        self._encoder = NetworkEncoder(Features((), (), spec), network, name)
+        self._model = Model(preprocessor, self._encoder, tf.identity)
+        output = self._encoder.example_output()
+        if not tf.is_tensor(output) or output.shape.num_elements() != 2:
+            raise UserError(f"{name} must give one logit for each step, not {output!r}.")
+        if self._encoder.state_spec:
+            raise UserError(f"{name} is given shuffled single steps, so it cannot be recurrent.")
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {"preprocessor": self.preprocessor, "network": self._encoder.network}
+
+    def inputs(self, steps: Transitions) -> Inputs:
+        parts = [self.preprocessor(x).observation for x in self._observations(steps)]
+        if self.kind.action:
+            parts.append(self.codec.unflatten(self.codec.flatten(steps.action)))
+        return Inputs(_packed(parts))
+
+    def expert_logit(self, inputs: Inputs, *, training: bool = False) -> tf.Tensor:
+        logits = self._encoder(Features((), (), inputs.smooth), training)
+        return tf.cast(tf.reshape(logits, [-1]), tf.float32)
+
+
+class AIRLDiscriminator(Discriminator):
     """AIRL's logit: reward(s, a) + gamma potential(s') - potential(s) - log pi(a | s)."""
 
     def __init__(
         self,
-        encoder: Encoder,
+        preprocessor: Preprocessor,
         action_spec: Any,
+        reward_kind: InputKind,
+        make_encoder: Callable[[], Encoder],
         make_mlp: Callable[[int], MLP],
         *,
-        reward_reads_action: bool,
         gamma: float,
-        log_probability: Callable[[Any, tf.Tensor], tf.Tensor],
+        log_probability: Callable[[Any, Any], tf.Tensor],
+        jit_compile: bool,
     ) -> None:
-        super().__init__(encoder, action_spec, Reads(action=True, next_observation=True))
-        self.reward_reads_action = reward_reads_action
-        self._reward = Torso(encoder, 1, self._action_size * reward_reads_action, make_mlp)
-        self._potential = Torso(encoder, 1, 0, make_mlp)
+        super().__init__(preprocessor, action_spec, InputKind(action=True, next_observation=True))
+        self.reward_reads_action = reward_kind.action
+        self._reward = self._critic(make_encoder(), make_mlp, reward_kind)
+        self.potential = self._critic(make_encoder(), make_mlp, INPUT_KINDS["state"])
         self._gamma = gamma
+        # The policy runs inside the discriminator's update, so it too must suit XLA.
+        self._reward.encoder.jit_compile &= jit_compile
         self._log_probability = log_probability
 
-    def features(self, steps: Transitions) -> Features:
-        observations, actions = super().features(steps).smooth
+    def stored_parts(self) -> dict[str, Any]:
+        return {
+            "preprocessor": self.preprocessor,
+            "reward": self._reward,
+            "potential": self.potential,
+        }
+
+    def inputs(self, steps: Transitions) -> Inputs:
+        observations, actions = super().inputs(steps).smooth
         log_probability = self._log_probability(steps.observation, steps.action)
-        return Features(
+        return Inputs(
             (observations, actions[: self.reward_reads_action]),
             (
                 tf.reshape(steps.terminated, [-1]),
-                tf.clip_by_value(tf.reshape(log_probability, [-1]), *_LOG_PROBABILITY_RANGE),
+                tf.clip_by_value(log_probability, *_LOG_PROBABILITY_RANGE),
             ),
         )
 
-    def expert_logit(self, features: Features, *, training: bool = False) -> tf.Tensor:
-        ((now, later), actions), (terminated, log_probability) = features
-        ahead = tf.where(terminated, 0.0, self._gamma * self._potential([later], []))
-        return self._reward([now], actions) + ahead - self._potential([now], []) - log_probability
+    def expert_logit(self, inputs: Inputs, *, training: bool = False) -> tf.Tensor:
+        ((now, later), actions), (terminated, log_probability) = inputs
+        ahead = tf.where(terminated, 0.0, self._gamma * self.potential([later], [], training))
+        shaping = ahead - self.potential([now], [], training)
+        return self._reward([now], actions, training) + shaping - log_probability
 
-    def reward(self, observation: Any, action: tf.Tensor | None = None) -> tf.Tensor:
-        """The learned reward alone, [N], without the shaping."""
-        actions = [self._head().encode(action)] if self.reward_reads_action else []
-        return self._reward([self.encoder(observation)], actions)
+    def reward(self, observation: Any, action: Any = None) -> tf.Tensor:
+        """Returns the learned reward, [N], without the shaping."""
+        actions = [self._encoded(action)] if self.reward_reads_action else []
+        return self._reward([self.preprocessor(observation)], actions)
 
 
 def _packed(parts: list[Any]) -> Any:

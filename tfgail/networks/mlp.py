@@ -7,26 +7,27 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfgail.core.errors import UserError, check_integers, chosen
+from tfgail.storage.names import Module
 
 ACTIVATIONS = {"tanh": tf.tanh, "relu": tf.nn.relu, "elu": tf.nn.elu, "silu": tf.nn.silu}
 _BATCH_NORM_RATE = 0.01
 _BATCH_NORM_EPSILON = 1e-3
 
 
-class MLP(tf.Module):
+class MLP(Module):
     """Hidden layers and a linear output. Maps [N, inputs] to [N, outputs].
 
-    All parameters live in one flat variable. Clipping and the optimiser are then one operation
-    each instead of one for every layer, which nearly halves the time that XLA takes to compile.
+    It does not use Keras' layers, because all parameters live in one flat variable. Clipping and
+    the optimiser are then one operation each, so XLA compiles faster (benchmarks/libraries.py).
 
     Args:
-        inputs: The input's width.
+        inputs: The width of the input.
         hidden: The hidden layers' widths.
         outputs: The output's width.
         output_gain: Scales the last layer's initial weights.
         activation: A key of `ACTIVATIONS`.
         orthogonal: Initialises orthogonally, and otherwise as Glorot and Bengio do.
-        batch_norm: Standardises each hidden layer's sums before its bias is added.
+        batch_norm: Standardises each hidden layer's pre-activations before its bias is added.
         spectral_norm: Scales down any kernel whose greatest singular value exceeds 1.
     """
 
@@ -65,10 +66,17 @@ class MLP(tf.Module):
             for width in (hidden if batch_norm else ())
         ]
         # Estimates of each kernel's leading right singular vector.
-        self._leading = [
-            tf.Variable(tf.ones([width, 1]) / math.sqrt(width), trainable=False, name="leading")
+        self._singular_vectors = [
+            tf.Variable(tf.ones([width, 1]) / math.sqrt(width), trainable=False, name="vector")
             for _, width in (shapes if spectral_norm else ())
         ]
+
+    def stored_parts(self) -> dict[str, object]:
+        return {
+            "parameters": self.parameters,
+            "moments": self._moments,
+            "singular_vectors": self._singular_vectors,
+        }
 
     def __call__(self, x: tf.Tensor, *, training: bool = False) -> tf.Tensor:
         """With `training`, batch normalisation uses this batch's moments, and records them."""
@@ -87,20 +95,20 @@ class MLP(tf.Module):
         return tf.nn.bias_add(x @ last_kernel, last_bias)
 
     def layers(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        """Each layer's kernel and bias as they act outside training, normalisation folded in."""
+        """Returns each layer's kernel and bias for inference, with normalisation folded in."""
         layers = self._stored_layers()
         for index, running in enumerate(self._moments):
             (kernel, bias), scale = layers[index], tf.math.rsqrt(running[1] + _BATCH_NORM_EPSILON)
             layers[index] = kernel * scale, bias - running[0] * scale
-        for index, vector in enumerate(self._leading):
+        for index, vector in enumerate(self._singular_vectors):
             kernel, bias = layers[index]
             squared_norm = tf.reduce_sum(tf.square(kernel @ vector))
             layers[index] = kernel * tf.math.rsqrt(tf.maximum(squared_norm, 1.0)), bias
         return layers
 
-    def track_spectrum(self) -> None:
-        """One step of power iteration, which keeps up with kernels that change slowly."""
-        for (kernel, _), vector in zip(self._stored_layers(), self._leading, strict=False):
+    def power_iteration(self) -> None:
+        """Refines the singular vectors by one step, which keeps up with slowly changing kernels."""
+        for (kernel, _), vector in zip(self._stored_layers(), self._singular_vectors, strict=False):
             vector.assign(
                 tf.math.l2_normalize(tf.matmul(kernel, kernel @ vector, transpose_a=True))
             )

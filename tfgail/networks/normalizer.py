@@ -1,4 +1,4 @@
-"""Running means and deviations, kept in variables."""
+"""Running means and standard deviations, kept in variables."""
 
 import functools
 from collections.abc import Sequence
@@ -6,35 +6,39 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfgail.ops import moments, replicas
+from tfgail.storage.names import Module
 
 
-class Normalizer(tf.Module):
+class Normalizer(Module):
     """Tracks the moments of a stream. Until its first update it changes nothing.
 
     Args:
         shape: The shape of one sample.
-        memory: How much of the past's weight survives each update; 1 forgets nothing.
+        decay: The fraction of the past's weight that survives each update; 1 forgets nothing.
     """
 
-    def __init__(self, shape: Sequence[int] = (), *, memory: float = 1.0) -> None:
+    def __init__(self, shape: Sequence[int] = (), *, decay: float = 1.0) -> None:
         super().__init__()
-        self._memory = memory
-        variable = functools.partial(tf.Variable, trainable=False, aggregation=replicas.ALIKE)
+        self._decay = decay
+        variable = functools.partial(tf.Variable, trainable=False, aggregation=replicas.IDENTICAL)
         self.count = variable(0.0, dtype=tf.float64, name="count")
         self.mean = variable(tf.zeros(shape), name="mean")
         self.variance = variable(tf.ones(shape), name="variance")
+
+    def stored_parts(self) -> dict[str, tf.Variable]:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
 
     @property
     def scale(self) -> tf.Tensor:
         return moments.scale_of(self.mean, self.variance)
 
     def update(self, values: tf.Tensor, weights: tf.Tensor) -> None:
-        """Takes in `values` ([N, ...]) with `weights` ([N])."""
+        """Adds `values` ([N, ...]) with `weights` ([N]) to the statistics."""
         values, weights = tf.cast(values, tf.float64), tf.cast(weights, tf.float64)
         self._merge(tf.reduce_sum(weights), *moments.weighted_moments(values, weights))
 
     def absorb(self, other: "Normalizer") -> None:
-        """Takes over all that `other` has seen, which leaves it empty."""
+        """Merges the statistics of `other` into these, and resets `other`."""
         self._merge(
             other.count, tf.cast(other.mean, tf.float64), tf.cast(other.variance, tf.float64)
         )
@@ -45,7 +49,7 @@ class Normalizer(tf.Module):
         self.count.assign(1e30)
 
     def _merge(self, added: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
-        count = self.count * self._memory + added
+        count = self.count * self._decay + added
         mean, variance = moments.merge_moments(
             tf.cast(self.mean, tf.float64),
             tf.cast(self.variance, tf.float64),

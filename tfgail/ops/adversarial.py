@@ -26,27 +26,27 @@ def discriminator_loss(
 
 
 def gradient_penalty(
-    critic: Callable[[Any], tf.Tensor], expert: Any, policy: Any, expert_share: tf.Tensor
+    critic: Callable[[Any], tf.Tensor], expert: Any, policy: Any, expert_fraction: tf.Tensor
 ) -> tf.Tensor:
     """|gradient|^2, [N], at mixtures of two nests of [N, ...] samples.
 
     Centred on zero, it lets the discriminator go flat once the two sides agree. Centred on one, it
     would go on rewarding the policy for some arbitrary direction. Integers cannot be mixed, and
-    come from the side with the greater share.
+    come from the side with the greater fraction.
     """
 
     def mix(ours: tf.Tensor, theirs: tf.Tensor) -> tf.Tensor:
-        share = tf.reshape(expert_share, [-1] + [1] * (ours.shape.rank - 1))
+        fraction = tf.reshape(expert_fraction, [-1] + [1] * (ours.shape.rank - 1))
         if not ours.dtype.is_floating:
-            return tf.where(share > 0.5, theirs, ours)
-        return ours + tf.cast(share, ours.dtype) * (theirs - ours)
+            return tf.where(fraction > 0.5, theirs, ours)
+        return ours + tf.cast(fraction, ours.dtype) * (theirs - ours)
 
     mixture = tf.nest.map_structure(mix, policy, expert)
     floats = [part for part in tf.nest.flatten(mixture) if part.dtype.is_floating]
     with tf.GradientTape() as tape:
         tape.watch(floats)
         output = critic(mixture)
-    total = tf.zeros_like(expert_share)
+    total = tf.zeros_like(expert_fraction)
     for slope in tape.gradient(output, floats, unconnected_gradients=tf.UnconnectedGradients.ZERO):
         total += tf.cast(
             tf.reduce_sum(tf.square(slope), list(range(1, slope.shape.rank))), tf.float32

@@ -7,11 +7,11 @@ import tensorflow as tf
 
 def to_bins(values: tf.Tensor, low: Any, high: Any, count: int) -> tf.Tensor:
     """The index of each value's bin; values outside the bounds fall into the outermost."""
-    share = tf.math.divide_no_nan(values - low, high - low)
-    return tf.cast(tf.clip_by_value(tf.floor(share * count), 0, count - 1), tf.int32)
+    fraction = tf.math.divide_no_nan(values - low, high - low)
+    return tf.cast(tf.clip_by_value(tf.floor(fraction * count), 0, count - 1), tf.int32)
 
 
-def centres(bins: tf.Tensor, low: Any, high: Any, count: int) -> tf.Tensor:
+def centers(bins: tf.Tensor, low: Any, high: Any, count: int) -> tf.Tensor:
     return low + (tf.cast(bins, tf.float32) + 0.5) * ((high - low) / count)
 
 

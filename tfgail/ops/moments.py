@@ -10,10 +10,10 @@ def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 def weighted_moments(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and variance over the first axis of `values` ([N, ...]) under `weights` ([N])."""
-    shares = tf.math.divide_no_nan(weights, tf.reduce_sum(weights))
-    shares = tf.reshape(shares, [-1] + [1] * (values.shape.rank - 1))
-    mean = tf.reduce_sum(shares * values, 0)
-    return mean, tf.reduce_sum(shares * tf.square(values - mean), 0)
+    fractions = tf.math.divide_no_nan(weights, tf.reduce_sum(weights))
+    fractions = tf.reshape(fractions, [-1] + [1] * (values.shape.rank - 1))
+    mean = tf.reduce_sum(fractions * values, 0)
+    return mean, tf.reduce_sum(fractions * tf.square(values - mean), 0)
 
 
 def merge_moments(
@@ -21,15 +21,17 @@ def merge_moments(
     variance: tf.Tensor,
     other_mean: tf.Tensor,
     other_variance: tf.Tensor,
-    other_share: tf.Tensor,
+    other_fraction: tf.Tensor,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The moments of two pooled samples, of which the other is `other_share` of the whole."""
+    """The moments of two pooled samples, of which the other is `other_fraction` of the whole."""
     shift = other_mean - mean
-    within = (1 - other_share) * variance + other_share * other_variance
-    return mean + other_share * shift, within + other_share * (1 - other_share) * tf.square(shift)
+    within = (1 - other_fraction) * variance + other_fraction * other_variance
+    return mean + other_fraction * shift, within + other_fraction * (
+        1 - other_fraction
+    ) * tf.square(shift)
 
 
 def scale_of(mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
     """The standard deviation, or 1 for a column that is constant up to float32 rounding."""
-    deviation = tf.sqrt(variance)
-    return tf.where(deviation > 1e-6 * tf.abs(mean) + 1e-8, deviation, tf.ones_like(deviation))
+    stddev = tf.sqrt(variance)
+    return tf.where(stddev > 1e-6 * tf.abs(mean) + 1e-8, stddev, tf.ones_like(stddev))

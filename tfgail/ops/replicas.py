@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-# For a variable that every replica gives the same update.
-ALIKE = tf.VariableAggregation.ONLY_FIRST_REPLICA
+# The aggregation of a variable that every replica gives the same update.
+IDENTICAL = tf.VariableAggregation.ONLY_FIRST_REPLICA
 
 
 def count() -> int:
@@ -24,7 +24,7 @@ def gathered(rows: tf.Tensor) -> tf.Tensor:
     return rows if count() == 1 else tf.distribute.get_replica_context().all_gather(rows, 0)
 
 
-def share_of(weights: tf.Tensor) -> tf.Tensor | float:
+def fraction_of(weights: tf.Tensor) -> tf.Tensor | float:
     """Times a weighted mean over this replica's rows, it sums to the mean over all rows."""
     if count() == 1:
         return 1.0

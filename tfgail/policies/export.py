@@ -1,7 +1,7 @@
 """Saves a policy as a SavedModel that both TF-Agents and plain TensorFlow load."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from tfgail.core.version import __version__
 from tfgail.policies.actor_policy import ActorPolicy
 from tfgail.policies.sequence_policy import SequencePolicy
 from tfgail.runtime import files
+from tfgail.storage.names import named_variables
 
 FORMAT_VERSION = 1
 
@@ -34,20 +35,28 @@ def export_policy(
     returns `action`. A policy with memory also takes `is_first` and the `state_*` tensors that the
     signature `initial_state` starts, and returns the next ones.
 
-    `tfgail.json` in the folder describes the signature, and holds any further `facts`.
+    `tfgail.json` in the folder describes the signature, and names the variables.
+
+    Args:
+        policy: The policy, such as `agent.policy`.
+        path: The folder to write. It must be new, empty or an earlier export.
+        facts: Further entries for `tfgail.json`.
     """
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
     folder = _target(path)
     check_finite(policy.variables())
-    deployed = _Deployed(policy)
+    deployed = _GreedyPolicy(policy)
     saver = PolicySaver(deployed)
     serving = saver.signatures["serving_default"] = _serving_signature(deployed)
     if tf.nest.flatten(policy.policy_state_spec):
         saver.signatures["initial_state"] = tf.function(
             lambda batch_size: _named_state(deployed.get_initial_state(batch_size))
         ).get_concrete_function(tf.TensorSpec((), tf.int32, "batch_size"))
-    _write(folder, saver.save, serving, facts)
+    # `--init_from` finds the SavedModel's `model_variables` by these names.
+    names = {id(variable): name for name, variable in named_variables(policy).items()}
+    variables = [names.get(id(variable)) for variable in deployed.variables()]
+    _write(folder, saver.save, serving, {**(facts or {}), "variables": variables})
 
 
 def export_function(
@@ -79,7 +88,7 @@ def _target(path: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def check_finite(variables: Sequence[tf.Variable]) -> None:
+def check_finite(variables: Iterable[tf.Variable]) -> None:
     for variable in variables:
         if variable.dtype.is_floating and not np.isfinite(variable.numpy()).all():
             raise UserError(
@@ -118,8 +127,8 @@ def _signature(serve: Callable[[dict[str, tf.Tensor]], Any], inputs: dict[str, A
     )
 
 
-class _Deployed(TFPolicy):
-    """Greedy, clipped, and without a distribution, whose loading needs TensorFlow Probability."""
+class _GreedyPolicy(TFPolicy):
+    """Takes the clipped mode. It has no distribution, which would need TFP to be loaded."""
 
     def __init__(self, policy: TFPolicy) -> None:
         specs = policy.time_step_spec, policy.action_spec, policy.policy_state_spec
@@ -136,11 +145,11 @@ class _Deployed(TFPolicy):
         )
 
     def _greedy(self, time_step: TimeStep, state: Any) -> PolicyStep:
-        """Ours do without distributions, whose operations ONNX lacks."""
+        """Avoids a distribution where it can, since ONNX lacks their operations."""
         if isinstance(self._policy, SequencePolicy):
             return self._policy._action(time_step, state)
         if isinstance(self._policy, ActorPolicy):
-            return self._policy.best(time_step, state)
+            return self._policy.greedy_step(time_step, state)
         try:
             step = self._policy.distribution(time_step, state)
         except NotImplementedError:

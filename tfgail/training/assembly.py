@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.agents.common import arguments_of
+from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
+from tfgail.core.factories import call_with
 from tfgail.data.builtin import SCRIPTS
 from tfgail.data.split import held_out_split_v1
 from tfgail.distributed.strategies import strategy_for
@@ -23,8 +24,7 @@ from tfgail.evaluation.evaluators import (
     HeldOutEvaluator,
     default_num_episodes,
 )
-from tfgail.feeds.dagger import DAggerFeed
-from tfgail.feeds.feed import Feed
+from tfgail.feeds.feed import Feed, check_suits
 from tfgail.policies.expert import Expert, load_expert
 from tfgail.training.task import load_task
 from tfgail.training.train_config import TrainConfig
@@ -82,7 +82,7 @@ def assemble(config: TrainConfig) -> Components:
     assert config.feed is not None and config.agent is not None
     feed = config.feed()
     workers = Workers(strategy_for(config, online=feed.online))
-    queries_expert = isinstance(feed, DAggerFeed)
+    queries_expert = feed.online and feed.data == "offline"
     needs_demos = not feed.online or (config.imitation and not queries_expert)
     task = load_task(config, needs_env=feed.online, needs_demos=needs_demos)
     if config.expert is not None and not queries_expert:
@@ -106,7 +106,15 @@ def assemble(config: TrainConfig) -> Components:
         if config.generator is not None:
             offered["generator"] = _build(config.generator, offered)
         agent = _build(config.agent, offered)
-    generator = offered.get("generator", agent)
+    traits = traits_of(agent)
+    check_suits(agent, feed.data)
+    if config.imitation and traits.learns_from_reward:
+        raise UserError(
+            f"{type(agent).__name__} learns from the environment's reward, which an imitation run "
+            "hides. Set tfgail.train.imitation = False, or make it the generator of "
+            "@tfgail.GAILAgent."
+        )
+    generator = traits.generator or offered.get("generator", agent)
 
     evaluator: Evaluator | None = None
     if held_out is not None and training_data is not None:
@@ -162,8 +170,7 @@ def _expert(config: TrainConfig, task: Task) -> Expert:
 
 def _build(factory: Callable[..., Any], offered: dict[str, Any]) -> TFAgent:
     """Calls `factory` with those of the offered arguments that it names."""
-    wanted = arguments_of(factory)
-    agent = factory(**{name: value for name, value in offered.items() if name in wanted})
+    agent = call_with(factory, offered)
     if not isinstance(agent, TFAgent):
         raise UserError(f"The agent and the generator must be TFAgents, and {agent!r} is not.")
     return agent

@@ -16,8 +16,9 @@ from tfgail.core.run_state import Candidate, RunState
 from tfgail.policies.export import check_finite
 from tfgail.runtime import checksums, files
 from tfgail.runtime.clock import Clock
+from tfgail.storage import names, tracking
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT = 2
 
 
@@ -45,7 +46,6 @@ class Checkpoints:
     ) -> None:
         self._folder = folder
         self._agent = agent
-        self._checkpoint = tf.train.Checkpoint(agent=agent)
         self._clock = clock
         self._seconds = seconds
         self._last_saved = time.monotonic()
@@ -64,13 +64,13 @@ class Checkpoints:
 
     def save(self) -> None:
         with self._clock.measure("checkpoint"):
-            check_finite(self._agent.variables)
+            check_finite(names.named_variables(self._agent).values())
             self.state.wall_seconds = self.wall_seconds
             record = dataclasses.asdict(dataclasses.replace(self.state, candidates=[]))
             with files.replacing_folder(self._folder / f"step-{self.state.steps:012d}") as draft:
-                self._checkpoint.write(str(draft / "agent"))
+                tracking.write(self._agent, str(draft / "agent"))
                 for rank, candidate in enumerate(self.state.candidates):
-                    np.savez(draft / f"candidate-{rank}.npz", *candidate.weights)
+                    np.savez(draft / f"candidate-{rank}.npz", **candidate.weights)
                     record["candidates"].append({"step": candidate.step, "score": candidate.score})
                 for saver in self.savers:
                     saver(draft)
@@ -102,15 +102,14 @@ class Checkpoints:
 
     def _restore(self, path: Path) -> RunState:
         record = files.read_json(path / "state.json", FORMAT_VERSION)
-        del record["format_version"]
-        candidates = []
-        for rank, candidate in enumerate(record.pop("candidates")):
-            with np.load(path / f"candidate-{rank}.npz") as arrays:
-                candidates.append(Candidate(**candidate, weights=list(arrays.values())))
+        version, candidates = record.pop("format_version"), []
         try:
-            # Some optimisers make their variables at the first update, and are restored then.
-            status = self._checkpoint.read(str(path / "agent")).expect_partial()
-            status.assert_existing_objects_matched()
+            tracking.read(self._agent, str(path / "agent"))
+            for rank, candidate in enumerate(record.pop("candidates")):
+                with np.load(path / f"candidate-{rank}.npz") as arrays:
+                    keys = names.names_in_positional_order(self._agent) if version < 2 else arrays
+                    weights = dict(zip(keys, arrays.values(), strict=True))
+                candidates.append(Candidate(**candidate, weights=weights))
         except (AssertionError, ValueError, tf.errors.OpError) as error:
             raise UserError(
                 f"The networks in {path} do not fit these settings. Go back to the run's own, or "

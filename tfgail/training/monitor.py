@@ -6,13 +6,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-import tree
 from tensorflow.core.framework.summary_pb2 import Summary
 from tf_agents.agents.tf_agent import LossInfo
 from tqdm import tqdm
 
+from tfgail.agents.base import scalar_metrics
 from tfgail.core.errors import notice
 from tfgail.core.run_state import RunState
 from tfgail.runtime.clock import Clock
@@ -58,11 +57,7 @@ class Monitor:
         if not due and time.monotonic() - self._last_written < _SECONDS_BETWEEN_SCALARS:
             return
         self._last_written = time.monotonic()
-        scalars = {"loss": float(np.mean(loss_info.loss))} | {
-            "/".join(map(str, path)): float(value)
-            for path, value in tree.flatten_with_path(loss_info.extra)
-            if tf.is_tensor(value) and value.shape.rank == 0
-        }
+        scalars = {name: float(value) for name, value in scalar_metrics(loss_info).items()}
         self._write("train", scalars)
         if scalars.get("nonfinite_gradients") and not self._warned:
             self._warned = True

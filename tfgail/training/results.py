@@ -4,16 +4,12 @@ import contextlib
 import json
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from tf_agents.trajectories.time_step import TimeStep
 
-from tfgail.agents.airl import AIRLAgent
-from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.ends import FIRST, MID
-from tfgail.core.episode import Episode, concatenate, duration, each, leaves, rows
-from tfgail.data.recording import stacked
+from tfgail.agents.stock import traits_of
+from tfgail.core.episode import duration
 from tfgail.evaluation.measurement import Measurement, evaluate_policy
+from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies.expert import Expert
 from tfgail.policies.export import export_policy
@@ -29,7 +25,7 @@ from tfgail.training.run_folder import RunFolder
 from tfgail.training.train_config import TrainConfig
 
 _ANIMATION_STEPS = 200
-_REPLAYED_EPISODES, _REPLAYED_STEPS, _REPLAYED_BYTES = 16, 100, 50_000_000
+_REPLAYED_EPISODES, _REPLAYED_STEPS = 16, 100
 
 
 class Results:
@@ -53,6 +49,7 @@ class Results:
     ) -> None:
         self._config, self._components, self._folder = config, components, folder
         self._checkpoints, self._clock = checkpoints, clock
+        self._traits = traits_of(components.agent)
         self._seed = seed_for(config, SeedStream.REPORT)
 
     def export(self, step: int, metrics: dict[str, float]) -> dict[str, Any]:
@@ -71,8 +68,8 @@ class Results:
             # The summary goes first, so that an earlier policy's returns never describe this one.
             summary = self._folder.write_summary(self._summary(step, metrics))
             export_policy(components.agent.policy, self._folder.policy, facts=facts)
-            if isinstance(components.agent, AIRLAgent):
-                components.agent.export_reward(self._folder.reward)
+            for name, export in self._traits.exports.items():
+                export(self._folder.root / name)
             self._folder.animation.unlink(missing_ok=True)
             self._report({})
         return summary
@@ -95,7 +92,8 @@ class Results:
                         expert = self._measure(components.expert, len(episodes), task.horizon)
                         summary["expert_return"] = expert.episodes.return_mean
                 elif components.held_out is not None:
-                    episodes = _replayed(self._served(), components.held_out)
+                    shown = leading_steps(components.held_out, _REPLAYED_EPISODES, _REPLAYED_STEPS)
+                    episodes = relabel(FunctionPolicy(self._served()), shown)
             with self._clock.measure("report"):
                 details = profiles(task.demonstrations, episodes, replayed=not summary["episodes"])
                 details["no_animation"] = recorder.wait() if recorder else None
@@ -144,11 +142,11 @@ class Results:
             **dict.fromkeys((*unmeasured, "success_rate", "success_interval")),
             "expert_return": demonstrations and demonstrations.return_mean,
             "expert_length": steps and demonstrations and steps / len(demonstrations),
-            "held_out_error": metrics.get("held_out_error"),
-            "training_error": metrics.get("training_error"),
-            "nonfinite_gradients": int(
-                tf.identity(getattr(components.agent, "nonfinite_gradients", 0))
-            ),
+            "held_out_error": None,
+            "training_error": None,
+            **({} if components.feed.online else metrics),
+            "nonfinite_gradients": 0,
+            **{name: tf.identity(x).numpy().item() for name, x in self._traits.counters.items()},
             "wall_seconds": self._checkpoints.wall_seconds,
             "seconds": self._clock.seconds,
             "history": state.history,
@@ -161,20 +159,3 @@ def _is_json(value: Any) -> bool:
     except TypeError:
         return False
     return True
-
-
-def _replayed(policy: ServedPolicy, held_out: Demonstrations) -> Demonstrations:
-    """Returns the policy's actions on the first observations of some held-out episodes."""
-    episodes = held_out.episodes[:_REPLAYED_EPISODES]
-    size = sum(array.nbytes // len(array) for array in leaves(episodes[0].observations))
-    steps = min(*map(len, episodes), _REPLAYED_STEPS, _REPLAYED_BYTES // size // len(episodes) + 1)
-    observations = stacked([each(np.asarray, rows(e.observations, slice(steps))) for e in episodes])
-    actions = [
-        policy(
-            TimeStep(
-                np.full(len(episodes), MID if t else FIRST), (), (), rows(observations, np.s_[:, t])
-            )
-        )
-        for t in range(steps)
-    ]
-    return Demonstrations([Episode(np.zeros(steps * len(episodes)), concatenate(actions))])

@@ -15,11 +15,12 @@ from tfgail.core.run_state import RunState
 from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
 from tfgail.distributed.exchange import Exchange
 from tfgail.distributed.heartbeat import shut_down
-from tfgail.evaluation.selection import AsyncEvaluator, PolicySelector, policy_variables
+from tfgail.evaluation.selection import AsyncEvaluator, PolicySelector
 from tfgail.feeds.feed import Batch, FeedContext
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.runtime.watchdog import stall_watchdog
+from tfgail.storage.names import policy_variables
 from tfgail.training.assembly import SeedStream, assemble, seed_for
 from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.loop import Hook, run_loop
@@ -55,7 +56,7 @@ class Run:
         self._config = config
         self.components = assemble(config)
         if config.collectors or config.server:
-            online_feed(self.components.feed).check(self.components.agent)
+            online_feed(self.components.feed)
         task_name = self.components.task.env_id or Path(config.demos or "").stem
         default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{task_name}_seed{config.seed}"))
         self.folder = RunFolder(Path(config.root_dir or default).expanduser())

@@ -36,7 +36,6 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.policy = root / "policy"
-        self.reward = root / "reward"
         self.checkpoints = root / "checkpoints"
         self.events = root / "tensorboard"
         self.report = root / "report.html"

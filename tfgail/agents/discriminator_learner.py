@@ -1,0 +1,209 @@
+"""The discriminator's side of GAIL: its update, and the reward that it gives."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfgail.agents import common
+from tfgail.agents.expert import ExpertSteps
+from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled, trainable_variables
+from tfgail.agents.random_stream import RandomStream
+from tfgail.core.errors import check_integers, check_limits, check_numbers, chosen
+from tfgail.core.transitions import Transitions
+from tfgail.networks.discriminator import Discriminator, Inputs
+from tfgail.ops import adversarial
+from tfgail.ops.moments import weighted_mean
+from tfgail.storage.names import Module
+
+# The fraction of the termination counts and of the absorbing logit that survives each update.
+_DECAY = 0.7
+# The penalty costs three times the cross-entropy for each sample, and is smooth, so a few will do.
+_MAX_INTERPOLATIONS = 256
+
+
+@dataclasses.dataclass(kw_only=True)
+class DiscriminatorConfig:
+    """The arguments of `GAILAgent` that say how the discriminator learns and rewards."""
+
+    reward: str
+    absorbing_states: bool
+    observation_statistics: str
+    discriminator_learning_rate: float
+    discriminator_optimizer: Any
+    discriminator_batch_size: int
+    discriminator_updates: int | None
+    discriminator_epochs: int | None
+    gradient_penalty: float
+    gradient_clipping: float | None
+
+    def __post_init__(self) -> None:
+        self.reward = chosen("reward", self.reward, adversarial.REWARDS)
+        self.observation_statistics = chosen(
+            "observation_statistics", self.observation_statistics, ("demonstrations", "policy")
+        )
+        check_numbers(
+            0,
+            discriminator_learning_rate=self.discriminator_learning_rate,
+            gradient_penalty=self.gradient_penalty,
+        )
+        check_integers(1, discriminator_batch_size=self.discriminator_batch_size)
+        for name in ("discriminator_updates", "discriminator_epochs"):
+            if getattr(self, name) is not None:
+                check_integers(1, **{name: getattr(self, name)})
+        check_limits(gradient_clipping=self.gradient_clipping)
+
+
+class DiscriminatorLossInfo(NamedTuple):
+    """`loss` includes the weighted gradient penalty. The accuracies are fractions."""
+
+    loss: tf.Tensor
+    expert_accuracy: tf.Tensor
+    policy_accuracy: tf.Tensor
+
+
+class DiscriminatorLearner(Module):
+    """Trains a discriminator. It sees `Transitions` only, so no environment reward can reach it."""
+
+    def __init__(
+        self, discriminator: Discriminator, expert: ExpertSteps, config: DiscriminatorConfig
+    ) -> None:
+        super().__init__()
+        self.discriminator, self._expert, self._config = discriminator, expert, config
+        self._updater = GradientUpdater(
+            config.discriminator_optimizer or adam(config.discriminator_learning_rate),
+            trainable_variables(discriminator),
+            config.gradient_clipping,
+            discriminator.models,
+        )
+        self._random = RandomStream()
+        self._absorbing_logit = tf.Variable(0.0, trainable=False, name="absorbing_logit")
+        # The policy's recent terminations and steps.
+        self._recent = tf.Variable([0.0, 0.0], trainable=False, name="recent")
+        self.rewards = compiled(self._rewards, *discriminator.models)
+        self._compiled_update = compiled(self._update, *discriminator.models)
+        if config.observation_statistics == "demonstrations":
+            discriminator.preprocessor.update(expert.all.observation)
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {
+            **self.discriminator.stored_parts(),
+            "optimizer": self._updater.optimizer,
+            "random": self._random,
+            "absorbing_logit": self._absorbing_logit,
+            "recent": self._recent,
+        }
+
+    def update(self, steps: Transitions, weights: tf.Tensor) -> DiscriminatorLossInfo:
+        """Trains on the policy's `steps`; `weights` have their outer shape."""
+        config, count = self._config, tf.size(weights)
+        size = config.discriminator_batch_size
+        if config.discriminator_epochs:
+            batches = self._random.minibatches(count, size, config.discriminator_epochs)
+        else:
+            updates = config.discriminator_updates or tf.maximum(2 * count // size, 1)
+            batches = self._random.indices([updates, tf.minimum(count, size)], count)
+        return self._compiled_update(
+            steps,
+            tf.reshape(weights, [-1]),
+            batches,
+            self._expert.sample_indices(self._random, tf.shape(batches)),
+            self._random.uniform([tf.shape(batches)[0], _MAX_INTERPOLATIONS]),
+        )
+
+    def loss(self, steps: Transitions, weights: tf.Tensor) -> DiscriminatorLossInfo:
+        """Scores `steps` against as many of the expert's, evenly spaced, and changes nothing."""
+        weights = tf.reshape(weights, [-1])
+        expert = self._expert_inputs(self._expert.spaced_indices(tf.size(weights)))
+        halfway = tf.fill([_MAX_INTERPOLATIONS], 0.5)
+        return self._loss(
+            expert, self.discriminator.inputs(steps), weights, halfway, training=False
+        )
+
+    def _expert_inputs(self, indices: tf.Tensor) -> Inputs:
+        return self.discriminator.inputs(self._expert.gather(indices))
+
+    def _rewards(self, steps: Transitions) -> tf.Tensor:
+        """Returns each step's reward, less the absorbing state's.
+
+        A generator values what follows a termination at zero. Measuring every reward from the
+        absorbing state's makes that true, and lowers all values by one constant, so the best policy
+        is the same as if episodes went on in that state for ever.
+        """
+        reward_of = adversarial.REWARDS[self._config.reward]
+        logits = self.discriminator.expert_logit(self.discriminator.inputs(steps))
+        rewards = tf.reshape(reward_of(logits), tf.shape(steps.terminated))
+        if self._config.absorbing_states:
+            return rewards - reward_of(self._absorbing_logit)
+        return rewards
+
+    def _update(
+        self,
+        steps: Transitions,
+        weights: tf.Tensor,
+        batches: tf.Tensor,
+        expert_batches: tf.Tensor,
+        fractions: tf.Tensor,
+    ) -> DiscriminatorLossInfo:
+        if self._config.observation_statistics == "policy":
+            self.discriminator.preprocessor.update(steps.observation, weights)
+        inputs = self.discriminator.inputs(steps)
+
+        def objective(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            self.discriminator.power_iteration()
+            expert = self._expert_inputs(expert_batches[index])
+            policy, weight = common.gather((inputs, weights), batches[index])
+            metrics = self._loss(expert, policy, weight, fractions[index], training=True)
+            return metrics.loss, tf.stack(metrics)
+
+        means = self._updater.run(objective, tf.shape(batches)[0], metric_count=3)
+        if self._config.absorbing_states:
+            expert = self._expert_inputs(expert_batches[0])
+            self._update_absorbing_logit(expert, inputs, steps.terminated, weights)
+        return DiscriminatorLossInfo(*tf.unstack(means))
+
+    def _loss(
+        self,
+        expert: Inputs,
+        policy: Inputs,
+        weights: tf.Tensor,
+        fractions: tf.Tensor,
+        *,
+        training: bool,
+    ) -> DiscriminatorLossInfo:
+        logit = self.discriminator.expert_logit
+        on_expert, on_policy = (logit(side, training=training) for side in (expert, policy))
+        loss = adversarial.discriminator_loss(on_expert, on_policy, weights)
+        if self._config.gradient_penalty:
+            count = tf.minimum(tf.size(weights), _MAX_INTERPOLATIONS)
+            few_expert, few_policy, few_weights, fractions = tf.nest.map_structure(
+                lambda x: x[:count], (expert, policy, weights, fractions)
+            )
+            penalties = adversarial.gradient_penalty(
+                lambda smooth: logit(few_policy._replace(smooth=smooth)),
+                few_expert.smooth,
+                few_policy.smooth,
+                fractions,
+            )
+            loss += self._config.gradient_penalty * weighted_mean(penalties, few_weights)
+        return DiscriminatorLossInfo(
+            loss,
+            tf.reduce_mean(tf.cast(on_expert > 0, tf.float32)),
+            weighted_mean(tf.cast(on_policy <= 0, tf.float32), weights),
+        )
+
+    def _update_absorbing_logit(
+        self, expert: Inputs, policy: Inputs, terminated: tf.Tensor, weights: tf.Tensor
+    ) -> None:
+        terminations = tf.reduce_sum(weights * tf.cast(tf.reshape(terminated, [-1]), tf.float32))
+        self._recent.assign(_DECAY * self._recent + [terminations, tf.reduce_sum(weights)])
+        on_expert = self.discriminator.expert_logit(expert)
+        on_policy = tf.where(weights > 0, self.discriminator.expert_logit(policy), on_expert[0])
+        logits = tf.concat([on_expert, on_policy], 0)
+        target = adversarial.absorbing_logit(
+            tf.constant(self._expert.termination_rate),
+            tf.math.divide_no_nan(self._recent[0], self._recent[1]),
+            tf.reduce_min(logits),
+            tf.reduce_max(logits),
+        )
+        self._absorbing_logit.assign(_DECAY * self._absorbing_logit + (1 - _DECAY) * target)

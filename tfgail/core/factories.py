@@ -1,0 +1,17 @@
+"""Calls a class or function from the user's configuration with the arguments that it names."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def parameters_of(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Gin and Keras hide a class's signature, so a class's come from its constructor."""
+    target = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
+    return {name: x for name, x in inspect.signature(target).parameters.items() if name != "self"}
+
+
+def call_with(factory: Callable[..., Any], offered: Mapping[str, Any], **always: Any) -> Any:
+    """Calls `factory` with `always`, and with those of the `offered` arguments that it names."""
+    named = parameters_of(factory)
+    return factory(**{name: value for name, value in offered.items() if name in named}, **always)

@@ -1,0 +1,1 @@
+"""Encoders, the trainable stage that turns preprocessed observations into a vector."""

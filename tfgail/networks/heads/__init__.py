@@ -1,0 +1,1 @@
+"""Heads, which turn a network's output into a distribution over actions."""

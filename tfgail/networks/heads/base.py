@@ -1,0 +1,102 @@
+"""The interface of a head."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgail.networks.action_codec import ActionCodec
+from tfgail.storage.names import Module
+
+# Maps a network's output to flat actions, in NumPy.
+NumpySampler = Callable[[np.ndarray], np.ndarray]
+
+
+class Head(Module):
+    """Turns a network's output, [N, size], into flat actions, [N, codec.width].
+
+    A subclass sets `size`, and defines `mode` and either `loss` or `log_prob`. That is enough for
+    `BCAgent`. Policy-gradient agents also need `sample`, `log_prob` and `entropy`.
+
+    Args:
+        spec: The tensor spec of the action.
+
+    Attributes:
+        size: The width of the network output that it reads.
+        codec: Converts between flat actions and the spec's structure, and holds the bounds.
+        chunk_size: How many successive actions `plan` predicts.
+        weight_prior: Whether BC pretraining puts a Gaussian prior on the network's weights.
+    """
+
+    size: int
+    chunk_size = 1
+    weight_prior = False
+
+    def __init__(self, spec: Any) -> None:
+        super().__init__()
+        self.codec = ActionCodec(spec)
+
+    def mode(self, output: tf.Tensor) -> tf.Tensor:
+        """Returns the greedy actions, inside the bounds."""
+        raise NotImplementedError
+
+    def sample(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Returns exploring actions. `seed` is two integers, as for `tf.random.stateless_*`."""
+        return self.mode(output)
+
+    def log_prob(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """Returns the log-probability, [N], that `sample` gives the flat `action`."""
+        raise NotImplementedError
+
+    def entropy(self, output: tf.Tensor) -> tf.Tensor:
+        """Returns the entropy, [N]."""
+        raise NotImplementedError
+
+    def loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """Returns the supervised loss, [N]; by default, the negative log-likelihood."""
+        return -self.log_prob(output, action)
+
+    def cloning_loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """Returns the supervised loss of a generator, which must not shrink its exploration."""
+        return self.loss(output, action)
+
+    def sample_with_log_prob(
+        self, output: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns a reparameterised sample and its log-probability."""
+        action = self.sample(output, seed)
+        return action, self.log_prob(output, action)
+
+    def plan(self, output: tf.Tensor) -> tf.Tensor:
+        """Returns the greedy chunk of actions, [N, chunk_size, width]."""
+        return self.mode(output)[:, None]
+
+    def plan_loss(self, output: tf.Tensor, actions: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+        """Returns the loss, [N], of chunks. `valid`, [N, chunk_size], is 0 after an episode."""
+        return self.loss(output, actions[:, 0])
+
+    def read(self, output: tf.Tensor, mask: Any) -> tf.Tensor:
+        """Returns the output as the other methods take it, without the actions that are illegal.
+
+        `mask` is () if all actions are legal.
+        """
+        return output
+
+    def distribution(self, output: tf.Tensor, outer_shape: list[Any]) -> Any:
+        """Returns a nest of TensorFlow Probability distributions, with that batch shape."""
+        raise NotImplementedError("This policy can act, but offers no distribution.")
+
+    def probabilities(self, output: tf.Tensor) -> list[tf.Tensor | None]:
+        """Returns [N, *shape, classes] for each discrete array of the action, and else None."""
+        return [None] * len(tf.nest.flatten(self.codec.spec))
+
+    def set_std(self, std: Any) -> None:
+        """Sets the standard deviation of exploration, if the head has one of its own."""
+
+    def numpy_sampler(self, random: np.random.Generator | None) -> NumpySampler | None:
+        """Returns `sample` in NumPy with the current variables, or `mode` without `random`.
+
+        This is optional, and makes acting with a small MLP several times faster.
+        """
+        return None

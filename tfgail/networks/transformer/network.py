@@ -1,0 +1,258 @@
+"""The Robotics Transformer as a TF-Agents `Network`, with RT-1's protocol for training."""
+
+import functools
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.networks.network import Network
+from tf_agents.specs import tensor_spec
+
+from tfgail.core import chunking, ends, specs
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError, check_integers, check_numbers
+from tfgail.networks.action_queue import ActionQueue
+from tfgail.networks.actor import Actor
+from tfgail.networks.augmentation import Augmentation
+from tfgail.networks.heads.nested import ChunkHead, joined
+from tfgail.networks.layers import static_shape
+from tfgail.networks.preprocessor import Preprocessor, Splitter, merge_outer_axes, zeros_of
+from tfgail.networks.transformer.action_tokens import TokenProjection, token_heads
+from tfgail.networks.transformer.encoder import TransformerEncoder
+from tfgail.networks.transformer.image_tokenizer import ImageTokenizer
+from tfgail.networks.transformer.observation_tokenizer import (
+    ObservationTokenizer,
+    find_instruction,
+    find_vocabulary,
+)
+from tfgail.storage.names import StoredByName
+
+
+class RoboticsTransformer(StoredByName, Network):
+    """Reads a history of images, numbers and an instruction, and predicts actions as tokens.
+
+    Given [B] observations it acts: it encodes the new frame only, and keeps the earlier frames'
+    tokens in its state. Given [B, T] it returns the actions of every frame, and after `set_actions`
+    computes their loss. The defaults are a size that trains on a CPU; rt1_paper.gin has RT-1's.
+
+    Args:
+        input_tensor_spec: Any nest of images, numbers and at most one instruction.
+        output_tensor_spec: Any nest of discrete and continuous actions.
+        policy_info_spec: Is ignored; RT-1's protocol passes it.
+        train_step_counter: Seeds the dropout and augmentation of each step.
+        time_sequence_length: The number of frames of history, the present one included.
+        demonstrations: Give the vocabulary, the statistics that standardise numbers, and the
+            actions' quantiles. They must conform to the specs.
+        instruction: The key of the instruction. By default it is the text, or else the key with
+            "embedding" in it.
+        vocabulary: Words or sentences to use in place of the demonstrations' words.
+        image_encoder: "small", or "EfficientNetB0" to "EfficientNetB7".
+        image_weights: A file of Keras' weights for that EfficientNet, without its top.
+        image_size: The longer side that images are resized to. By default it is at most 96 for the
+            small encoder, and 300 for an EfficientNet.
+        image_channels: The number of channels in the small image encoder.
+        image_blocks: The number of residual blocks in the small image encoder.
+        image_tokens: The number of tokens that TokenLearner makes of each image.
+        width: The width of each token's embedding.
+        layers: The number of transformer blocks.
+        heads: The number of attention heads, which must divide `width`.
+        hidden: The width of each block's feed-forward layer.
+        dropout: The fraction of the transformer's activations that training drops.
+        state_noise: The standard deviation of the noise that training adds to standardised numbers.
+        augmentation: Training shifts a window's images by up to this fraction of their size, and
+            changes their brightness by up to this fraction.
+        bins: The number of bins for each continuous number of the action.
+        bin_mixtures: If given, the bins' probabilities come from a mixture of this many logistic
+            distributions, which needs far less data than a logit for each bin.
+        action_quantile: If given, the bins span the demonstrations' actions from this quantile to
+            its opposite, and not the spec's bounds.
+        chunk_size: The number of actions predicted at once. None takes it from how slowly the
+            demonstrations' actions change.
+        chunk_steps: How many of them are taken before the next prediction; by default, all.
+        observation_and_action_constraint_splitter: Maps an observation to the network's input and
+            the mask of legal actions, as in TF-Agents. It needs a `chunk_size` of 1.
+
+    Attributes:
+        actor: The preprocessor, encoder and head that it is made of.
+        lookahead: The number of frames after the history whose actions the loss needs.
+    """
+
+    def __init__(
+        self,
+        input_tensor_spec: Any,
+        output_tensor_spec: Any,
+        policy_info_spec: Any = (),
+        train_step_counter: tf.Variable | None = None,
+        time_sequence_length: int = 6,
+        *,
+        demonstrations: Demonstrations | None = None,
+        instruction: str | None = None,
+        vocabulary: Sequence[str] | None = None,
+        image_encoder: str = "small",
+        image_weights: str | None = None,
+        image_size: int | None = None,
+        image_channels: int = 48,
+        image_blocks: int = 2,
+        image_tokens: int = 4,
+        width: int = 64,
+        layers: int = 2,
+        heads: int = 4,
+        hidden: int = 256,
+        dropout: float = 0.0,
+        state_noise: float = 0.0,
+        augmentation: float = 0.0,
+        bins: int = 256,
+        bin_mixtures: int | None = None,
+        action_quantile: float | None = None,
+        chunk_size: int | None = 1,
+        chunk_steps: int | None = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
+    ) -> None:
+        if chunk_size is None:
+            chunk_size = chunking.chunk_size(demonstrations) if demonstrations else 1
+            chunk_size = max(chunk_size, chunk_steps or 1)
+        optional = {
+            "image_size": image_size,
+            "bin_mixtures": bin_mixtures,
+            "chunk_steps": chunk_steps,
+        }
+        check_integers(
+            1,
+            time_sequence_length=time_sequence_length,
+            image_channels=image_channels,
+            image_blocks=image_blocks,
+            image_tokens=image_tokens,
+            width=width,
+            layers=layers,
+            heads=heads,
+            hidden=hidden,
+            bins=bins,
+            chunk_size=chunk_size,
+            **{name: value for name, value in optional.items() if value is not None},
+        )
+        check_numbers(0, 0.9, dropout=dropout, augmentation=augmentation)
+        check_numbers(0, state_noise=state_noise)
+        check_numbers(0, 0.49, action_quantile=action_quantile or 0)
+        if width % heads:
+            raise UserError(f"width must be a multiple of heads, and {width} is not of {heads}.")
+        if (chunk_steps or 1) > chunk_size:
+            raise UserError(f"chunk_steps must be at most chunk_size, which is {chunk_size}.")
+        observation_spec, action_spec = tensor_spec.from_spec(
+            (input_tensor_spec, output_tensor_spec)
+        )
+        splitter = observation_and_action_constraint_splitter
+        seen = Preprocessor(observation_spec, None, splitter, standardize=False).spec.observation
+        parts, index = tf.nest.flatten(seen), find_instruction(seen, instruction)
+        skip = [i for i, part in enumerate(parts) if i == index or specs.is_text(part)]
+        has_state = any(i not in skip and not specs.is_image(x) for i, x in enumerate(parts))
+        preprocessor = Preprocessor(
+            observation_spec, None, splitter, skip=skip, standardize=has_state
+        )
+        if demonstrations is not None:
+            preprocessor.fit(demonstrations)
+        words: tuple[str, ...] = ()
+        if index is not None and specs.is_text(parts[index]):
+            place = [id(x) for x in tf.nest.flatten(observation_spec)].index(id(parts[index]))
+            words = find_vocabulary(vocabulary, demonstrations, place)
+        make_image_tokenizer = functools.partial(
+            ImageTokenizer,
+            encoder=image_encoder,
+            image_size=image_size,
+            image_weights=image_weights,
+            channels=image_channels,
+            blocks=image_blocks,
+            tokens=image_tokens,
+            width=width,
+        )
+        spec, seed = preprocessor.spec, int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
+        encoder = TransformerEncoder(
+            spec,
+            ObservationTokenizer(
+                spec, index, words, make_image_tokenizer, image_tokens=image_tokens, width=width
+            ),
+            functools.partial(Augmentation, seed, train_step_counter),
+            frames=time_sequence_length,
+            width=width,
+            layers=layers,
+            heads=heads,
+            hidden=hidden,
+            dropout=dropout,
+            state_noise=state_noise,
+            jitter=augmentation,
+        )
+        tokens = token_heads(
+            action_spec, demonstrations, bins=bins, quantile=action_quantile, mixtures=bin_mixtures
+        )
+        head = ChunkHead(joined(action_spec, tokens), chunk_size)
+        head.read(tf.zeros([1, head.size]), zeros_of(spec.mask, 1))
+        queue = ActionQueue(chunk_steps or chunk_size, head.codec.width)
+        state_spec = {**encoder.state_spec, **queue.state_spec}
+        super().__init__(observation_spec, state_spec or (), name="RoboticsTransformer")
+        self.actor = Actor(preprocessor, encoder, TokenProjection(width, tokens, chunk_size), head)
+        self.lookahead = self.actor.lookahead
+        self._frames, self._queue, self._vocabulary = time_sequence_length, queue, words
+        # Keras would track plain attributes as the network's own, and a saver would follow them.
+        self._latest = types.SimpleNamespace(actions=None)
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {"transformer": self.actor}
+
+    @property
+    def vocabulary(self) -> tuple[str, ...]:
+        """The words that it knows, if the instruction is text."""
+        return tuple(self._vocabulary)
+
+    def set_actions(self, actions: Any) -> None:
+        """Sets the targets of the next call, with as many frames as its observations, or None."""
+        self._latest.actions = actions
+
+    def get_actor_loss(self) -> tf.Tensor:
+        """Returns the loss, [B, T], of the latest call with targets."""
+        return self._latest.losses.loss
+
+    def get_aux_info(self) -> dict[str, tf.Tensor]:
+        """Returns the `action_error`, [B, T], of the latest call with targets."""
+        return {"action_error": self._latest.losses.action_error}
+
+    def call(
+        self,
+        observations: Any,
+        step_type: Any = None,
+        network_state: Any = (),
+        training: bool = False,
+    ) -> tuple[Any, Any]:
+        """Returns the greedy actions and the next state."""
+        spec = self.input_tensor_spec
+        if isinstance(spec, dict):
+            observations = {key: observations[key] for key in spec}
+        first, first_spec = tf.nest.flatten(observations)[0], tf.nest.flatten(spec)[0]
+        outer_shape = static_shape(first)[: first.shape.rank - first_spec.shape.rank]
+        if step_type is None:
+            step_type = tf.fill(outer_shape, ends.MID)
+        if not tf.nest.flatten(network_state):
+            network_state = self.get_initial_state(outer_shape[0] if outer_shape else None)
+        if len(outer_shape) == 2:
+            return self._call_on_window(observations, step_type, training), network_state
+        step_type = tf.reshape(step_type, [-1, 1])
+        state = merge_outer_axes(network_state, self.state_spec) or {}
+        output, history = self.actor.unroll(observations, step_type, state)
+        action, queued = self._queue(self.actor.head.plan(output), step_type[:, 0], state)
+        state = {key: history[key] for key in self.actor.encoder.state_spec} | queued
+        state = {key: tf.reshape(x, [*outer_shape, *x.shape[1:]]) for key, x in state.items()}
+        return self.actor.head.codec.unflatten(action, outer_shape), state or ()
+
+    def _call_on_window(self, observations: Any, step_type: tf.Tensor, training: bool) -> Any:
+        """With targets, the last `lookahead` frames only supply the ends of the chunks."""
+        actor, targets = self.actor, self._latest.actions
+        given = step_type.shape[1] or self._frames + self.lookahead
+        frames = given if targets is None else given - self.lookahead
+        if not 0 < frames <= self._frames:
+            raise UserError(f"The network reads 1 to {self._frames} frames, not {frames}.")
+        step_type = tf.reshape(step_type, [-1, given])
+        if targets is None:
+            actions = actor.head.mode(actor(observations, step_type, training=training))
+        else:
+            losses = actor.cloning_losses(observations, targets, step_type, training=training)
+            self._latest.losses, actions = losses, losses.action
+        return actor.head.codec.unflatten(actions, [-1, frames])
