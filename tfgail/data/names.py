@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 
 SPELLINGS = {
     "observations": (
@@ -52,7 +53,8 @@ _IMAGE_WORDS = re.compile(r"image|img|rgb|cam(era)?(?![a-z])|pixels|depth|pictur
 @functools.lru_cache(4096)
 def canonical(name: str) -> str:
     """Returns a name in lower case, without its unit, and with "_" for spaces and hyphens."""
-    return re.sub(r"[\s-]+", "_", _UNIT.sub("", name).strip().lower())
+    name = _UNIT.sub("", unicodedata.normalize("NFKC", name))
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 def role_of(name: str) -> str | None:

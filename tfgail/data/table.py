@@ -175,7 +175,13 @@ def to_array(value: Any, name: str, request: Request) -> Any:
         return np.array(rows, object)
     try:
         array = np.asarray(rows)
-        return np.asarray(array.tolist()) if array.dtype == object else array
+        if array.dtype != object:
+            return array
+        array = np.asarray(array.tolist())
+        is_gappy = array.dtype == object and all(
+            x is None or isinstance(x, numbers.Real) for x in array.flat
+        )
+        return array.astype(np.float64) if is_gappy and first is not None else array  # None is NaN.
     except ValueError:
         if len(shape) > 1 and len({len(x) for x in rows if hasattr(x, "__len__")}) > 1:
             return ragged([np.asarray(to_array(row, name, request)) for row in rows])

@@ -14,6 +14,7 @@ from tfgail.data.number_text import is_number, is_vector
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SAMPLE_ROWS = 400
+_NO_ROWS = "it is text with no rows of numbers, so it has no steps or its format is unknown"
 _UNIT = re.compile(
     r"[\[(].*[])]|-?|.*[/°%^²].*|[kcmµn]?[msgnv]|rad|deg|hz|px|nm|bool|int|float|units?", re.I
 )
@@ -93,14 +94,14 @@ def find_layout(text: str, *, is_whole: bool, header: bool | None, decimal: str 
     ]
     first = _first_data_row(rows, width, typed)
     if first is None:
-        raise UserError("its format is unknown: it is text, with no rows of numbers")
+        raise UserError(_NO_ROWS)
     above = [cells for _, _, cells in rows[:first]]
     found = [] if header is False else _header_among(above, width)
     if not found and (header or (header is None and _is_numbered_header(rows[first:], width))):
         found, first = rows[first][2], first + 1
     body = rows[first:]
     if not body:
-        raise UserError("its format is unknown: it is text, with no rows of numbers")
+        raise UserError(_NO_ROWS)
     names = _names(found, width)
     is_split = separator == "," and width == 2 and _could_be_decimals(body)
     if is_split and (len(names) == 1 or (not found and decimal == "comma")):

@@ -32,7 +32,9 @@ def read(path: Path, request: Request) -> Iterator[Table]:
         sample, is_whole = file.read(_SAMPLE_BYTES), not file.read(1)
     if not is_whole and b"\0" not in sample:
         sample = sample[: sample.rfind(b"\n") + 1] or sample
-    match = charset_normalizer.from_bytes(sample).best()
+    # Bytes that are valid UTF-8 are UTF-8, however well another encoding scores.
+    matches = charset_normalizer.from_bytes(sample)
+    match = max(matches, key=lambda x: x.encoding == "utf_8", default=None)
     if match is None:
         raise UserError("its format is unknown")
     encoding = {"ascii": "utf-8"}.get(match.encoding, match.encoding)

@@ -1,5 +1,6 @@
 """Encodes actions that were logged as words, and applies the user's choice of action type."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -36,9 +37,24 @@ def encode_actions(sequences: list[Arrays], request: Request) -> ActionNames | N
 
         for arrays in acting:
             arrays["actions"] = tree.map_structure_with_path(encoded, arrays["actions"])
-    if not words or () in words:
-        return words.get(())
+    if not words:  # Actions that are numbers already can be given their words.
+        is_single = acting and isinstance(acting[0]["actions"], np.ndarray)
+        return _checked_names(acting, request) if is_single else None
+    if () in words:
+        return words[()]
     return {"/".join(map(str, path)): names for path, names in words.items()}
+
+
+def _checked_names(acting: list[Arrays], request: Request) -> tuple[str, ...] | None:
+    names = tuple(request.options.action_names or ())
+    for actions in (arrays["actions"] for arrays in acting if names):
+        is_index = np.isin(actions, range(len(names))) | (actions != actions)
+        if not is_index.all():
+            raise UserError(
+                f"--action_names has {len(names)} words, for the actions 0 to {len(names) - 1}, "
+                f"and it has the action {actions[~is_index][0]}"
+            )
+    return names or None
 
 
 def _in_memory(leaf: Any, request: Request) -> Any:
@@ -52,11 +68,11 @@ def _is_words(leaf: np.ndarray) -> bool:
 
 
 def _folded(word: str) -> str:
-    return word.strip().casefold()
+    return unicodedata.normalize("NFKC", word).strip().casefold()
 
 
 def _vocabulary(spellings: set[str], request: Request) -> tuple[str, ...]:
-    """Words that differ only in letter case or surrounding spaces are one action."""
+    """Words that differ only in letter case, Unicode form or surrounding spaces are one action."""
     words = {_folded(word): word.strip() for word in sorted(spellings)}
     if "" in words:
         raise UserError("its actions are words, and some steps have none")

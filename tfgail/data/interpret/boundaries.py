@@ -48,7 +48,11 @@ def episode_ends(arrays: Arrays, steps: int, scope: Scope, request: Request) -> 
 def flags_of(values: np.ndarray, role: str) -> np.ndarray:
     """Returns an array of zeros and ones as Booleans, and refuses any other."""
     if not _is_binary(values):
-        raise UserError(f"its {role} must be one true or false value for each step")
+        odd = next((x for x in np.ravel(values).tolist() if x not in (0, 1)), None)
+        shown = "empty or NaN" if odd is None or odd != odd else f"{odd!r:.40}"
+        raise UserError(
+            f"its {role} must be one true or false value for each step, and one is {shown}"
+        )
     return values.ravel().astype(bool, copy=False)
 
 
