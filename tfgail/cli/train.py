@@ -47,7 +47,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--root_dir", help="the run folder (default: runs/PRESET_ENV_seedN)")
     parser.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
-    parser.add_argument("--demos", metavar="PATH", help="the demonstrations")
+    parser.add_argument(
+        "--demos",
+        action="append",
+        metavar="PATH",
+        help="the demonstrations; repeat it to mix several",
+    )
     parser.add_argument(
         "--expert", help="for dagger.gin: a run folder, a SavedModel or module:function"
     )

@@ -124,6 +124,13 @@ def reading_lines(demonstrations: Demonstrations) -> list[str]:
     return [printable(f"{heading + ':':14}{text}") for heading, text in reading]
 
 
+def stem_of(source: Any) -> str:
+    """Returns a short name for a source or a list of them, such as a run's folder may take."""
+    items = source if isinstance(source, list | tuple) else [source]
+    stems = [Path(item).stem for item in items[:3] if isinstance(item, str | os.PathLike)]
+    return "+".join(stems) or "demonstrations"
+
+
 def _announce_words(demonstrations: Demonstrations, *, has_environment: bool) -> None:
     names = demonstrations.action_names
     assert names is not None

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from tfgail.core.errors import UserError
-from tfgail.data.options import MAX_GIGABYTES as MAX_GIGABYTES
-from tfgail.data.options import Choices as Choices
 from tfgail.data.options import ReadOptions, normalized
 
 _MAX_LINES_PER_HEADING = 6

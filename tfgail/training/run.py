@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
+from tfgail.data.load import stem_of
 from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
 from tfgail.distributed.exchange import Exchange
 from tfgail.distributed.heartbeat import shut_down
@@ -57,7 +58,7 @@ class Run:
         self.components = assemble(config)
         if config.collectors or config.server:
             online_feed(self.components.feed)
-        task_name = self.components.task.env_id or Path(config.demos or "").stem
+        task_name = self.components.task.env_id or stem_of(config.demos)
         default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{task_name}_seed{config.seed}"))
         self.folder = RunFolder(Path(config.root_dir or default).expanduser())
         self.clock = Clock()

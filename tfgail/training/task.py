@@ -1,6 +1,7 @@
 """Loads a run's environment and demonstrations, and checks that they match."""
 
 import dataclasses
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -8,12 +9,12 @@ from tqdm import tqdm
 
 from tfgail.core.demonstrations import Demonstrations, with_episodes
 from tfgail.core.episode import Episode
-from tfgail.core.errors import UserError, notice
+from tfgail.core.errors import LOGGER, UserError, notice
 from tfgail.data import builtin
 from tfgail.data.conform import SpecMismatchError, conform_to_specs
 from tfgail.data.findings import findings
 from tfgail.data.infer import infer_specs
-from tfgail.data.load import load_demonstrations
+from tfgail.data.load import load_demonstrations, reading_lines
 from tfgail.data.recording import one_episode
 from tfgail.data.subset import subset
 from tfgail.envs import babyai
@@ -28,16 +29,8 @@ from tfgail.training.train_config import TrainConfig
 def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Task:
     """Loads the task, with built-in defaults, and checks the demonstrations against its specs."""
     text_encoder = None if config.text_encoder is None else SentenceEncoder(config.text_encoder)
-    loaded = None
-    if config.demos is not None:
-        loaded = load_demonstrations(
-            config.demos,
-            columns=config.columns,
-            split=config.split,
-            max_gigabytes=config.max_gigabytes,
-        )
-    if loaded is not None and config.env is None and not needs_env:
-        loaded = _with_embeddings(loaded, text_encoder)
+    if config.demos is not None and config.env is None and not needs_env:
+        loaded = _with_embeddings(_load(config), text_encoder)
         inferred = infer_specs(loaded)
         return Task(
             None,
@@ -54,7 +47,9 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
         observation_spec = spec_of(env.observation_space, "observation")
         action_spec = spec_of(env.action_space, "action")
         limit = time_limit(env)
-        demonstrations = _builtin(env_id, config) if loaded is None and needs_demos else loaded
+        demonstrations = None if config.demos is None else _load(config, observation_spec)
+        if demonstrations is None and needs_demos:
+            demonstrations = _builtin(env_id, config)
         if demonstrations is not None:
             demonstrations = _with_embeddings(demonstrations, text_encoder)
             read_actions = action_spec if config.use_actions else None
@@ -66,7 +61,7 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
                 if config.env is None:
                     raise UserError(f"No --env was given, so {env_id} was tried. {error}") from None
                 raise
-            if config.env is None and loaded is not None:
+            if config.env is None and config.demos is not None:
                 notice(f"No --env given: assuming {env_id}, which the demonstrations fit.")
             demonstrations = _subset(demonstrations, config, env)
     return Task(
@@ -79,6 +74,17 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
         demonstrations,
         text_encoder,
     )
+
+
+def _load(config: TrainConfig, observation_spec: Any = None) -> Demonstrations:
+    """Loads `config.demos`, and says how they were read."""
+    loaded = load_demonstrations(
+        config.demos, observation_spec=observation_spec, **config.read_options()
+    )
+    if lines := reading_lines(loaded):
+        summary = f"Read {len(loaded):,} episodes of {loaded.num_steps:,} steps in all."
+        LOGGER.info("%s", "\n  ".join([summary, *lines]))
+    return loaded
 
 
 def _builtin(env_id: str, config: TrainConfig) -> Demonstrations:
@@ -127,6 +133,6 @@ def _subset(
         random=config.random,
         every=config.every,
     )
-    for finding in findings(demonstrations, env) if config.demos else ():
+    for finding in findings(demonstrations, env) if config.demos is not None else ():
         notice(finding)
     return demonstrations

@@ -1,18 +1,19 @@
 """The settings of a run."""
 
 import dataclasses
+import numbers
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tfgail.core.errors import UserError, check_integers, check_numbers
-from tfgail.data.request import MAX_GIGABYTES, Choices
+from tfgail.data.options import ReadOptions
 from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.feeds.feed import Feed
 
 
 @dataclasses.dataclass(kw_only=True)
-class TrainConfig(ClusterConfig):
+class TrainConfig(ClusterConfig, ReadOptions):
     """The settings that gin knows as `tfgail.train`. docs/configuration.md describes each one."""
 
     agent: Callable[..., Any] | None = None
@@ -25,10 +26,7 @@ class TrainConfig(ClusterConfig):
     default_env: str = "CartPole-v1"
     env_kwargs: Mapping[str, Any] | None = None
     use_envpool: bool = True
-    demos: str | None = None
-    columns: Choices | None = None
-    split: str | None = None
-    max_gigabytes: float = MAX_GIGABYTES
+    demos: Any = None
     first: int | None = None
     best: int | None = None
     random: int | None = None
@@ -61,10 +59,16 @@ class TrainConfig(ClusterConfig):
             raise UserError(
                 f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}."
             )
-        for name in ("root_dir", "env", "default_env", "demos", "init_from", "text_encoder"):
+        for name in ("root_dir", "env", "default_env", "init_from", "text_encoder"):
             value = getattr(self, name)
             if value is not None and not (value and isinstance(value, str | os.PathLike)):
                 raise UserError(f"{name} must be a name in quotes, not {value!r}.")
+        if isinstance(self.demos, numbers.Number) or (
+            isinstance(self.demos, str) and not self.demos
+        ):
+            raise UserError(
+                f"demos must be a name in quotes, or a list of them, not {self.demos!r}."
+            )
         if not (callable(self.expert) or isinstance(self.expert, str | os.PathLike | None)):
             raise UserError(f"expert must be a name in quotes or a function, not {self.expert!r}.")
         if not isinstance(self.env_kwargs, Mapping | None):
