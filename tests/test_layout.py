@@ -1,7 +1,12 @@
 import ast
+import inspect
+import re
+
+import pytest
 
 import tfgail
 from tests.helpers import ROOT
+from tfgail.core.factories import parameters_of
 
 ROWS = [
     {"core"},
@@ -52,3 +57,10 @@ def test_every_public_name_loads_and_is_documented():
     for name in tfgail.__all__:
         assert getattr(tfgail, name).__name__ == name
         assert f"`{name}" in manual
+
+
+@pytest.mark.parametrize("name", [name for name in tfgail.__all__ if name != "UserError"])
+def test_every_argument_has_its_own_entry_in_help(name):
+    public = getattr(tfgail, name)
+    described = re.findall(r"^    \**(\w+): \S", inspect.getdoc(public), re.MULTILINE)
+    assert parameters_of(public).keys() <= set(described)

@@ -34,7 +34,12 @@ def test_two_changed_lines_turn_a_stock_script_into_gail(name, steps, tmp_path, 
     monkeypatch.setattr(sys, "argv", ["", str(steps), demos])
     result = runpy.run_path(str(after))
     assert isinstance(result["agent"], tfgail.GAILAgent) and np.isfinite(result["loss_info"].loss)
-    assert 0 < float(result["loss_info"].extra.discriminator_loss) < 1
+    # An untrained discriminator's logits are near 0, so it separates nothing by this much.
+    agent, expert = result["agent"], builtin_demonstrations("CartPole-v1")
+    steps = next(iter(expert.as_dataset(256, 2, seed=0)))
+    steps = steps._replace(action=tf.cast(steps.action, agent.action_spec.dtype))
+    opposite = steps._replace(action=1 - steps.action)
+    assert np.mean(agent.rewards(steps) - agent.rewards(opposite)) > 0.03
 
 
 @pytest.mark.parametrize(
@@ -76,6 +81,25 @@ def test_actor_reverb_learner_checkpointer_and_saver(env_id, make, tmp_path):
     np.testing.assert_allclose(
         loaded.action(now).action, agent.policy.action(now).action, atol=1e-6
     )
+
+
+def test_agents_write_summaries_inside_a_learner(tmp_path):
+    agent = tfgail.GAILAgent(tfgail.DQNAgent(STEP_SPEC, DISCRETE), helpers.random_demonstrations())
+    batch = helpers.random_rollout(agent, 8, agent.train_sequence_length)
+    data = tf.data.Dataset.from_tensors((batch, ())).repeat()
+    learner = Learner(
+        str(tmp_path), agent.train_step_counter, agent, lambda: data, summary_interval=1
+    )
+    learner.run(2)
+    learner.train_summary_writer.flush()
+    (events,) = tmp_path.rglob("events.*")
+    found = {
+        value.tag
+        for event in tf.compat.v1.train.summary_iterator(str(events))
+        for value in event.summary.value
+    }
+    wanted = ("discriminator_loss", "expert_accuracy", "policy_accuracy", "reward_mean")
+    assert found >= {"DQNAgent/loss", *(f"GAILAgent/{name}" for name in wanted)}
 
 
 @pytest.mark.parametrize("minibatch_size", [None, 4])

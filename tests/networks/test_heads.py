@@ -49,7 +49,8 @@ def test_a_mask_renormalises_the_legal_actions():
     output = head.read(logits, tf.tile([[1, 0, 1, 0]], [5000, 1]))
     np.testing.assert_allclose(head.probabilities(output)[0][0], [0.25, 0, 0.75, 0], atol=1e-6)
     assert set(np.unique(head.sample(output, SEED))) == {1, 3} and head.mode(output)[0, 0] == 3
-    assert head.entropy(output)[0] == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75))
+    entropy = -0.25 * np.log(0.25) - 0.75 * np.log(0.75)
+    np.testing.assert_allclose(head.entropy(output), entropy, 1e-5)
 
 
 def test_a_dict_actions_likelihood_is_the_product_of_its_parts():
@@ -57,12 +58,12 @@ def test_a_dict_actions_likelihood_is_the_product_of_its_parts():
         "grip": BoundedTensorSpec((), tf.int32, 0, 1),
         "move": BoundedTensorSpec([1], tf.float32, -1, 1),
     }
-    head, output = head_for(spec, default_head(0.5)), tf.constant([[0.0, np.log(3), 0.1]])
+    head, output = head_for(spec, default_head(0.5)), tf.constant([[0, np.log(3), 0.1]], tf.float32)
     wanted = np.log(0.75 * statistics.NormalDist(0.1, 0.5).pdf(0.4))
     action = {"grip": tf.constant([1]), "move": tf.constant([[0.4]])}
-    assert head.log_prob(output, head.codec.flatten(action))[0] == pytest.approx(wanted, rel=1e-4)
+    np.testing.assert_allclose(head.log_prob(output, head.codec.flatten(action)), wanted, 1e-4)
     parts = head.distribution(output, [1])
-    assert sum(parts[k].log_prob(action[k]) for k in spec)[0] == pytest.approx(wanted, rel=1e-4)
+    np.testing.assert_allclose(sum(parts[k].log_prob(action[k]) for k in spec), wanted, 1e-4)
 
 
 def test_a_squashed_normals_density_is_that_of_its_samples():
@@ -80,4 +81,4 @@ def test_a_small_initial_standard_deviation_is_honoured_and_can_learn():
     assert np.std(head.sample(output, SEED)) == pytest.approx(0.005, rel=0.03)
     with tf.GradientTape() as tape:
         loss = head.loss(output[:1], tf.constant([[0.01]]))
-    assert tape.gradient(loss, head.trainable_variables)[0][0] == pytest.approx(1 - 2**2, rel=1e-3)
+    np.testing.assert_allclose(tape.gradient(loss, head.trainable_variables), 1 - 2**2, 1e-3)

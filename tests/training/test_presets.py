@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests import helpers
+from tests import cue_task, helpers
 from tests.helpers import ROOT, run_job
 from tfgail import UserError
 from tfgail.data.builtin import builtin_demonstrations
@@ -43,6 +43,26 @@ def test_a_preset_learns_its_built_in_task(tmp_path, preset, steps, good, bindin
     summary = run_job(preset, tmp_path, *QUICK, *bindings, steps=steps, **judged)
     assert summary["return_mean"] > good and summary["train_steps"] > 0
     assert (tmp_path / "reward" / "saved_model.pb").exists() == (preset == "airl")
+
+
+@pytest.mark.parametrize(
+    ("preset", "actions", "steps"),
+    [
+        ("gail_ppo", "discrete", 16_000),
+        ("gail_a2c", "discrete", 8000),
+        ("gail_reinforce", "discrete", 8000),
+        ("gail_dqn", "discrete", 4000),
+        ("gail_ddpg", "continuous", 6000),
+        ("gail_sac", "continuous", 6000),
+        ("airl", "discrete", 16_000),
+    ],
+)
+def test_the_learned_reward_alone_teaches_each_generator(tmp_path, preset, actions, steps):
+    """There is no BC start and no selection, so a reward of the wrong sign fails this."""
+    demos = helpers.save_npz(tmp_path / "d.npz", cue_task.demonstrations(actions))
+    flags = {"env": cue_task.env_id(actions), "evaluations": 0, "final_episodes": 10}
+    summary = run_job(f"{preset} from_scratch", tmp_path / "run", demos=demos, steps=steps, **flags)
+    assert summary["return_mean"] > 7.5
 
 
 def test_state_only_learns_from_a_file_with_useless_actions(tmp_path):
