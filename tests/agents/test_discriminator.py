@@ -160,7 +160,7 @@ def test_airls_logit_is_the_exported_reward_shaped_less_the_log_probability(tmp_
     reward = model.signatures["serving_default"](
         observation=steps.observation[0], action=steps.action[0]
     )["reward"]
-    potential = shaped._potential([shaped.preprocessor(steps.observation)], []).numpy()
+    potential = shaped.potential([shaped.preprocessor(steps.observation)], []).numpy()
     expected = (
         reward - potential + [0.5 * potential[1], 0, 0] - steps.policy_info["log_probability"][0]
     )

@@ -11,7 +11,7 @@ from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.rollout import RolloutFeed
 from tfgail.runtime.clock import Clock
 
-STEPWISE = types.SimpleNamespace(train_sequence_length=None)
+STEPWISE = types.SimpleNamespace(train_sequence_length=None, traits=tfgail.Traits())
 
 
 def rollouts(hide_rewards):
