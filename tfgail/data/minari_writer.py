@@ -26,7 +26,7 @@ _MINARI_VERSION = "0.5.3"
 _FORMAT_VERSION = 1
 _ID = re.compile(r"([\w-][\w/-]*[\w-]/)?[\w-]+-v\d+")
 # More unsaved episodes could overflow HDF5's cache, and a kill would then leave the file unsound.
-_MAX_UNSAVED_EPISODES = 100
+_MAX_UNSAVED = 100
 _SAVE_SECONDS = 1.0
 
 
@@ -84,20 +84,22 @@ class MinariWriter:
             self._metadata["total_steps"] += steps
         return absent
 
-    def save(self) -> None:
-        """Makes the episodes so far safe on disk. Only then does the metadata count them."""
+    def save(self, *, only_if_due: bool = False) -> None:
+        """Makes the episodes so far safe on disk. Only then does the metadata count them.
+
+        Args:
+            only_if_due: Whether to save only about once a second, for episodes that are cheap to
+                record again.
+        """
+        is_recent = time.monotonic() - self._saved_at < _SAVE_SECONDS
+        if only_if_due and is_recent and self.episodes - self._saved_episodes < _MAX_UNSAVED:
+            return
         with uninterrupted():
             self._file.flush()
             os.fsync(self._file.id.get_vfd_handle())
             self._metadata["dataset_size"] = round(self._file.id.get_filesize() / 1e6, 1)
             files.write_text(self._data / "metadata.json", json.dumps(self._metadata))
         self._saved_episodes, self._saved_at = self.episodes, time.monotonic()
-
-    def save_if_due(self) -> None:
-        """Saves about once a second, for episodes that are cheap to record again."""
-        is_full = self.episodes - self._saved_episodes >= _MAX_UNSAVED_EPISODES
-        if is_full or time.monotonic() - self._saved_at >= _SAVE_SECONDS:
-            self.save()
 
     def _describe(self, observations: Nest, actions: Nest) -> None:
         described = shapes((observations, actions))

@@ -40,7 +40,7 @@ def record(folder: Path, env_id: str, expert: str, episodes: int, seed: int) -> 
             for index in tqdm(range(before, before + episodes), unit=" episodes", disable=None):
                 episode = guarded(one_episode, env, demonstrator, seed + index, max_steps)
                 writer.add(episode, seed=seed + index)
-                writer.save()
+                writer.save(only_if_due=not use_keyboard)
         return writer.episodes - before, writer.episodes
 
 
@@ -66,7 +66,7 @@ def record_corrections(
                 start = seed + writer.count_rollout()
                 for episode in guarded(corrections, env, learner, supervisor, start, max_steps):
                     writer.add(episode)
-                writer.save()
+                writer.save(only_if_due=not use_keyboard)
         return writer.episodes - before, writer.episodes
 
 
