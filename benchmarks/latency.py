@@ -8,8 +8,6 @@ import functools
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.timing import medians
 
 
@@ -21,6 +19,7 @@ def main() -> None:
 
     quiet_start()
     from tfgail.policies import portable
+    from tfgail.policies.example_inputs import ExampleInputs
     from tfgail.policies.served import ServedPolicy
 
     print("| Run | SavedModel, ms | TFLite, ms | ONNX, ms |\n|---|---|---|---|")
@@ -31,7 +30,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 portable.convert(run, kind, Path(folder, "model"))
                 runners.append(open_runner(Path(folder, "model").read_bytes()))
-        inputs = portable.made_up_inputs(policy, 1, np.random.default_rng(0))
+        examples = ExampleInputs(policy.path, policy.signatures)
+        inputs = examples.draw(1) | examples.initial_state(1)
         times = medians([functools.partial(runner, inputs) for runner in runners], repeats=300)
         print(f"| {run.name} | " + " | ".join(f"{1000 * t:.3f}" for t in times) + " |", flush=True)
 

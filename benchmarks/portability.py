@@ -64,7 +64,7 @@ def export(name: str, env_id: str, make_agent: Any, folder: Path) -> None:
     from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 
     import tfgail
-    from tfgail.policies.export import named
+    from tfgail.policies.signature_names import input_names
 
     embed = (lambda text: np.array([len(text), 1], np.float32)) if "embedded" in name else None
     env = tfgail.load_environment(env_id, num_envs=4, seed=0, text_encoder=embed)
@@ -80,8 +80,9 @@ def export(name: str, env_id: str, make_agent: Any, folder: Path) -> None:
         tensors = tf.nest.map_structure(tf.constant, step)
         ours, theirs = policy.action(tensors, states[0]), loaded.action(step, states[1])
         np.testing.assert_allclose(theirs.action, ours.action, atol=1e-4, err_msg=name)
-        given = named(step.observation, "observation") | {"is_first": step.step_type == 0}
-        steps.append([{key: x.tolist() for key, x in given.items()}, ours.action.numpy().tolist()])
+        names = [*input_names(step.observation, "observation"), "is_first"]
+        given = zip(names, tf.nest.flatten((step.observation, step.step_type == 0)), strict=True)
+        steps.append([{key: x.tolist() for key, x in given}, ours.action.numpy().tolist()])
         step, states = env.step(ours.action.numpy()), [ours.state, theirs.state]
     (folder / f"{name}.json").write_text(json.dumps(steps))
 
@@ -101,8 +102,8 @@ def main() -> None:
             export(name, env_id, make_agent, Path(folder))
             for kind in portable.KINDS:
                 try:
-                    share = portable.convert(Path(folder, name), kind, Path(folder, kind, name))
-                    print(f"{kind}: {name} agrees on {share:.1%}", flush=True)
+                    agreement = portable.convert(Path(folder, name), kind, Path(folder, kind, name))
+                    print(f"{kind}: {name} agrees on {agreement:.1%}", flush=True)
                 except UserError as error:
                     print(f"{kind}: {name} is refused. {error}", flush=True)
         for python in pythons:

@@ -25,6 +25,7 @@ from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.mixture import MixtureHead
 from tfgail.networks.preprocessor import Preprocessor, Splitter
 from tfgail.ops import replicas
+from tfgail.policies.actor_policy import ActorPolicy
 
 _INITIAL_STD = 0.5
 
@@ -42,6 +43,8 @@ class BCAgent(ActorAgent):
     `train` takes one gradient step on a `Trajectory` of shape [B] or [B, T]. The loss is the
     weighted mean, over real steps, of the negative log-likelihood. With memory, `train` takes
     [B, T] only, and starts each row from an empty memory.
+
+    `policy` is greedy. `collect_policy` samples, and its `distribution` is the learned one.
 
     Args:
         demonstrations: The expert's episodes, which fix the statistics that standardise
@@ -110,6 +113,7 @@ class BCAgent(ActorAgent):
             time_step_spec,
             actor,
             traits,
+            collect_policy=ActorPolicy(time_step_spec, actor, greedy=False),
             cloning=CloningConfig(demonstrations),
             train_sequence_length=frames if history or actor.lookahead else None,
             train_step_counter=train_step_counter,

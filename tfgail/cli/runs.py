@@ -42,6 +42,12 @@ def add_to(commands: Any) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or a SavedModel")
     parser.add_argument("--format", required=True, type=str.lower, choices=("tflite", "onnx"))
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: RUN/policy.FORMAT")
+    parser.add_argument(
+        "--signature",
+        default="serving_default",
+        choices=("serving_default", "probabilities", "predict_chunk"),
+        help="the function to convert, which also names the default file",
+    )
 
     parser = flags.add_command(commands, "report", _report, "show a run, or compare several")
     parser.add_argument("runs", metavar="RUN", type=Path, nargs="+")
@@ -121,14 +127,15 @@ def _eval(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    output = options.output or options.run / f"policy.{options.format}"
+    stem = "policy" if options.signature == "serving_default" else options.signature
+    output = options.output or options.run / f"{stem}.{options.format}"
     if output.is_dir():
         raise UserError(f"--output must name a file, and {output} is a folder.")
     quiet_start()
     from tfgail.policies.portable import convert
 
-    agreement = convert(options.run, options.format, output)
-    print(f"{output}: {agreement:.1%} of its actions on random inputs match the SavedModel's")
+    agreement = convert(options.run, options.format, output, options.signature)
+    print(f"{output}: {agreement:.1%} of its results on example inputs match the SavedModel's")
 
 
 def _report(options: argparse.Namespace) -> None:

@@ -7,19 +7,24 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 from tf_agents.policies.policy_saver import PolicySaver
 from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.specs.tensor_spec import BoundedTensorSpec
-from tf_agents.trajectories.policy_step import PolicyStep
-from tf_agents.trajectories.time_step import TimeStep
-from tf_agents.utils import nest_utils
+from tf_agents.utils.nest_utils import flatten_with_joined_paths, flatten_with_tuple_paths
 
-from tfgail.core.ends import FIRST, MID
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
-from tfgail.policies.actor_policy import ActorPolicy
-from tfgail.policies.sequence_policy import SequencePolicy
+from tfgail.policies import signature_names as naming
+from tfgail.policies.deployed_policy import DeployedPolicy
+from tfgail.policies.example_inputs import sample_observations, write_examples
+from tfgail.policies.signatures import (
+    Tensors,
+    batched_specs,
+    describe_signature,
+    flat_signature,
+    policy_signatures,
+)
 from tfgail.runtime import files
 from tfgail.storage.names import named_variables
 
@@ -27,36 +32,60 @@ FORMAT_VERSION = 1
 
 
 def export_policy(
-    policy: TFPolicy, path: str | os.PathLike[str], *, facts: Mapping[str, Any] | None = None
+    policy: TFPolicy,
+    path: str | os.PathLike[str],
+    *,
+    facts: Mapping[str, Any] | None = None,
+    demonstrations: Demonstrations | None = None,
 ) -> None:
-    """Writes the greedy form of any `TFPolicy` to the folder `path`, replacing an earlier export.
+    """Writes any `TFPolicy` to the folder `path` as a SavedModel, replacing an earlier export.
 
     The signature `serving_default` takes `observation` (or one input for each key of a dict) and
-    returns `action`. A policy with memory also takes `is_first` and the `state_*` tensors that the
-    signature `initial_state` starts, and returns the next ones.
+    returns the greedy `action`. A policy with memory also takes `is_first` and the `state_*`
+    tensors that the signature `initial_state` starts, and returns the next ones. Where they apply,
+    the signatures `probabilities`, `sample` (with an int32 `seed`) and `predict_chunk` take the
+    same inputs. A NaN or an infinity in an observation is replaced by that number's mean.
 
-    `tfgail.json` in the folder describes the signature, and names the variables.
+    `tfgail.json` in the folder describes the signatures, and names the variables.
 
     Args:
         policy: The policy, such as `agent.policy`.
         path: The folder to write. It must be new, empty or an earlier export.
         facts: Further entries for `tfgail.json`.
+        demonstrations: Their `action_names` go into `tfgail.json`, and a few of their observations
+            into the folder, where the TFLite and ONNX conversions are checked on them.
     """
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
-    folder = _target(path)
+    folder = _target_folder(path)
     check_finite(policy.variables())
-    deployed = _GreedyPolicy(policy)
-    saver = PolicySaver(deployed)
-    serving = saver.signatures["serving_default"] = _serving_signature(deployed)
-    if tf.nest.flatten(policy.policy_state_spec):
-        saver.signatures["initial_state"] = tf.function(
-            lambda batch_size: _named_state(deployed.get_initial_state(batch_size))
-        ).get_concrete_function(tf.TensorSpec((), tf.int32, "batch_size"))
+    observation_spec = policy.time_step_spec.observation
+    states = naming.state_names(policy.policy_state_spec)
+    inputs = naming.input_names(observation_spec, "observation", naming.memory_inputs(states))
+    outputs = naming.output_names(policy.action_spec, "action", states)
+    examples = demonstrations and sample_observations(demonstrations, observation_spec)
+
+    # TF-Agents names its own signatures' inputs after the keys, which only plain keys survive.
+    has_plain_keys = inputs == naming.joined_paths(observation_spec, "observation")
+    deployed = DeployedPolicy(policy, _named_specs(policy, inputs))
+    saver = PolicySaver(deployed, use_nest_path_signatures=has_plain_keys)
+    signatures = policy_signatures(deployed, inputs, outputs)
+    saver.signatures.update(signatures)
+
     # `--init_from` finds the SavedModel's `model_variables` by these names.
     names = {id(variable): name for name, variable in named_variables(policy).items()}
-    variables = [names.get(id(variable)) for variable in deployed.variables()]
-    _write(folder, saver.save, serving, {**(facts or {}), "variables": variables})
+    description = {
+        "observation_keys": _keys(inputs, observation_spec),
+        "action_keys": _keys(outputs, policy.action_spec),
+        "action_names": demonstrations and demonstrations.action_names,
+        **(facts or {}),
+        "variables": [names.get(id(variable)) for variable in deployed.variables()],
+    }
+    with files.replacing_folder(folder) as draft:
+        saver.save(str(draft))
+        _write_description(draft, signatures, description)
+        if examples:
+            write_examples(draft, dict(zip(inputs, examples, strict=True)))
 
 
 def export_function(
@@ -66,29 +95,34 @@ def export_function(
     output: str,
     path: Any,
 ) -> None:
-    """Saves a function of the nests that `inputs` specify, which are named as a policy's are."""
-    names = {whole: named(spec, whole) for whole, spec in inputs.items()}
-    flat = {name: spec for parts in names.values() for name, spec in parts.items()}
+    """Saves a function of nests as a SavedModel, whose inputs are named as a policy's are.
 
-    def serve(given: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        nests = [tf.nest.pack_sequence_as(inputs[w], [given[n] for n in names[w]]) for w in inputs]
-        return {output: function(*nests)}
+    Args:
+        function: Takes one batched nest for each entry of `inputs`, and returns a tensor.
+        owner: The module that holds the function's variables.
+        inputs: The spec of each of its arguments, by name.
+        output: The name of its result.
+        path: The folder to write.
+    """
+    names: list[str] = []
+    description = {}
+    for argument, spec in inputs.items():
+        added = naming.input_names(spec, argument, names)
+        description[f"{argument}_keys"] = _keys(added, spec)
+        names += added
+    nests = list(inputs.values())
 
-    holder = tf.train.Checkpoint(kept=list(owner.variables))
-    serving = _signature(serve, flat)
-    _write(_target(path), lambda draft: tf.saved_model.save(holder, draft, serving), serving, None)
+    def serve(given: Tensors) -> Tensors:
+        return {output: function(*tf.nest.pack_sequence_as(nests, list(given.values())))}
 
-
-def _target(path: str | os.PathLike[str]) -> Path:
-    folder = Path(path).expanduser().resolve()
-    if folder.is_file() or (
-        folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists()
-    ):
-        raise UserError(f"{folder} exists and is not a SavedModel. Export to another folder.")
-    return folder
+    signatures = {"serving_default": flat_signature(serve, batched_specs(names, nests))}
+    with files.replacing_folder(_target_folder(path)) as draft:
+        tf.saved_model.save(tf.train.Checkpoint(kept=list(owner.variables)), str(draft), signatures)
+        _write_description(draft, signatures, description)
 
 
 def check_finite(variables: Iterable[tf.Variable]) -> None:
+    """Raises a `UserError` if any of the variables holds a NaN or an infinity."""
     for variable in variables:
         if variable.dtype.is_floating and not np.isfinite(variable.numpy()).all():
             raise UserError(
@@ -97,121 +131,50 @@ def check_finite(variables: Iterable[tf.Variable]) -> None:
             )
 
 
-def _write(
-    folder: Path, save: Callable[[str], None], serving: Any, facts: Mapping[str, Any] | None
-) -> None:
-    traced = serving.get_concrete_function()
-    card = {
+def _named_specs(policy: TFPolicy, inputs: list[str]) -> tuple[Any, Any, Any]:
+    """Names a policy's specs as `PolicySaver` would, but with `inputs` in place of the keys."""
+
+    def paths(prefix: str, nest: Any) -> list[str]:
+        return [f"{prefix}/{path}".rstrip("/") for path, _ in flatten_with_joined_paths(nest)]
+
+    nests = policy.time_step_spec, policy.action_spec, policy.policy_state_spec
+    names = paths("0", nests[0]._replace(observation=()))
+    names += [f"0/observation/{name}" for name in inputs]
+    names += paths("action", nests[1]) + paths("1", nests[2])
+    leaves = [
+        BoundedTensorSpec(leaf.shape, leaf.dtype, leaf.minimum, leaf.maximum, name)
+        if isinstance(leaf, BoundedTensorSpec)
+        else tf.TensorSpec(leaf.shape, leaf.dtype, name)
+        for leaf, name in zip(tf.nest.flatten(nests), names, strict=True)
+    ]
+    return tf.nest.pack_sequence_as(nests, leaves)
+
+
+def _keys(names: list[str], spec: Any) -> dict[str, list[Any]]:
+    """Returns the keys and indices that lead to each named array of a nest."""
+    paths = [list(path) for path, _ in flatten_with_tuple_paths(spec)]
+    return dict(zip(names, paths, strict=True))
+
+
+def _target_folder(path: str | os.PathLike[str]) -> Path:
+    folder = Path(path).expanduser().resolve()
+    if folder.is_file() or (
+        folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists()
+    ):
+        raise UserError(f"{folder} exists and is not a SavedModel. Export to another folder.")
+    return folder
+
+
+def _write_description(folder: Path, signatures: dict[str, Any], entries: dict[str, Any]) -> None:
+    described = {
+        name: describe_signature(function.get_concrete_function())
+        for name, function in signatures.items()
+    }
+    description = {
         "format_version": FORMAT_VERSION,
-        "inputs": {spec.name: _described(spec) for spec in serving.input_signature},
-        "outputs": {name: _described(x) for name, x in traced.structured_outputs.items()},
-        **(facts or {}),
+        **described.pop("serving_default"),
+        "other_signatures": described,
+        **entries,
         "versions": {"tfgail": __version__, "tensorflow": tf.__version__},
     }
-    with files.replacing_folder(folder) as draft:
-        save(str(draft))
-        files.write_json(draft / "tfgail.json", card)
-
-
-def _described(tensor: Any) -> dict[str, Any]:
-    return {"shape": tensor.shape.as_list(), "dtype": tensor.dtype.name}
-
-
-def _signature(serve: Callable[[dict[str, tf.Tensor]], Any], inputs: dict[str, Any]) -> Any:
-    return tf.function(
-        lambda *tensors: serve(dict(zip(inputs, tensors, strict=True))),
-        input_signature=[
-            tf.TensorSpec([None, *s.shape], s.dtype, name) for name, s in inputs.items()
-        ],
-        autograph=False,
-    )
-
-
-class _GreedyPolicy(TFPolicy):
-    """Takes the clipped mode. It has no distribution, which would need TFP to be loaded."""
-
-    def __init__(self, policy: TFPolicy) -> None:
-        specs = policy.time_step_spec, policy.action_spec, policy.policy_state_spec
-        super().__init__(*specs, clip=False)
-        self._policy = policy
-
-    def _get_initial_state(self, batch_size: Any) -> Any:
-        return self._policy.get_initial_state(batch_size)
-
-    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        step = self._greedy(time_step, policy_state)
-        return PolicyStep(
-            tf.nest.map_structure(_clipped, step.action, self.action_spec), step.state
-        )
-
-    def _greedy(self, time_step: TimeStep, state: Any) -> PolicyStep:
-        """Avoids a distribution where it can, since ONNX lacks their operations."""
-        if isinstance(self._policy, SequencePolicy):
-            return self._policy._action(time_step, state)
-        if isinstance(self._policy, ActorPolicy):
-            return self._policy.greedy_step(time_step, state)
-        try:
-            step = self._policy.distribution(time_step, state)
-        except NotImplementedError:
-            return self._policy.action(time_step, state)
-        return step._replace(action=tf.nest.map_structure(_mode, step.action))
-
-
-def _mode(distribution: Any) -> tf.Tensor:
-    is_certain = isinstance(distribution, tfp.distributions.Deterministic)
-    return distribution.loc if is_certain else distribution.mode()
-
-
-def _clipped(action: tf.Tensor, spec: Any) -> tf.Tensor:
-    if not isinstance(spec, BoundedTensorSpec):
-        return action
-    if spec.dtype.is_floating:
-        return tf.minimum(tf.maximum(action, spec.minimum), spec.maximum)
-    # TFLite would turn a clip from 0 to 6 into an operation that it has only for floats.
-    action = tf.where(action < spec.minimum, spec.minimum, action)
-    return tf.where(action > spec.maximum, spec.maximum, action)
-
-
-def named(nest: Any, whole: str) -> dict[str, Any]:
-    """Flattens a nest, naming each part by its keys, or after `whole` where it has none."""
-    if not tf.nest.is_nested(nest):
-        return {whole: nest}
-    prefix = "" if isinstance(nest, dict) else f"{whole}_"
-    return {prefix + path: leaf for path, leaf in nest_utils.flatten_with_joined_paths(nest, "_")}
-
-
-def _named_state(state: Any) -> dict[str, Any]:
-    return {f"state_{index}": leaf for index, leaf in enumerate(tf.nest.flatten(state))}
-
-
-def _serving_signature(policy: TFPolicy) -> Any:
-    step_spec = policy.time_step_spec
-    observations = named(step_spec.observation, "observation")
-    states = _named_state(policy.policy_state_spec)
-    first = {"is_first": tf.TensorSpec((), tf.bool)} if states else {}
-
-    def serve(given: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        batch = tf.shape(next(iter(given.values())))[:1]
-
-        def filled(spec: Any, value: int) -> Any:
-            return tf.nest.map_structure(
-                lambda s: tf.fill([batch[0], *s.shape], tf.cast(value, s.dtype)), spec
-            )
-
-        time_step = TimeStep(
-            tf.where(given["is_first"], FIRST, MID) if states else tf.fill(batch, MID),
-            filled(step_spec.reward, 0),
-            filled(step_spec.discount, 1),
-            tf.nest.pack_sequence_as(step_spec.observation, [given[k] for k in observations]),
-        )
-        state = tf.nest.pack_sequence_as(policy.policy_state_spec, [given[k] for k in states])
-        step = policy.action(time_step, state)
-        # The signature should state the sizes, and TFLite has no `ensure_shape`.
-        action, state = tf.nest.map_structure(
-            lambda x, spec: tf.reshape(x, [-1, *spec.shape]),
-            (step.action, step.state),
-            (policy.action_spec, policy.policy_state_spec),
-        )
-        return named(action, "action") | _named_state(state)
-
-    return _signature(serve, observations | states | first)
+    files.write_json(folder / "tfgail.json", description)

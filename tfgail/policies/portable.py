@@ -1,82 +1,117 @@
-"""TFLite and ONNX forms of an exported policy, checked against it."""
+"""Converts an exported policy to TFLite or ONNX, and checks the result against it."""
 
 import contextlib
 import io
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
+from tfgail.policies import signature_names as naming
+from tfgail.policies.example_inputs import Arrays, ExampleInputs
 from tfgail.policies.served import ServedPolicy
+from tfgail.policies.signatures import describe_signature
 from tfgail.runtime import files
 from tfgail.runtime.muting import muted_stderr
 
-Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
+_DEFAULT = "serving_default"
 _ONNX_OPSET = 17
-_STEPS, _BATCHES = 8, (1, 24)
+_STEPS, _BATCH_SIZES = 8, (1, 24)
 _TOLERANCE = 1e-3
-# Rounding can tip the balance between two choices or bins that are almost equally good.
-_MOST_DIFFERENT = 0.02
+# Rounding can change the argmax of two classes or bins whose logits are almost equal.
+_MAX_DISAGREEMENT = 0.02
 
 
-def convert(source: Path, kind: str, output: Path) -> float:
-    """Writes the model and its description, and returns the share of actions that agree."""
+def convert(source: Path, kind: str, output: Path, signature: str = _DEFAULT) -> float:
+    """Writes a converted model and its description, and returns the fraction of outputs that agree.
+
+    Args:
+        source: A run folder or a SavedModel.
+        kind: "tflite" or "onnx".
+        output: The file to write. The description goes beside it, with ".json" added.
+        signature: The SavedModel's signature to convert, which must be deterministic.
+    """
     policy = ServedPolicy(source)
-    serve = policy.signatures["serving_default"]
-    inputs = serve.structured_input_signature[1]
+    offered = [x for x in (_DEFAULT, "probabilities", "predict_chunk") if x in policy.signatures]
+    if signature not in offered:
+        raise UserError(f"{policy.path} can be converted with {offered}, but not {signature!r}.")
+    function = policy.signatures[signature]
+    inputs = function.structured_input_signature[1]
     if texts := [name for name, spec in inputs.items() if spec.dtype == tf.string]:
         raise UserError(
             f"The policy reads text ({texts[0]}), and {kind} has no operations to split it into "
             "words. Train with tfgail.train.text_encoder, or deploy the SavedModel."
         )
     make, open_runner = KINDS[kind]
+    names = _onnx_names(function) if kind == "onnx" else {x: x for x in function.structured_outputs}
     try:
         with muted_stderr(), contextlib.redirect_stdout(io.StringIO()):
-            model = make(policy)
-            share = _agreement(policy, open_runner(model))
+            model = make(policy, signature)
+            agreement = _agreement(policy, signature, open_runner(model), names)
     except UserError:
         raise
     # The converters raise many kinds of exception, with the operation's name in the text.
     except Exception as error:
         cause = " ".join(str(error).split())[-400:]
         raise UserError(f"The policy cannot be converted to {kind}: {cause}") from error
-    if share < 1 - _MOST_DIFFERENT:
+    if agreement < 1 - _MAX_DISAGREEMENT:
         raise UserError(
-            f"The {kind} model gives the SavedModel's actions only {share:.0%} of the time, so it "
-            "was not written."
+            f"The {kind} model gives the SavedModel's results only {agreement:.0%} of the time, so "
+            "it was not written."
         )
-    card = policy.card | {"format": kind}
+    description = policy.card | describe_signature(function)
+    description["outputs"] = {names[name]: x for name, x in description["outputs"].items()}
+    if keys := description.get("action_keys"):
+        description["action_keys"] = {names.get(name, name): path for name, path in keys.items()}
+    description |= {"format": kind, "signature": signature}
+    description.pop("other_signatures", None)
     with files.replacing_file(output) as draft:
         draft.write_bytes(model)
-    files.write_json(output.with_name(f"{output.name}.json"), card)
-    return share
+    files.write_json(output.with_name(f"{output.name}.json"), description)
+    return agreement
 
 
-def _to_tflite(policy: ServedPolicy) -> bytes:
-    keys = [key for key in ("serving_default", "initial_state") if key in policy.signatures]
+def saved_runner(policy: ServedPolicy, signature: str = _DEFAULT) -> Runner:
+    """Returns one of the SavedModel's signatures as a function of NumPy arrays."""
+    serve = policy.signatures[signature]
+    return lambda inputs: {name: x.numpy() for name, x in serve(**inputs).items()}
+
+
+def _to_tflite(policy: ServedPolicy, signature: str) -> bytes:
+    keys = [key for key in (signature, "initial_state") if key in policy.signatures]
     return tf.lite.TFLiteConverter.from_saved_model(str(policy.path), keys).convert()
 
 
 def _tflite_runner(model: bytes) -> Runner:
-    run = tf.lite.Interpreter(model_content=model).get_signature_runner("serving_default")
+    interpreter = tf.lite.Interpreter(model_content=model)
+    (signature,) = interpreter.get_signature_list().keys() - {"initial_state"}
+    run = interpreter.get_signature_runner(signature)
     return lambda inputs: run(**inputs)
 
 
-def _to_onnx(policy: ServedPolicy) -> bytes:
+def _onnx_names(function: Any) -> dict[str, str]:
+    """Returns each output's name in ONNX, where it cannot be the same as an input's."""
+    inputs, outputs = function.structured_input_signature[1], function.structured_outputs
+    renamed = {f"next_{name}": name for name in sorted(outputs) if name in inputs}
+    distinct = naming.output_names(renamed, "", [*inputs, *outputs])
+    return {name: name for name in outputs} | dict(zip(renamed.values(), distinct, strict=True))
+
+
+def _to_onnx(policy: ServedPolicy, signature: str) -> bytes:
     tf2onnx = need("tf2onnx", "onnx", "Writing ONNX")
     tf2onnx.logging.getLogger("tf2onnx").setLevel("CRITICAL")
-    serve = policy.signatures["serving_default"]
-    specs = serve.structured_input_signature[1]
+    serve = policy.signatures[signature]
+    specs, names = serve.structured_input_signature[1], _onnx_names(serve)
 
     def function(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        # ONNX has one set of names for inputs and outputs, so the next state needs its own.
         outputs = serve(**dict(zip(specs, inputs, strict=True)))
-        return {f"next_{name}" if name in specs else name: x for name, x in outputs.items()}
+        return {names[name]: x for name, x in outputs.items()}
 
     traced = tf.function(function, autograph=False)
     model, _ = tf2onnx.convert.from_function(traced, list(specs.values()), opset=_ONNX_OPSET)
@@ -89,7 +124,6 @@ def _onnx_runner(model: bytes) -> Runner:
     session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
     taken = {each.name for each in session.get_inputs()}
     names = [each.name for each in session.get_outputs()]
-    names = [n.removeprefix("next_") if n.startswith("next_state_") else n for n in names]
 
     def run(inputs: Arrays) -> Arrays:
         given = {name: value for name, value in inputs.items() if name in taken}
@@ -98,48 +132,25 @@ def _onnx_runner(model: bytes) -> Runner:
     return run
 
 
-KINDS: dict[str, tuple[Callable[[ServedPolicy], bytes], Callable[[bytes], Runner]]] = {
+# For each format, the function that writes a model and the one that loads it.
+KINDS: dict[str, tuple[Callable[[ServedPolicy, str], bytes], Callable[[bytes], Runner]]] = {
     "tflite": (_to_tflite, _tflite_runner),
     "onnx": (_to_onnx, _onnx_runner),
 }
 
 
-def saved_runner(policy: ServedPolicy) -> Runner:
-    serve = policy.signatures["serving_default"]
-    return lambda inputs: {name: x.numpy() for name, x in serve(**inputs).items()}
-
-
-def made_up_inputs(policy: ServedPolicy, batch: int, random: np.random.Generator) -> Arrays:
-    """Numbers of many sizes. Some rows start an episode, and the memory is empty."""
-    inputs = {}
-    values: np.ndarray
-    for name, spec in policy.signatures["serving_default"].structured_input_signature[1].items():
-        shape = (batch, *spec.shape[1:])
-        if name == "is_first":
-            values = random.random(shape) < 0.2
-        elif spec.dtype.is_floating:
-            values = random.normal(size=shape) * 10 ** random.uniform(-2, 1)
-        else:
-            values = random.integers(256 if spec.dtype == tf.uint8 else 4, size=shape)
-        inputs[name] = values.astype(spec.dtype.as_numpy_dtype)
-    if "initial_state" in policy.signatures:
-        state = policy.signatures["initial_state"](batch_size=tf.constant(batch))
-        inputs |= {name: value.numpy() for name, value in state.items()}
-    return inputs
-
-
-def _agreement(policy: ServedPolicy, converted: Runner) -> float:
-    """Each model carries its own memory from step to step."""
-    random, same = np.random.default_rng(0), []
-    for batch in _BATCHES:
-        states: list[Arrays] = [{}, {}]
+def _agreement(
+    policy: ServedPolicy, signature: str, converted: Runner, names: dict[str, str]
+) -> float:
+    """Returns the fraction of equal outputs, while each model carries its own state."""
+    saved, examples = saved_runner(policy, signature), ExampleInputs(policy.path, policy.signatures)
+    same: list[np.ndarray] = []
+    for batch_size in _BATCH_SIZES:
+        saved_state = converted_state = examples.initial_state(batch_size)
         for _ in range(_STEPS):
-            inputs = made_up_inputs(policy, batch, random)
-            runners = (saved_runner(policy), converted)
-            wanted, found = (run(inputs | s) for run, s in zip(runners, states, strict=True))
-            states = [{k: x for k, x in each.items() if k in inputs} for each in (wanted, found)]
-            for name in wanted.keys() - inputs.keys():
-                same += (
-                    np.isclose(found[name], wanted[name], _TOLERANCE, _TOLERANCE).ravel().tolist()
-                )
-    return float(np.mean(same))
+            inputs = examples.draw(batch_size)
+            wanted, found = saved(inputs | saved_state), converted(inputs | converted_state)
+            saved_state = {name: wanted.pop(name) for name in saved_state}
+            converted_state = {name: found[names[name]] for name in saved_state}
+            same += [np.isclose(found[names[x]], wanted[x], _TOLERANCE, _TOLERANCE) for x in wanted]
+    return float(np.concatenate(same, None).mean())

@@ -11,7 +11,8 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core.ends import FIRST
 from tfgail.core.errors import UserError
-from tfgail.policies.export import FORMAT_VERSION, named
+from tfgail.policies import signature_names as naming
+from tfgail.policies.export import FORMAT_VERSION
 
 
 class ServedPolicy:
@@ -37,16 +38,20 @@ class ServedPolicy:
                 f"({type(error).__name__}: {error})."
             ) from error
         self._inputs = self._serve.structured_input_signature[1]
+        self._initial_state = self._model.signatures.get("initial_state")
+        self._state_names = list(getattr(self._initial_state, "structured_outputs", ()))
         self._state: dict[str, tf.Tensor] = {}
+        self._observation_names: list[str] = []
         self._action_spec: Any = None
 
     @property
     def variables(self) -> list[tf.Variable]:
+        """The policy's variables, in the order of the description's `variables`."""
         return list(getattr(self._model, "model_variables", ()))
 
     @property
     def card(self) -> dict[str, Any]:
-        """The content of tfgail.json; empty if there is none."""
+        """The description in tfgail.json, which is empty if there is no such file."""
         path = self.path / "tfgail.json"
         try:
             card = json.loads(path.read_bytes()) if path.exists() else {}
@@ -58,39 +63,47 @@ class ServedPolicy:
 
     @property
     def signatures(self) -> Any:
+        """The SavedModel's concrete functions, by name."""
         return self._model.signatures
 
+    def input_names(self, observation: Any) -> list[str]:
+        """Returns the signatures' name for each array of an observation, or of its spec."""
+        reserved = naming.memory_inputs(self._state_names)
+        return naming.input_names(observation, "observation", reserved)
+
     def check_fits(self, observation_spec: Any, action_spec: Any) -> None:
-        """From then on, actions come in the structure of `action_spec`."""
+        """Raises unless the names and shapes match. Actions then come in the spec's structure."""
         self._action_spec = action_spec
-        parts = [
-            *named(observation_spec, "observation").items(),
-            *named(action_spec, "action").items(),
+        names = self.input_names(observation_spec) + self._action_names()
+        leaves = tf.nest.flatten((observation_spec, action_spec))
+        wanted = [(name, tuple(leaf.shape)) for name, leaf in zip(names, leaves, strict=True)]
+        found = [
+            (name, tuple(spec.shape[1:]))
+            for name, spec in (*self._inputs.items(), *self._serve.structured_outputs.items())
+            if name not in naming.memory_inputs(self._state_names)
         ]
-        wanted = {name: tuple(spec.shape) for name, spec in parts}
-        found = {
-            name: tuple(spec.shape[1:])
-            for name, spec in {**self._inputs, **self._serve.structured_outputs}.items()
-            if name in wanted or not name.startswith(("state_", "is_first"))
-        }
-        if found != wanted:
+        if sorted(found) != sorted(wanted):
             raise UserError(
                 f"The policy in {self.path} does not fit the environment: it has the shapes "
-                f"{found}, and the environment has {wanted}."
+                f"{dict(found)}, and the environment has {dict(wanted)}."
             )
 
     def __call__(self, time_step: TimeStep) -> Any:
-        given = named(time_step.observation, "observation")
+        """Returns the greedy actions for a batch of time steps."""
+        names = self._observation_names or self.input_names(time_step.observation)
+        self._observation_names = names
         inputs = {
-            name: tf.constant(np.asarray(x), self._inputs[name].dtype) for name, x in given.items()
+            name: tf.constant(np.asarray(x), self._inputs[name].dtype)
+            for name, x in zip(names, tf.nest.flatten(time_step.observation), strict=True)
         }
-        if "initial_state" in self._model.signatures:
+        if self._initial_state is not None:
             first = time_step.step_type == FIRST
             if not self._state or first.all():
-                self._state = self._model.signatures["initial_state"](
-                    batch_size=tf.constant(len(first))
-                )
+                self._state = self._initial_state(batch_size=tf.constant(len(first)))
             inputs |= {"is_first": tf.constant(first), **self._state}
         self._state = self._serve(**inputs)
-        actions = [self._state.pop(name).numpy() for name in named(self._action_spec, "action")]
+        actions = [self._state.pop(name).numpy() for name in self._action_names()]
         return tf.nest.pack_sequence_as(self._action_spec, actions)
+
+    def _action_names(self) -> list[str]:
+        return naming.output_names(self._action_spec, "action", self._state_names)

@@ -67,7 +67,12 @@ class Results:
         with self._clock.measure("export"), uninterrupted():
             # The summary goes first, so that an earlier policy's returns never describe this one.
             summary = self._folder.write_summary(self._summary(step, metrics))
-            export_policy(components.agent.policy, self._folder.policy, facts=facts)
+            export_policy(
+                components.agent.policy,
+                self._folder.policy,
+                facts=facts,
+                demonstrations=task.demonstrations,
+            )
             for name, export in self._traits.exports.items():
                 export(self._folder.root / name)
             self._folder.animation.unlink(missing_ok=True)

@@ -37,6 +37,11 @@ class Head(Module):
         super().__init__()
         self.codec = ActionCodec(spec)
 
+    @property
+    def is_stochastic(self) -> bool:
+        """Whether `sample` can differ from `mode`."""
+        return type(self).sample is not Head.sample
+
     def mode(self, output: tf.Tensor) -> tf.Tensor:
         """Returns the greedy actions, inside the bounds."""
         raise NotImplementedError

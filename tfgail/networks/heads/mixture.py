@@ -43,6 +43,16 @@ class MixtureHead(Head):
     def log_prob(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return self._mixture(output).log_prob(self.codec.to_units(action))
 
+    def distribution(self, output: tf.Tensor, outer_shape: list[Any]) -> Any:
+        """Returns the distribution before clipping."""
+        codec, shape = self.codec, [*outer_shape, self._shape[1]]
+        logits, means, scales = self._components(tf.reshape(output, self._shape))
+        stddevs = codec.radius * (tf.nn.softplus(scales) + _MIN_STD)
+        parameters = codec.center + codec.radius * means, stddevs
+        normals = tfd.Normal(*(codec.unflatten(x, shape) for x in parameters))
+        weights = tfd.Categorical(tf.cast(tf.reshape(logits, shape), normals.dtype))
+        return tfd.MixtureSameFamily(weights, tfd.Independent(normals, len(codec.spec.shape)))
+
     def numpy_sampler(self, random: np.random.Generator | None) -> NumpySampler | None:
         def mode(output: np.ndarray) -> np.ndarray:
             logits, means, _ = self._components(output.reshape(self._shape))

@@ -24,6 +24,10 @@ class NestedHead(Head):
     def stored_parts(self) -> dict[str, Any]:
         return {"parts": self.heads}
 
+    @property
+    def is_stochastic(self) -> bool:
+        return any(head.is_stochastic for head in self.heads)
+
     def read(self, output: tf.Tensor, mask: Any) -> tf.Tensor:
         masks = tf.nest.flatten(mask)
         discrete = [not head.codec.is_continuous.all() for head in self.heads]
@@ -98,6 +102,10 @@ class ChunkHead(Head):
     def stored_parts(self) -> Any:
         return self._head.stored_parts()
 
+    @property
+    def is_stochastic(self) -> bool:
+        return self._head.is_stochastic
+
     def read(self, output: tf.Tensor, mask: Any) -> tf.Tensor:
         if not tf.nest.flatten(mask):
             return output
@@ -127,6 +135,9 @@ class ChunkHead(Head):
 
     def probabilities(self, output: tf.Tensor) -> list[tf.Tensor | None]:
         return self._head.probabilities(self._first(output))
+
+    def distribution(self, output: tf.Tensor, outer_shape: list[Any]) -> Any:
+        return self._head.distribution(self._first(output), outer_shape)
 
     def _first(self, output: tf.Tensor) -> tf.Tensor:
         return output[:, : self._head.size]

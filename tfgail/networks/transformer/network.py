@@ -234,13 +234,19 @@ class RoboticsTransformer(StoredByName, Network):
             network_state = self.get_initial_state(outer_shape[0] if outer_shape else None)
         if len(outer_shape) == 2:
             return self._call_on_window(observations, step_type, training), network_state
+        return self.step(observations, step_type, network_state, outer_shape)[1:]
+
+    def step(
+        self, observations: Any, step_type: Any, network_state: Any, outer_shape: list[Any]
+    ) -> tuple[tf.Tensor, Any, Any]:
+        """Reads one new frame, and returns the head's input, the greedy action and the state."""
         step_type = tf.reshape(step_type, [-1, 1])
         state = merge_outer_axes(network_state, self.state_spec) or {}
         output, history = self.actor.unroll(observations, step_type, state)
         action, queued = self._queue(self.actor.head.plan(output), step_type[:, 0], state)
         state = {key: history[key] for key in self.actor.encoder.state_spec} | queued
         state = {key: tf.reshape(x, [*outer_shape, *x.shape[1:]]) for key, x in state.items()}
-        return self.actor.head.codec.unflatten(action, outer_shape), state or ()
+        return output, self.actor.head.codec.unflatten(action, outer_shape), state or ()
 
     def _call_on_window(self, observations: Any, step_type: tf.Tensor, training: bool) -> Any:
         """With targets, the last `lookahead` frames only supply the ends of the chunks."""

@@ -1,0 +1,107 @@
+"""The plain TensorFlow signatures of an export, which take and return flat dicts of tensors."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfgail.core.ends import FIRST, MID
+from tfgail.policies import signature_names as naming
+from tfgail.policies.deployed_policy import DeployedPolicy
+
+Tensors = dict[str, tf.Tensor]
+
+
+def describe_signature(function: Any) -> dict[str, Any]:
+    """Returns the shapes and dtypes of a concrete function's inputs and outputs, by name."""
+    inputs = {spec.name: spec for spec in tf.nest.flatten(function.structured_input_signature)}
+    return {
+        side: {name: {"shape": x.shape.as_list(), "dtype": x.dtype.name} for name, x in xs.items()}
+        for side, xs in (("inputs", inputs), ("outputs", function.structured_outputs))
+    }
+
+
+def policy_signatures(
+    policy: DeployedPolicy, inputs: list[str], outputs: list[str]
+) -> dict[str, Any]:
+    """Returns the signatures that apply, given the observation's and the action's names."""
+    step_spec, state_spec = policy.time_step_spec, policy.policy_state_spec
+    states = naming.state_names(state_spec)
+    shared = batched_specs(inputs, step_spec.observation)
+    shared += batched_specs(naming.memory_inputs(states), (state_spec, tf.TensorSpec((), tf.bool)))
+
+    def signature(method: Callable[..., Any], names: list[str], *extra: tf.TensorSpec) -> Any:
+        def serve(given: Tensors) -> Tensors:
+            observation = tf.nest.pack_sequence_as(
+                step_spec.observation, [given[x] for x in inputs]
+            )
+            time_step = _time_step(step_spec, observation, given["is_first"] if states else None)
+            state = tf.nest.pack_sequence_as(state_spec, [given[name] for name in states])
+            result, state = method(time_step, state, *(given[spec.name] for spec in extra))
+            results = tf.nest.flatten((result, _with_shapes(state, state_spec)))
+            return dict(zip(names + states, results, strict=True))
+
+        return flat_signature(serve, [*shared, *extra])
+
+    def acting(method: Callable[..., Any]) -> Callable[..., Any]:
+        def act(*args: Any) -> tuple[Any, Any]:
+            action, state = method(*args)[:2]
+            return _with_shapes(action, policy.action_spec), state
+
+        return act
+
+    signatures = {"serving_default": signature(acting(policy.action), outputs)}
+    if any(policy.has_probabilities):
+        names = outputs if tf.nest.is_nested(policy.action_spec) else ["probabilities"]
+        names = list(itertools.compress(names, policy.has_probabilities))
+        signatures["probabilities"] = signature(policy.probabilities, names)
+    if policy.is_stochastic:
+        seed = tf.TensorSpec((), tf.int32, *naming.input_names(None, "seed", inputs))
+        signatures["sample"] = signature(acting(policy.sample), outputs, seed)
+    if policy.chunk_size > 1:
+        signatures["predict_chunk"] = signature(policy.predict_chunk, outputs)
+    if states:
+
+        def initial_state(given: Tensors) -> Tensors:
+            state = policy.get_initial_state(given["batch_size"])
+            return dict(zip(states, tf.nest.flatten(state), strict=True))
+
+        batch_size = tf.TensorSpec((), tf.int32, "batch_size")
+        signatures["initial_state"] = flat_signature(initial_state, [batch_size])
+    return signatures
+
+
+def flat_signature(serve: Callable[[Tensors], Tensors], inputs: Sequence[tf.TensorSpec]) -> Any:
+    """Returns `serve` as a `tf.function` with one named argument for each of `inputs`."""
+    names = [spec.name for spec in inputs]
+    return tf.function(
+        lambda *tensors: serve(dict(zip(names, tensors, strict=True))),
+        input_signature=inputs,
+        autograph=False,
+    )
+
+
+def batched_specs(names: list[str], spec: Any) -> list[tf.TensorSpec]:
+    """Returns a named spec with a batch axis for each of `names`, from the arrays of `spec`."""
+    pairs = zip(names, tf.nest.flatten(spec), strict=False)
+    return [tf.TensorSpec([None, *leaf.shape], leaf.dtype, name) for name, leaf in pairs]
+
+
+def _time_step(spec: TimeStep, observation: Any, is_first: tf.Tensor | None) -> TimeStep:
+    rows = tf.shape(tf.nest.flatten(observation)[0])[0]
+
+    def fill(nest: Any, value: int) -> Any:
+        return tf.nest.map_structure(
+            lambda leaf: tf.fill([rows, *leaf.shape], tf.cast(value, leaf.dtype)), nest
+        )
+
+    step_type = fill(spec.step_type, MID) if is_first is None else tf.where(is_first, FIRST, MID)
+    return TimeStep(step_type, fill(spec.reward, 0), fill(spec.discount, 1), observation)
+
+
+def _with_shapes(nest: Any, spec: Any) -> list[tf.Tensor]:
+    """Flattens a nest and makes its shapes static. It reshapes, as TFLite lacks `ensure_shape`."""
+    pairs = zip(tf.nest.flatten(nest), tf.nest.flatten(spec), strict=True)
+    return [tf.reshape(x, [-1, *leaf.shape]) for x, leaf in pairs]
