@@ -20,7 +20,7 @@ from tfgail.data.formats import lerobot, objects
 from tfgail.data.interpret.actions import describe_words
 from tfgail.data.interpret.episodes import episodes_of
 from tfgail.data.names import printable
-from tfgail.data.options import MAX_GIGABYTES, Choices, ReadOptions, normalized
+from tfgail.data.options import MAX_GIGABYTES, Choices, ReadOptions, items_of, normalized
 from tfgail.data.request import Request
 from tfgail.data.table import Table
 
@@ -97,15 +97,14 @@ def load_demonstrations(
     items = list(source) if is_several else [source]
     shares = mixing.checked_weights(demo_weights, len(items))
     include_task = len(items) > 1 and lerobot.differ_in_tasks(items)
-    parts = [
-        _load_one(
-            item,
-            Request(
-                options, observation_spec, one_of_several=len(items) > 1, include_task=include_task
-            ),
-        )
-        for item in items
+    requests = [
+        Request(options, observation_spec, one_of_several=len(items) > 1, include_task=include_task)
+        for _ in items
     ]
+    parts = list(map(_load_one, items, requests))
+    for role, names in (options.columns or {}).items():
+        if len(items) > 1 and not any(role in request.applied for request in requests):
+            raise UserError(f"No source has the columns {list(items_of(names))} for the {role}.")
     loaded = mixing.mix(parts, list(map(_name, items)), shares)
     if not metadata_of(loaded).action_order_known:
         _announce_words(loaded, has_environment=observation_spec is not None)

@@ -25,6 +25,7 @@ class Request:
 
     Attributes:
         choices: For some roles, the columns that the user named.
+        applied: Those roles whose columns this source has.
         decisions: What was decided for an earlier table, so that later ones are read alike.
         notices: Assumptions to announce if the reading succeeds.
         root: The folder that the user gave, or that holds the file. Nothing outside it is read.
@@ -42,6 +43,7 @@ class Request:
         self.observation_spec = observation_spec
         self.one_of_several, self.include_task = one_of_several, include_task
         self.choices: dict[str, Any] = dict(self.options.columns or {})
+        self.applied: set[str] = set()
         self.decisions: dict[Any, Any] = {}
         self.notices: dict[str, None] = {}
         self.root: Path | None = None

@@ -117,14 +117,21 @@ def find_layout(text: str, *, is_whole: bool, header: bool | None, decimal: str 
     return Layout(separator, names, found, body)
 
 
-def _score(rows: list[Row]) -> tuple[bool, bool, float, bool]:
-    """The right separator splits the last rows, cuts no array apart, and leaves the most values."""
+def _score(rows: list[Row]) -> tuple[bool, bool, bool, float, bool]:
+    """The right separator cuts no array apart, fits the header, and leaves the most values."""
     sample = [trimmed(cells) for _, _, cells in rows[-6:]]
     cells = [cell.strip() for row in sample for cell in row]
+    width = len(sample[-1]) if sample else 0
     is_intact = all(cell.count("[") == cell.count("]") and '"' not in cell for cell in cells)
+    has_header = any(len(x) == width and _role_count(x) for x in (trimmed(y) for *_, y in rows[:9]))
     values = sum(is_value(cell) and (is_number(cell) or not _is_bare_list(cell)) for cell in cells)
     is_even = len({len(row) for row in sample}) == 1
-    return is_intact, len(sample[-1]) > 1 if sample else False, values / max(len(cells), 1), is_even
+    return is_intact, width > 1, has_header, values / max(len(cells), 1), is_even
+
+
+def _role_count(cells: list[str]) -> int:
+    """Counts the cells that are a role's usual name, perhaps with a number."""
+    return sum(bool(role_of(re.sub(r"[\W\d_]+$", "", cell))) for cell in cells)
 
 
 def _is_bare_list(cell: str) -> bool:
@@ -162,8 +169,7 @@ def _header_among(rows: list[list[str]], width: int) -> list[str]:
     def rank(cells: list[str]) -> tuple[int, bool, bool]:
         names = [cell.strip() for cell in trimmed(cells)]
         is_units = all(map(_UNIT.fullmatch, names))
-        roles = sum(bool(role_of(re.sub(r"[\W\d_]+$", "", name))) for name in names)
-        return roles if not is_units else 0, len(set(names)) == len(names), not is_units
+        return 0 if is_units else _role_count(names), len(set(names)) == len(names), not is_units
 
     return max(filter(fits, reversed(rows)), key=rank, default=[])
 

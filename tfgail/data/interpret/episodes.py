@@ -47,6 +47,8 @@ def episodes_of(tables: Iterable[Table], request: Request) -> tuple[list[Episode
     for sequence in sequences:
         with located(sequence.place):
             episodes += _split(sequence, request)
+    if episodes:
+        layouts.check_flags(episodes[0].observations, request)
     _announce_unfinished(episodes, sequences, request)
     return episodes, action_names
 

@@ -57,7 +57,9 @@ def smooth_axis(observations: Nest) -> int | None:
     ratios = [_von_neumann_ratio(np.moveaxis(sample, axis, 0)) for axis in (0, 1)]
     for axis in (0, 1):
         is_long = sample.shape[axis] >= _MIN_SMOOTH_LENGTH and sample.size >= 30
-        if is_long and ratios[axis] < _SMOOTH and ratios[1 - axis] > _UNORDERED:
+        # The ratio of a very short axis is mostly chance.
+        is_alone = ratios[1 - axis] > _UNORDERED or sample.shape[1 - axis] < _MIN_SMOOTH_LENGTH
+        if is_long and ratios[axis] < _SMOOTH and is_alone:
             return axis
     return None
 

@@ -75,7 +75,7 @@ def with_images(observations: Nest, swapped: tuple[str, ...], request: Request) 
     def converted(path: tuple[Any, ...], leaf: Any) -> Any:
         if leaf.ndim < 3 or leaf.dtype.kind not in "uif":
             return leaf
-        name = "/".join(map(str, path)) or "observations"
+        name = _name(path)
         key = ("image", name, leaf.shape[1:], leaf.dtype)
         if key not in request.decisions:
             is_swapped = any(_matches(x, name) for x in swapped)
@@ -88,6 +88,21 @@ def with_images(observations: Nest, swapped: tuple[str, ...], request: Request) 
         return np.asarray(leaf)
 
     return tree.map_structure_with_path(converted, observations)
+
+
+def check_flags(observations: Nest, request: Request) -> None:
+    """Refuses an --image that names no observation, and so would be ignored."""
+    names = [_name(path) for path, leaf in tree.flatten_with_path(observations) if leaf.ndim > 2]
+    for pattern in () if request.one_of_several else request.options.images or ():
+        if not any(_matches(pattern, name) for name in names):
+            raise UserError(
+                f"--image names {pattern!r}, and its observations with two axes or more are "
+                f"{names or 'none'}"
+            )
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path)) or "observations"
 
 
 def _matches(pattern: str, name: str) -> bool:

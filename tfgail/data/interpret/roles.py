@@ -50,6 +50,7 @@ def _plan(table: Table, request: Request) -> dict[str, Selection]:
         for role, items in request.choices.items()
         if not request.one_of_several or _applies(role, items, names)
     }
+    request.applied.update(plan)
     defaults = table.defaults
     if "observations" not in plan:
         if table.positional:
