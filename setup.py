@@ -48,6 +48,7 @@ setup(
         "tensorflow==2.15.1",
         "tensorflow-probability>=0.23,<0.24",
         "charset-normalizer",
+        "cloudpickle",
         "dm-reverb==0.14.0",
         "dm-tree",
         "gin-config>=0.5,<0.6",

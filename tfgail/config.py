@@ -11,9 +11,10 @@ import gin
 import gin.tf.external_configurables  # Names TensorFlow's optimisers.
 
 import tfgail
-from tfgail.adapters import gin_internals
+from tfgail.adapters import gin_internals, gin_registry
 from tfgail.core.errors import UserError, nearest, notice
 from tfgail.core.factories import parameters_of
+from tfgail.envs import recipe
 from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.replay import ReplayFeed
@@ -40,6 +41,7 @@ for _configurable in (
 ):
     gin.external_configurable(_configurable, module="tfgail")
 _train_config = gin.external_configurable(TrainConfig, "train", module="tfgail")
+gin_registry.yield_short_names()
 
 # The presets are inside the package once it is installed, and beside it in a checkout.
 _PRESETS = next(
@@ -49,7 +51,7 @@ _PRESETS = next(
 )
 # These may change when a run is resumed, or are compared by other means.
 _RESUMABLE_SETTINGS = {
-    *("root_dir", "steps", "use_envpool", "final_episodes", "checkpoint_seconds"),
+    *("root_dir", "steps", "use_envpool", "single_env", "final_episodes", "checkpoint_seconds"),
     *("stall_seconds", "allow_changes", "animation", "max_gigabytes"),
     *("collectors", "server", "max_staleness", "wait_seconds", "device", "replicas"),
     *("env", "demos", "seed"),
@@ -70,8 +72,12 @@ def prepare_run(
     with plain_errors():
         run = Run(_train_config(), "+".join(path.stem for path in paths), started, arguments)
     for key, values in gin_internals.bindings().items():
-        unused = key[1].startswith("tfgail.") and not gin_internals.was_called(key)
-        if unused and values != from_files.get(key):
+        ours = f"tfgail.{key[1].rpartition('.')[2]}"
+        if gin_internals.was_called(key):
+            continue
+        if gin_internals.was_called((key[0], ours)):
+            notice(f"This run uses {ours}, so the settings of {key[1]} do not apply to it.")
+        elif key[1] == ours and values != from_files.get(key):
             notice(f"This run does not use {key[1]}, so its settings have no effect.")
     return run
 
@@ -82,6 +88,14 @@ def prepare_train_config(
     """Returns the settings from gin files, then bindings, then `flags`, without building a run."""
     _parse([_find(name) for name in files], bindings, flags)
     return _train_config()
+
+
+def read_settings(
+    files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]
+) -> dict[str, Any]:
+    """Returns the `tfgail.train` settings that are bound, which need not make a whole run."""
+    _parse([_find(name) for name in files], bindings, flags)
+    return gin.get_bindings("tfgail.train")
 
 
 @contextlib.contextmanager
@@ -99,13 +113,20 @@ def _parse(paths: list[Path], bindings: Sequence[str], flags: dict[str, object])
     try:
         for folder in dict.fromkeys([*(path.parent for path in paths), _PRESETS]):
             gin.add_config_file_search_path(str(folder))
-        for path in paths:
-            gin.parse_config(path.read_text(encoding="utf-8-sig"))
-        from_files = gin_internals.bindings()
-        gin.parse_config(list(bindings))
+        recipe.search(str(path.parent.resolve()) for path in paths if _PRESETS not in path.parents)
+        if isinstance(flags.get("env"), str):  # Bindings may name what its module defines.
+            recipe.resolve(str(flags["env"]))
+        with gin_registry.importing_on_demand():
+            for path in paths:
+                gin.parse_config(path.read_text(encoding="utf-8-sig"))
+            from_files = gin_internals.bindings()
+            gin.parse_config(list(bindings))
         for name, value in flags.items():
             gin.bind_parameter(f"tfgail.train.{name}", value)
         gin.finalize()
+        gin_registry.unlock()
+    except UserError:
+        raise
     # Gin reports a bad line with whichever exception its parser met.
     except Exception as error:
         raise UserError(f"Cannot read the gin settings: {_explain(error)}") from error

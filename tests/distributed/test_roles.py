@@ -17,6 +17,7 @@ from benchmarks import hosts
 from tests.helpers import run_job
 from tfgail import UserError
 from tfgail.distributed import supervisor
+from tfgail.envs.source import EnvSource
 
 BRIEF = ["final_episodes = 5", "evaluations = 8", "eval_episodes = 2", "animation = False"]
 
@@ -50,7 +51,7 @@ def test_supervised_collectors_teach_ppo_and_one_that_dies_returns(tmp_path, cap
 def test_a_process_that_keeps_dying_ends_the_run_with_its_own_message():
     with (
         pytest.raises(UserError, match=r"died 3 times\. the following arguments are required"),
-        supervisor.supervised(["collector"], []) as check,
+        supervisor.supervised(["collector"], [], EnvSource("CartPole-v1")) as check,
     ):
         for _ in range(3000):
             check()

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from tests.helpers import run_job
+from tfgail.envs.source import EnvSource
 from tfgail.evaluation.intervals import mean_interval, wilson_interval
 from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies import portable
+from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.reports.diagnosis import problems
 from tfgail.training.run_folder import RunFolder
 
@@ -75,9 +77,9 @@ def test_eval_measures_and_films(run, command):
 
 
 def test_a_task_that_cannot_be_filmed_says_why(tmp_path):
-    with VideoRecorder(
-        tmp_path / "a.gif", "benchmarks.memory_task:Recall-v0", {}, [(0, np.zeros(2))]
-    ) as recorder:
+    source = EnvSource("benchmarks.memory_task:Recall-v0")
+    policy = FunctionPolicy(lambda step: np.zeros(len(step.step_type), int))
+    with VideoRecorder(tmp_path / "a.gif", source, policy, [0], 2) as recorder:
         assert "render_mode" in recorder.wait() and not list(tmp_path.iterdir())
 
 

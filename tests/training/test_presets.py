@@ -24,6 +24,8 @@ CASES = [
     ("gail_reinforce", 2000, 475, []),
     ("gail_ddpg", 1200, -400, []),
     ("gail_sac", 1200, -400, []),
+    ("gail_stock_dqn", 2000, 475, []),
+    ("gail_stock_ppo", 2000, 475, []),
     ("airl", 4000, 475, []),
 ]
 

@@ -20,7 +20,11 @@ def add_to(commands: Any) -> None:
         commands, "inspect", _inspect, "say what they hold, and what is wrong"
     )
     parser.add_argument("path", metavar="PATH", nargs="+", help="several are mixed, as in training")
-    parser.add_argument("--env", metavar="ID", help="also check that they fit this environment")
+    parser.add_argument("--env", help="also check that they fit this environment")
+    parser.add_argument(
+        "--action_mask", metavar="KEY", help="also check their actions against this observation"
+    )
+    _add_gin_flags(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--html",
@@ -40,7 +44,8 @@ def add_to(commands: Any) -> None:
     more = "Finished episodes are saved as it goes, and recording again appends."
     parser = flags.add_command(commands, "record", _record, "record a Minari data set", more)
     parser.add_argument("target", metavar="DST", type=Path)
-    parser.add_argument("--env", metavar="ID", required=True, help="a Gymnasium id, or module:Id")
+    parser.add_argument("--env", help="a Gymnasium id, module:Id or module:function")
+    _add_gin_flags(parser)
     parser.add_argument(
         "--expert", required=True, help="a run folder, module:function, bot (BabyAI) or keyboard"
     )
@@ -57,6 +62,34 @@ def add_to(commands: Any) -> None:
         metavar="N",
         help="episode i of the data set has the seed N + i (default: 0)",
     )
+
+
+def _add_gin_flags(parser: argparse.ArgumentParser) -> None:
+    text = "as for train; it gives the environment, with its settings and wrappers"
+    parser.add_argument("--gin_file", action="append", default=[], metavar="FILE", help=text)
+    parser.add_argument("--gin_param", action="append", default=[], metavar="BINDING", help=text)
+
+
+def _source(options: argparse.Namespace) -> Any:
+    """Returns the source of the environment that the flags give, or None."""
+    from tfgail.envs.source import EnvSource
+
+    if not (options.gin_file or options.gin_param):
+        return EnvSource(options.env) if options.env else None
+    from tfgail import config
+
+    given = flags.given(options, ("env", "action_mask"))
+    settings = config.read_settings(options.gin_file, options.gin_param, given)
+    options.action_mask = settings.get("action_mask")
+    if not settings.get("env"):
+        return None
+    return EnvSource(
+        settings["env"], settings.get("env_kwargs") or {}, settings.get("env_wrappers") or ()
+    )
+
+
+def _may_need_tensorflow(options: argparse.Namespace) -> bool:
+    return bool(options.gin_file or options.gin_param or ":" in (options.env or ""))
 
 
 def _loaded(options: argparse.Namespace, observation_spec: Any = None) -> Any:
@@ -77,7 +110,9 @@ class _Notices(logging.Handler):
 
 
 def _inspect(options: argparse.Namespace) -> None:
-    quiet_start(tensorflow=bool(options.env))
+    quiet_start(
+        tensorflow=bool(options.env or options.action_mask) or _may_need_tensorflow(options)
+    )
     from tfgail.data.findings import findings
     from tfgail.data.subset import subset
     from tfgail.data.terminations import relabel_time_limits
@@ -85,13 +120,15 @@ def _inspect(options: argparse.Namespace) -> None:
     from tfgail.runtime import files
 
     LOGGER.handlers = [notices := _Notices()]
-    if options.env:
-        demonstrations, fits, problems = _against(options)
+    if source := _source(options):
+        demonstrations, fits, problems = _against(options, source)
     else:
         demonstrations = relabel_time_limits(_loaded(options), None)
         demonstrations = subset(demonstrations, **flags.given(options, flags.CHOOSING))
         fits, problems = None, findings(demonstrations)
-    facts = inspection.describe(demonstrations, options.env, fits)
+    if options.action_mask and fits is not False:
+        problems += _mask_findings(demonstrations, options.action_mask)
+    facts = inspection.describe(demonstrations, source and source.name, fits)
     remarks = inspection.remarks(demonstrations, has_environment=bool(fits))
     facts["findings"] = [*problems, *notices.said, *remarks]
     if options.html:
@@ -107,17 +144,30 @@ def _inspect(options: argparse.Namespace) -> None:
     print("\n".join(map(printable, lines)))
 
 
-def _against(options: argparse.Namespace) -> tuple[Any, bool, list[str]]:
+def _mask_findings(demonstrations: Any, key: str) -> list[str]:
+    from tfgail.data.conform import conform_to_specs
+    from tfgail.data.findings import action_mask_finding
+    from tfgail.data.infer import infer_specs
+    from tfgail.envs.action_mask import check_mask, widened
+
+    observation_spec, action_spec = infer_specs(demonstrations)
+    specs = observation_spec, widened(action_spec, key, observation_spec)
+    check_mask(key, *specs)
+    finding = action_mask_finding(conform_to_specs(demonstrations, *specs), key)
+    return [finding] if finding else []
+
+
+def _against(options: argparse.Namespace, source: Any) -> tuple[Any, bool, list[str]]:
     """Returns the demonstrations, whether they fit the environment, and the findings."""
     from tfgail.core.demonstrations import has_actions
     from tfgail.data.conform import SpecMismatchError, conform_to_specs
     from tfgail.data.findings import findings
     from tfgail.data.subset import subset
-    from tfgail.envs.make import make, time_limit
+    from tfgail.envs.make import time_limit
     from tfgail.envs.spaces import spec_of
 
     choice = flags.given(options, flags.CHOOSING)
-    with make(options.env) as env:
+    with source.make() as env:
         observation_spec = spec_of(env.observation_space, "observation")
         demonstrations = _loaded(options, observation_spec)
         action_spec = spec_of(env.action_space, "action") if has_actions(demonstrations) else None
@@ -149,11 +199,14 @@ def _record(options: argparse.Namespace) -> None:
         raise UserError(
             "Recording writes a folder. Afterwards, 'tfgail demos convert' makes an .npz."
         )
-    quiet_start(tensorflow=bool(options.policy) or options.expert not in ("bot", "keyboard"))
+    asks_policy = bool(options.policy) or options.expert not in ("bot", "keyboard")
+    quiet_start(tensorflow=asks_policy or _may_need_tensorflow(options))
     from tfgail.training.recorder import record, record_corrections
 
+    if (source := _source(options)) is None:
+        raise UserError("Name the environment with --env, or with tfgail.train.env in a gin file.")
     target = options.target.expanduser()
-    arguments = target, options.env, options.expert, options.episodes, options.seed
+    arguments = target, source, options.expert, options.episodes, options.seed
     if options.policy:
         added, total = record_corrections(*arguments, options.policy)
         print(f"{options.target}: {added:,} corrections recorded, {total:,} in all")

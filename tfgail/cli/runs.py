@@ -1,6 +1,7 @@
 """The commands for a finished run: `tfgail eval`, `tfgail export` and `tfgail report`."""
 
 import argparse
+import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ _FIRST_SEED = 2**30
 def add_to(commands: Any) -> None:
     parser = flags.add_command(commands, "eval", _eval, "measure a policy on fresh episodes")
     parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or a SavedModel")
-    parser.add_argument("--env", metavar="ID", help="default: the one that it was trained on")
+    parser.add_argument("--env", help="default: the one that it was trained on")
     parser.add_argument("--episodes", type=flags.whole_number, default=50, metavar="N")
     parser.add_argument(
         "--seed",
@@ -87,8 +88,9 @@ def _eval(options: argparse.Namespace) -> None:
     if options.video and options.video.suffix.lower() not in (".mp4", ".webm", ".gif"):
         raise UserError(f"--video must end in .mp4, .webm or .gif, and {options.video} does not.")
     quiet_start()
-    from tfgail.envs.make import make, time_limit
-    from tfgail.envs.spaces import spec_of
+    from tfgail.envs.make import time_limit
+    from tfgail.envs.source import EnvSource
+    from tfgail.envs.spaces import specs_of
     from tfgail.evaluation.measurement import evaluate_policy
     from tfgail.evaluation.video import VideoRecorder
     from tfgail.networks.sentences import SentenceEncoder
@@ -97,33 +99,24 @@ def _eval(options: argparse.Namespace) -> None:
 
     policy = ServedPolicy(options.run)
     task = policy.card.get("task", {})
-    env_id = options.env or task.get("env")
-    if env_id is None:
+    if not (options.env or task.get("env")):
         raise UserError(f"{options.run} was not trained on an environment. Name one with --env.")
-    kwargs = (task.get("env_kwargs") or {}) if env_id == task.get("env") else {}
     text_encoder = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
-    with make(env_id, kwargs, text_encoder) as env:
-        policy.check_fits(
-            spec_of(env.observation_space, "observation"), spec_of(env.action_space, "action")
-        )
-        horizon = time_limit(env) or task.get("horizon", _HORIZON)
-    seeds = range(options.seed, options.seed + options.episodes)
-    measurement = evaluate_policy(
-        FunctionPolicy(policy), lambda: make(env_id, kwargs, text_encoder), seeds, horizon
-    )
-    metrics = {"env": env_id} | measurement.metrics()
-    print(
-        json.dumps(metrics, indent=2) if options.json else "\n".join(format_metrics(metrics)),
-        flush=True,
-    )
-    if options.video:
-        first_episodes = measurement.episodes.episodes[:_VIDEO_EPISODES]
-        episodes = [
-            (seed, episode.actions) for seed, episode in zip(seeds, first_episodes, strict=False)
-        ]
-        with VideoRecorder(options.video, env_id, kwargs, episodes) as recorder:
-            if reason := recorder.wait():
-                raise UserError(f"Cannot record a video of {env_id}: {reason}")
+    source = EnvSource.from_recipe(task, options.env, text_encoder)
+    with contextlib.closing(source):
+        with source.probe(single=task.get("single_env", False)) as env:
+            policy.check_fits(*specs_of(env))
+            horizon = time_limit(env) or task.get("horizon", _HORIZON)
+        seeds, acting = range(options.seed, options.seed + options.episodes), FunctionPolicy(policy)
+        measurement = evaluate_policy(acting, source.make, seeds, horizon)
+        metrics = {"env": source.name} | measurement.metrics()
+        lines = [json.dumps(metrics, indent=2)] if options.json else format_metrics(metrics)
+        print("\n".join(lines), flush=True)
+        if options.video:
+            shown = seeds[:_VIDEO_EPISODES]
+            with VideoRecorder(options.video, source, acting, shown, horizon) as recorder:
+                if reason := recorder.wait():
+                    raise UserError(f"Cannot record a video of {source.name}: {reason}")
 
 
 def _export(options: argparse.Namespace) -> None:

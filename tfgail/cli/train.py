@@ -11,7 +11,7 @@ from tfgail.cli.runs import format_metrics
 # Each is shorthand for the gin binding tfgail.train.NAME.
 _SHORTHAND = (
     *("root_dir", "env", "demos", "expert", "init_from", "steps", "seed", "allow_changes"),
-    *("collectors", "server", "device"),
+    *("action_mask", "collectors", "server", "device"),
 )
 
 
@@ -46,7 +46,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="such as 'tfgail.PPOAgent.learning_rate = 1e-4'; may be repeated",
     )
     parser.add_argument("--root_dir", help="the run folder (default: runs/PRESET_ENV_seedN)")
-    parser.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
+    parser.add_argument("--env", help="a Gymnasium id, module:Id or module:function")
+    parser.add_argument(
+        "--action_mask", metavar="KEY", help="the observation's key that marks the legal actions"
+    )
     parser.add_argument(
         "--demos",
         action="append",

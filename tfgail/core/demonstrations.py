@@ -31,6 +31,8 @@ class Metadata:
         action_type: "discrete" or "continuous" if the user said so, and otherwise None.
         time_limit: The recorder's time limit if the user gave it, 0 for none, and otherwise None.
         terminations: "intended" or "accidental" if the user said so, and otherwise None.
+        dtypes: For data from TF-Agents, the dtype of each array of an observation and then of an
+            action, as their specs had it. Otherwise it is empty.
     """
 
     reading: tuple[tuple[str, str], ...] = ()
@@ -39,6 +41,7 @@ class Metadata:
     action_type: str | None = None
     time_limit: int | None = None
     terminations: str | None = None
+    dtypes: tuple[np.dtype, ...] = ()
 
 
 class Demonstrations:
@@ -110,7 +113,8 @@ class Demonstrations:
 
         A window never crosses an episode. An episode's final observation, where it was recorded,
         is a boundary frame, and so is the padding of an episode shorter than the window. Windows
-        are sampled in proportion to their episode's `weight`.
+        are sampled in proportion to their episode's `weight`. Data that came from TF-Agents keeps
+        the dtypes of its specs.
 
         Args:
             batch_size: The number of steps or windows in a batch.
@@ -121,7 +125,7 @@ class Demonstrations:
         from tfgail.core import windows  # Reading and inspecting do without TensorFlow.
 
         check_integers(1, batch_size=batch_size, num_steps=1 if num_steps is None else num_steps)
-        return windows.dataset(self._episodes, batch_size, num_steps, seed)
+        return windows.dataset(self._episodes, batch_size, num_steps, seed, self._metadata.dtypes)
 
     def __len__(self) -> int:
         return len(self._episodes)

@@ -81,11 +81,16 @@ def frames(episode: Episode, at_least: int = 1) -> Trajectory:
 
 
 def dataset(
-    episodes: Sequence[Episode], batch_size: int, num_steps: int | None, seed: int | None
+    episodes: Sequence[Episode],
+    batch_size: int,
+    num_steps: int | None,
+    seed: int | None,
+    dtypes: Sequence[np.dtype] = (),
 ) -> tf.data.Dataset:
     """Samples the windows that start on a real step, for ever.
 
     With equal weights, each comes once an epoch. Otherwise they are sampled with replacement.
+    `dtypes`, if given, are those of the observation's and the action's arrays.
     """
     width = num_steps or 1
     parts = [frames(episode, width) for episode in episodes]
@@ -95,7 +100,12 @@ def dataset(
         starts.append(offset + np.arange(min(len(episode), length - width + 1)))
         offset += length
     first_frames = np.concatenate(starts)
-    table = tf.nest.map_structure(tf.constant, concatenate(parts))
+    table = concatenate(parts)
+    if dtypes:
+        pair = table.observation, table.action
+        pair = tree.unflatten_as(pair, list(map(np.asarray, leaves(pair), dtypes)))
+        table = table._replace(observation=pair[0], action=pair[1])
+    table = tf.nest.map_structure(tf.constant, table)
 
     def gather(start: tf.Tensor) -> Trajectory:
         index = start if num_steps is None else start[:, None] + np.arange(width)

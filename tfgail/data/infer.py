@@ -6,7 +6,7 @@ import numpy as np
 import tree
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 
-from tfgail.core.demonstrations import Demonstrations, require_actions
+from tfgail.core.demonstrations import Demonstrations, metadata_of, require_actions
 from tfgail.core.episode import leaves
 from tfgail.core.errors import notice
 from tfgail.core.frames import has_image_shape
@@ -25,6 +25,22 @@ def infer_specs(demonstrations: Demonstrations) -> tuple[Any, Any]:
         tree.unflatten_as(first.observations, observations),
         tree.unflatten_as(first.actions, actions),
     )
+
+
+def with_recorded_dtypes(
+    demonstrations: Demonstrations, observation_spec: Any, action_spec: Any
+) -> tuple[Any, Any]:
+    """Returns inferred specs in the dtypes of the TF-Agents specs that the data came with."""
+    pair, dtypes = (observation_spec, action_spec), metadata_of(demonstrations).dtypes
+    if not dtypes:
+        return pair
+    parts = tree.flatten(pair)
+    for index, (spec, dtype) in enumerate(zip(parts, dtypes, strict=True)):
+        is_action = index >= len(tree.flatten(observation_spec))
+        # An action's dtype also says whether it is discrete, which has been decided already.
+        if not is_action or (dtype.kind == "f") == (spec.dtype.kind == "f"):
+            parts[index] = spec.replace(dtype=dtype)
+    return tree.unflatten_as(pair, parts)
 
 
 def _observation_spec(demonstrations: Demonstrations, index: int) -> ArraySpec:

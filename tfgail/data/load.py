@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
-from tfgail.core.episode import Episode
+from tfgail.core.episode import Episode, leaves
 from tfgail.core.errors import UserError, notice
 from tfgail.data import mixing, sources
 from tfgail.data.formats import lerobot, objects
@@ -165,7 +165,16 @@ def _load_one(source: Any, request: Request) -> Demonstrations:
     for message in map(printable, request.notices):
         notice(f"{_name(source)}: {message}" if request.one_of_several else message)
     is_ordered = action_names is None or request.options.action_names is not None
-    return with_episodes(loaded, episodes, reading=request.reading, action_order_known=is_ordered)
+    arrays = leaves((episodes[0].observations, episodes[0].actions))
+    # Choosing columns changes the arrays, which the specs then no longer describe.
+    has_specs = len(request.dtypes) == len(arrays) and not request.options.columns
+    return with_episodes(
+        loaded,
+        episodes,
+        reading=request.reading,
+        action_order_known=is_ordered,
+        dtypes=tuple(request.dtypes) if has_specs else (),
+    )
 
 
 def _cause(error: Exception, source: Any) -> str:

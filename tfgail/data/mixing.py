@@ -75,12 +75,14 @@ def mix(
         reading.append(("Source", f"{name}: {counts}, {fraction:.0%} of the samples"))
         reading += metadata_of(part).reading
     is_ordered = all(metadata_of(part).action_order_known for part in parts)
+    dtypes = {metadata_of(part).dtypes for part in parts}
     return with_episodes(
         parts[0],
         episodes,
         reading=tuple(reading),
         action_names=words,
         action_order_known=is_ordered,
+        dtypes=dtypes.pop() if len(dtypes) == 1 else (),
     )
 
 

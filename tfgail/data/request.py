@@ -27,6 +27,7 @@ class Request:
         choices: For some roles, the columns that the user named.
         applied: Those roles whose columns this source has.
         decisions: What was decided for an earlier table, so that later ones are read alike.
+        dtypes: Those of the TF-Agents specs that the observation and the action came with, if any.
         notices: Assumptions to announce if the reading succeeds.
         root: The folder that the user gave, or that holds the file. Nothing outside it is read.
     """
@@ -45,6 +46,7 @@ class Request:
         self.choices: dict[str, Any] = dict(self.options.columns or {})
         self.applied: set[str] = set()
         self.decisions: dict[Any, Any] = {}
+        self.dtypes: list[Any] = []
         self.notices: dict[str, None] = {}
         self.root: Path | None = None
         self._notes: dict[str, dict[str, None]] = {}

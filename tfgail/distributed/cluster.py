@@ -42,6 +42,8 @@ def collector_signature(task: Task, feed: OnlineFeed, agent: TFAgent) -> Message
     return {
         "tfgail's version": __version__,
         "environment": task.env_id,
+        "wrappers": ", ".join(task.source.wrapper_names if task.source else ()),
+        "action mask": task.action_mask,
         "time limit": task.time_limit,
         "observations": _one_line(task.observation_spec),
         "actions": _one_line(task.action_spec),
@@ -151,7 +153,9 @@ def open_cluster(
                 f"localhost:{stack.enter_context(local_server(tables.tables(), scratch)).port}"
             )
             roles = ["collector"] * config.collectors + ["evaluator"] * with_evaluator
-            supervise = stack.enter_context(supervised(roles, [*arguments, f"--server={address}"]))
+            assert task.source is not None
+            flags = [*arguments, f"--server={address}"]
+            supervise = stack.enter_context(supervised(roles, flags, task.source))
         exchange = Exchange(address)
         stack.enter_context(sending_heartbeats(exchange, message))
         collector = RemoteCollector(

@@ -8,9 +8,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from tfgail.core.errors import UserError, notice
+from tfgail.envs.source import EnvSource
 
+# The variable that names the file in which the learner passes its environment's source.
+_SOURCE = "TFGAIL_ENV_SOURCE"
 _MAX_CRASHES, _HEALTHY_SECONDS = 3, 600
 # Standard input closes when the learner dies, even by SIGKILL.
 _PROGRAM = """
@@ -22,8 +26,13 @@ sys.exit(main())
 
 
 class _Process:
-    def __init__(self, role: str, arguments: Sequence[str]) -> None:
+    def __init__(self, role: str, arguments: Sequence[str], source_file: str) -> None:
         self._role, self._arguments = role, arguments
+        self._variables = {
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "TF_CONFIG": "",
+            _SOURCE: source_file,
+        }
         self._crashes = 0
         self._start()
 
@@ -35,7 +44,7 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self._output,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TF_CONFIG": ""},
+            env=os.environ | self._variables,
             start_new_session=True,  # Ctrl-C is for the learner, which then stops these.
         )
 
@@ -63,15 +72,21 @@ class _Process:
 
 
 @contextlib.contextmanager
-def supervised(roles: Sequence[str], arguments: Sequence[str]) -> Iterator[Callable[[], None]]:
+def supervised(
+    roles: Sequence[str], arguments: Sequence[str], source: EnvSource
+) -> Iterator[Callable[[], None]]:
     """Starts the roles, and yields a function that restarts any that have exited.
 
-    That function raises a `UserError` if a role keeps crashing.
+    That function raises a `UserError` if a role keeps crashing. The roles inherit `source`,
+    which may hold functions that no flag can name.
     """
     with contextlib.ExitStack() as stack:
+        source_file = stack.enter_context(tempfile.NamedTemporaryFile())
+        source_file.write(source.pickled())
+        source_file.flush()
         processes = []
         for role in roles:
-            processes.append(_Process(role, arguments))
+            processes.append(_Process(role, arguments, source_file.name))
             stack.callback(processes[-1].stop)
 
         def check() -> None:
@@ -79,3 +94,9 @@ def supervised(roles: Sequence[str], arguments: Sequence[str]) -> Iterator[Calla
                 process.check()
 
         yield check
+
+
+def inherited_source() -> EnvSource | None:
+    """Returns the learner's source if `supervised` started this process."""
+    path = os.environ.get(_SOURCE)
+    return EnvSource.unpickled(Path(path).read_bytes()) if path else None

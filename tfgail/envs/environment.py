@@ -9,6 +9,7 @@ from tf_agents.environments.py_environment import PyEnvironment
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import ends, specs
+from tfgail.envs.copies import Loan
 from tfgail.envs.guard import guarded
 from tfgail.envs.spaces import spec_of
 
@@ -44,6 +45,12 @@ class Environment(PyEnvironment):
     @property
     def batch_size(self) -> int | None:
         return self.simulator.num_envs if self._batched else None
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether an evaluation has used the same simulator since the last reset."""
+        env = getattr(self.simulator, "envs", [None])[0]
+        return isinstance(env, Loan) and env.was_interrupted
 
     def observation_spec(self) -> Any:
         return self._observation_spec

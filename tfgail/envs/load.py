@@ -1,16 +1,16 @@
-"""Loads a Gymnasium id as a TF-Agents environment."""
+"""Makes a batch of environments, as a TF-Agents environment."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
-from tfgail.core.errors import check_integers
+from tfgail.core.errors import UserError, check_integers
 from tfgail.envs import envpool_vector
+from tfgail.envs.copies import make_copies
 from tfgail.envs.environment import Environment
-from tfgail.envs.make import make as make_one
 from tfgail.envs.make import time_limit
+from tfgail.envs.source import EnvSource
 from tfgail.envs.text_embedding import TextEncoder
 
 
@@ -26,7 +26,7 @@ def load_environment(
     """Returns a `PyEnvironment` in which a time limit keeps discount 1 and a termination has 0.
 
     Args:
-        env_id: Any Gymnasium id, `module:Id` included.
+        env_id: Any Gymnasium id, `module:Id`, or `module:function` for a function that makes one.
         num_envs: The batch size, or None for a single, unbatched environment.
         seed: The seed of the first reset.
         use_envpool: Lets a batch run on EnvPool if it is installed, has the task, and
@@ -37,22 +37,36 @@ def load_environment(
     """
     if num_envs is not None:
         check_integers(1, num_envs=num_envs)
-    kwargs = dict(env_kwargs or {})
-    make = functools.partial(make_one, env_id, kwargs, text_encoder)
-    first = make()
+    source = EnvSource(env_id, env_kwargs or {}, text_encoder=text_encoder)
+    return make_batch(source, num_envs, seed, use_envpool=use_envpool)
+
+
+def make_batch(
+    source: EnvSource,
+    num_envs: int | None,
+    seed: int | None,
+    *,
+    use_envpool: bool,
+    allow_fewer: bool = False,
+) -> Environment:
+    """Returns `num_envs` copies as one environment; with `allow_fewer`, as many as can exist."""
+    count = num_envs or 1
+    envs = [source.make()]
     simulator: Any
-    if (
-        num_envs
-        and use_envpool
-        and kwargs.keys() <= {"max_episode_steps"}
-        and envpool_vector.has_task(first)
-    ):
-        simulator = envpool_vector.EnvPoolVector(first, num_envs)
-        first.close()
+    if num_envs and use_envpool and source.is_plain_id and envpool_vector.has_task(envs[0]):
+        simulator = envpool_vector.EnvPoolVector(envs[0], num_envs)
+        envs[0].close()
     else:
-        simulator = gymnasium.vector.SyncVectorEnv(
-            [lambda: first] + [make] * ((num_envs or 1) - 1), copy=False
-        )
+        envs = make_copies(source.make, count, envs[0])
+        if len(envs) < count and not allow_fewer:
+            for env in envs:
+                env.close()
+            raise UserError(
+                f"Only {len(envs)} of {count} copies of {source.name} could be made. Lower the "
+                "feed's num_envs, leaving a copy for evaluation, or set "
+                "tfgail.train.single_env = True."
+            )
+        simulator = gymnasium.vector.SyncVectorEnv([lambda x=x: x for x in envs], copy=False)
     return Environment(
-        simulator, batched=num_envs is not None, time_limit=time_limit(first), seed=seed
+        simulator, batched=num_envs is not None, time_limit=time_limit(envs[0]), seed=seed
     )

@@ -12,7 +12,6 @@ import gymnasium
 from tfgail.core import extras
 from tfgail.core.errors import UserError
 from tfgail.envs import babyai
-from tfgail.envs.text_embedding import TextEmbeddingWrapper, TextEncoder
 
 _EXTRAS = ("mujoco", "box2d")
 _ROBOTICS = ("AdroitHand", "AntMaze", "Fetch", "FrankaKitchen", "Hand", "PointMaze")
@@ -23,9 +22,7 @@ _PUSH_T_INSTALL = (
 )
 
 
-def make(
-    env_id: str, kwargs: Mapping[str, Any] | None = None, text_encoder: TextEncoder | None = None
-) -> gymnasium.Env:
+def make(env_id: str, kwargs: Mapping[str, Any] | None = None) -> gymnasium.Env:
     """Calls `gymnasium.make`, after importing the package that registers a known task."""
     purpose, name = f"The environment {env_id!r}", env_id.rpartition(":")[2]
     is_grid = name.startswith(babyai.PREFIXES)
@@ -51,15 +48,25 @@ def make(
                 raise extras.missing(extra, purpose) from error
         raise UserError(
             f"Cannot make the environment {env_id!r}: {error}\n"
-            "Give a Gymnasium id, or module:Id for an environment that a module registers."
+            "Give a Gymnasium id, module:Id for an environment that a module registers, or "
+            "module:function."
         ) from error
-    env = babyai.PixelObservation(env) if is_grid else env
-    return env if text_encoder is None else TextEmbeddingWrapper(env, text_encoder)
+    return babyai.PixelObservation(env) if is_grid else env
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
-    """Returns the environment's registered time limit, or None."""
-    return env.spec.max_episode_steps if env.spec else None
+    """Returns the environment's time limit, or None if no wrapper says it."""
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        limits.append(vars(env).get("_max_episode_steps"))
+        env = env.env
+    limits.append(env.max_episode_steps if is_py_environment(env) else None)  # type: ignore[attr-defined]
+    return min(filter(None, limits), default=None)
+
+
+def is_py_environment(env: gymnasium.Env) -> bool:
+    """Returns whether a TF-Agents environment runs behind the Gymnasium interface."""
+    return hasattr(env.unwrapped, "py_environment")
 
 
 def succeeded(env: gymnasium.Env, reward: float, info: Mapping[str, Any]) -> bool | None:

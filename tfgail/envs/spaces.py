@@ -1,16 +1,28 @@
-"""Gymnasium spaces as TF-Agents specs."""
+"""Converts between Gymnasium's spaces and TF-Agents' specs."""
 
+import string
+from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 
 from tfgail.core.errors import UserError
 
+_MAX_TEXT_LENGTH = 100_000
+
+
+def specs_of(env: gymnasium.Env) -> tuple[Any, Any]:
+    """Returns the observation spec and the action spec."""
+    return spec_of(env.observation_space, "observation"), spec_of(env.action_space, "action")
+
 
 def spec_of(space: spaces.Space, name: str) -> Any:
-    """Returns the spec of `space`. Every float becomes float32."""
+    """Returns the spec of `space`. Floats become float32, unless the space was made from a spec."""
+    if (spec := getattr(space, "array_spec", None)) is not None:
+        return spec
     if isinstance(space, spaces.Discrete):
         return BoundedArraySpec((), np.int64, space.start, space.start + space.n - 1, name)
     if isinstance(space, spaces.MultiDiscrete):
@@ -38,3 +50,32 @@ def spec_of(space: spaces.Space, name: str) -> Any:
         f"The environment's {name} is a {type(space).__name__} space. Wrap the environment so "
         "that it uses Box, Discrete, MultiDiscrete, MultiBinary, Text, Dict or Tuple spaces."
     )
+
+
+def space_of(spec: Any) -> spaces.Space:
+    """Returns the space of a nest of array specs, from which `spec_of` gives the same arrays."""
+    if isinstance(spec, Mapping):
+        return spaces.Dict({key: space_of(part) for key, part in spec.items()})
+    if isinstance(spec, list | tuple):
+        return spaces.Tuple(map(space_of, spec))
+    if not isinstance(spec, ArraySpec):
+        raise UserError(f"A PyEnvironment's specs must be ArraySpecs, and {spec!r} is not.")
+    dtype, is_bounded = np.dtype(spec.dtype), isinstance(spec, BoundedArraySpec)
+    space: Any
+    if dtype.kind in "OSU":
+        space = spaces.Text(_MAX_TEXT_LENGTH, min_length=0, charset=string.printable)
+        spec = ArraySpec((), object, spec.name)
+    elif is_bounded and dtype.kind == "i" and not spec.shape and spec.maximum < 2**31 - 1:
+        space = spaces.Discrete(int(spec.maximum) - int(spec.minimum) + 1, start=int(spec.minimum))
+    else:
+        bounds = (spec.minimum, spec.maximum) if is_bounded else _range_of(dtype)
+        low, high = (np.full(spec.shape, bound, dtype) for bound in bounds)
+        space = spaces.Box(low, high, spec.shape, dtype.type)
+    space.array_spec = spec
+    return space
+
+
+def _range_of(dtype: np.dtype) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -13,8 +12,8 @@ from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, content_hash_v1
 from tfgail.core.episode import duration
 from tfgail.envs.environment import Environment
-from tfgail.envs.load import load_environment
-from tfgail.envs.make import make
+from tfgail.envs.load import make_batch
+from tfgail.envs.source import EnvSource
 from tfgail.envs.text_embedding import TextEncoder
 
 _MIN_HORIZON = 1000
@@ -25,24 +24,29 @@ class Task:
     """The problem that a run solves.
 
     Attributes:
-        env_id: The Gymnasium id, or None for offline training without an environment.
-        env_kwargs: Keyword arguments for `gymnasium.make`.
+        source: Makes the environment. It is None for offline training without one.
         use_envpool: Whether batches of environments may run on EnvPool.
         observation_spec: The array spec of an observation.
         action_spec: The array spec of an action.
         time_limit: The environment's time limit, or None.
         demonstrations: The demonstrations, conformed to the specs, or None.
         text_encoder: The function that embeds the observations' text, or None.
+        action_mask: The key of the observation that marks the legal actions, or None.
     """
 
-    env_id: str | None
-    env_kwargs: Mapping[str, Any]
+    source: EnvSource | None
     use_envpool: bool
     observation_spec: Any
     action_spec: Any
     time_limit: int | None
     demonstrations: Demonstrations | None
     text_encoder: TextEncoder | None = None
+    action_mask: str | None = None
+
+    @property
+    def env_id(self) -> str | None:
+        """The environment's id or its function's `module:name`, or None."""
+        return self.source.name if self.source else None
 
     @property
     def tensor_specs(self) -> tuple[ts.TimeStep, Any]:
@@ -59,20 +63,22 @@ class Task:
         """The number of scalars in an observation and an action together."""
         return specs.size((self.observation_spec, self.action_spec))
 
-    def make_environment(self, num_envs: int, seed: int) -> Environment:
-        assert self.env_id is not None
-        return load_environment(
-            self.env_id,
-            num_envs=num_envs,
-            seed=seed,
-            use_envpool=self.use_envpool,
-            env_kwargs=self.env_kwargs,
-            text_encoder=self.text_encoder,
+    def make_environment(
+        self, num_envs: int, seed: int, *, allow_fewer: bool = False
+    ) -> Environment:
+        assert self.source is not None
+        return make_batch(
+            self.source, num_envs, seed, use_envpool=self.use_envpool, allow_fewer=allow_fewer
         )
 
     def make_gymnasium(self) -> gymnasium.Env:
-        assert self.env_id is not None
-        return make(self.env_id, self.env_kwargs, self.text_encoder)
+        assert self.source is not None
+        return self.source.make()
+
+    def close(self) -> None:
+        """Releases an environment that had to stay open, because it cannot be made twice."""
+        if self.source:
+            self.source.close()
 
     @functools.cached_property
     def demonstrations_hash(self) -> str | None:

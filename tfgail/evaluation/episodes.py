@@ -9,7 +9,18 @@ from tfgail.core import ends
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import Episode, each, rows
 from tfgail.core.errors import UserError
+from tfgail.envs.task import Task
 from tfgail.policies.py_policies import stack_in_time
+
+
+def play_task(task: Task, policy: PyPolicy, count: int, seed: int) -> Demonstrations:
+    """Plays `count` episodes: as one batch, or in turns if the environment has fewer copies."""
+    episodes: list[Episode] = []
+    with task.make_environment(count, seed, allow_fewer=True) as env:
+        while len(episodes) < count:
+            env.seed(seed + len(episodes))
+            episodes += play_episodes(env, policy, task.horizon).episodes
+    return Demonstrations(episodes[:count])
 
 
 def play_episodes(

@@ -13,7 +13,7 @@ from tfgail.core.demonstrations import Demonstrations, returns_of
 from tfgail.core.episode import duration, rows
 from tfgail.envs.task import Task
 from tfgail.evaluation.distance import StateDistance
-from tfgail.evaluation.episodes import play_episodes
+from tfgail.evaluation.episodes import play_task
 from tfgail.feeds.windows import WindowSampler
 from tfgail.policies.py_policies import as_py_policy
 
@@ -97,8 +97,7 @@ class EpisodeEvaluator:
     def __call__(self, *, final: bool = False) -> EvaluationResult:
         count = 3 * self._episodes if final else self._episodes
         self._policy.update_weights()
-        with self._task.make_environment(count, self._seed + final * self._episodes) as env:
-            episodes = play_episodes(env, self._policy, self._task.horizon)
+        episodes = play_task(self._task, self._policy, count, self._seed + final * self._episodes)
         metrics = {
             "return": float(returns_of(episodes).mean()),
             "length": episodes.num_steps / count,

@@ -1,4 +1,4 @@
-"""Measures a policy's return and success rate on Gymnasium's own simulators."""
+"""Measures a policy's return and success rate on the task's own simulator, never on EnvPool."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -10,6 +10,8 @@ from tf_agents.policies.py_policy import PyPolicy
 
 from tfgail.core.demonstrations import Demonstrations, returns_of
 from tfgail.core.episode import Episode
+from tfgail.data.recording import copied
+from tfgail.envs.copies import make_copies
 from tfgail.envs.environment import Environment
 from tfgail.envs.make import succeeded
 from tfgail.evaluation.episodes import play_episodes
@@ -52,7 +54,8 @@ def evaluate_policy(
     episodes: list[Episode] = []
     successes: list[bool | None] = []
     with contextlib.ExitStack() as stack:
-        envs = [stack.enter_context(make_env()) for _ in seeds[:_MAX_BATCH_SIZE]]
+        copies = make_copies(make_env, min(len(seeds), _MAX_BATCH_SIZE))
+        envs = [stack.enter_context(env) for env in copies]
         for start in range(0, len(seeds), len(envs)):
             batch_seeds = list(seeds[start : start + len(envs)])
             batch = [_OneEpisode(env) for env in envs[: len(batch_seeds)]]
@@ -69,23 +72,26 @@ def evaluate_policy(
 
 
 class _OneEpisode(gymnasium.Wrapper):
-    """Tracks an episode's success, and then idles instead of simulating another episode."""
+    """Tracks an episode's success, and then idles instead of simulating another episode.
+
+    It idles on the first observation, since a final one may allow no action.
+    """
 
     success: bool | None = None
-    _final_observation: Any = None
+    _first_observation: Any = None
+    _ended = False
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        if self._final_observation is not None:
-            return self._final_observation, {}
-        return self.env.reset(**arguments)[0], {}
+        if not self._ended:
+            self._first_observation = copied(self.env.reset(**arguments)[0])
+        return self._first_observation, {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self._final_observation is not None:
-            return self._final_observation, 0.0, False, False, {}
+        if self._ended:
+            return self._first_observation, 0.0, False, False, {}
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.success = self.success or succeeded(self.env, float(reward), info)
-        if terminated or truncated:
-            self._final_observation = observation
+        self._ended = terminated or truncated
         return observation, reward, terminated, truncated, {}
 
     def close(self) -> None:

@@ -40,6 +40,8 @@ class Collector:
         """
         env, policy, start, env_seconds = self.env, self._policy, time.perf_counter(), 0.0
         policy.update_weights()
+        if env.was_interrupted:
+            env.reset()
         time_steps, policy_steps = [env.current_time_step()], []
         ended = np.zeros(len(time_steps[0].step_type), bool)
         for _ in range(steps):

@@ -69,6 +69,10 @@ class DAggerFeed:
     def default_steps(self, task_size: int) -> int:
         return min(max(1000 * task_size, 6000), 50_000)
 
+    def use_one_environment(self) -> None:
+        """Makes one environment take all the steps of a round."""
+        self._block = (1, self._block[0] * self._block[1])
+
     @contextlib.contextmanager
     def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:
         if context.agent.train_sequence_length is not None:
@@ -79,7 +83,7 @@ class DAggerFeed:
         ):
             if context.demonstrations is not None and labels.is_empty:
                 steps, size = all_steps(context.demonstrations, context.seed), np.prod(self._block)
-                order = np.arange(len(steps.action))
+                order = np.arange(len(steps.step_type))
                 for block in np.resize(order, (-(-len(order) // size), *self._block)):
                     labels.add(rows(steps, block))
             yield self._batches(context, env, labels)

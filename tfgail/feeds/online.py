@@ -25,6 +25,12 @@ class OnlineFeed:
     def default_steps(self, task_size: int) -> int:
         raise NotImplementedError
 
+    def use_one_environment(self) -> None:
+        """Makes one environment take all the steps of a round, or play its one episode."""
+        if self.rollout_steps:
+            self.rollout_steps *= self.num_envs
+        self.num_envs = 1
+
     def collector(self, context: FeedContext, env: Environment) -> CollectFn:
         """Returns the function that collects a round from `env`, whatever its batch size."""
         raise NotImplementedError

@@ -92,6 +92,7 @@ class ReplayFeed(OnlineFeed):
 
         def collect_fn(random_actions: bool) -> Trajectory:
             nonlocal previous
+            previous = None if env.was_interrupted else previous
             rollout = (warmup if random_actions else collector).collect(self.rollout_steps)
             overlap = context.agent.train_sequence_length - 2
             previous = _with_overlap(previous, mask_rewards(rollout, context), overlap)

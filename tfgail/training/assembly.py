@@ -12,11 +12,11 @@ from tf_agents.agents.tf_agent import TFAgent
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
-from tfgail.core.factories import call_with
 from tfgail.data.builtin import SCRIPTS
 from tfgail.data.split import held_out_split_v1
 from tfgail.distributed.strategies import strategy_for
 from tfgail.distributed.workers import Workers
+from tfgail.envs.action_mask import likely_mask
 from tfgail.envs.task import Task
 from tfgail.evaluation.evaluators import (
     EpisodeEvaluator,
@@ -26,6 +26,7 @@ from tfgail.evaluation.evaluators import (
 )
 from tfgail.feeds.feed import Feed, check_suits
 from tfgail.policies.expert import Expert, load_expert
+from tfgail.training.agent_factory import make_agent, task_arguments
 from tfgail.training.task import load_task
 from tfgail.training.train_config import TrainConfig
 from tfgail.training.warm_start import WarmStart
@@ -85,6 +86,8 @@ def assemble(config: TrainConfig) -> Components:
     queries_expert = feed.online and feed.data == "offline"
     needs_demos = not feed.online or (config.imitation and not queries_expert)
     task = load_task(config, needs_env=feed.online, needs_demos=needs_demos)
+    if feed.online and task.source and task.source.is_single:
+        _use_one_environment(config, feed)
     if config.expert is not None and not queries_expert:
         raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
     expert = _expert(config, task) if queries_expert else None
@@ -95,17 +98,14 @@ def assemble(config: TrainConfig) -> Components:
 
     steps = config.steps or feed.default_steps(task.size)
     tf.keras.utils.set_random_seed(seed_for(config, SeedStream.WEIGHTS))
-    time_step_spec, action_spec = task.tensor_specs
-    offered = {
-        "time_step_spec": time_step_spec,
-        "action_spec": action_spec,
+    offered = task_arguments(task) | {
         "demonstrations": training_data,
         "total_steps": None if feed.online else steps,
     }
     with workers.scope():
         if config.generator is not None:
-            offered["generator"] = _build(config.generator, offered)
-        agent = _build(config.agent, offered)
+            offered["generator"] = make_agent(config.generator, offered)
+        agent = make_agent(config.agent, offered)
     traits = traits_of(agent)
     check_suits(agent, feed.data)
     if config.imitation and traits.learns_from_reward:
@@ -115,6 +115,7 @@ def assemble(config: TrainConfig) -> Components:
             "@tfgail.GAILAgent."
         )
     generator = traits.generator or offered.get("generator", agent)
+    _point_out_mask(task, generator)
 
     evaluator: Evaluator | None = None
     if held_out is not None and training_data is not None:
@@ -151,8 +152,7 @@ def assemble_collector(config: TrainConfig) -> tuple[Task, TFAgent]:
     factory = config.generator or config.agent
     assert factory is not None
     task = load_task(dataclasses.replace(config, demos=None), needs_env=True, needs_demos=False)
-    offered = dict(zip(("time_step_spec", "action_spec"), task.tensor_specs, strict=True))
-    return task, _build(factory, offered | {"bc_steps": 0, "bc_weight": 0.0})
+    return task, make_agent(factory, task_arguments(task) | {"bc_steps": 0, "bc_weight": 0.0})
 
 
 def _expert(config: TrainConfig, task: Task) -> Expert:
@@ -168,9 +168,20 @@ def _expert(config: TrainConfig, task: Task) -> Expert:
     return load_expert(source, task.observation_spec, task.action_spec)
 
 
-def _build(factory: Callable[..., Any], offered: dict[str, Any]) -> TFAgent:
-    """Calls `factory` with those of the offered arguments that it names."""
-    agent = call_with(factory, offered)
-    if not isinstance(agent, TFAgent):
-        raise UserError(f"The agent and the generator must be TFAgents, and {agent!r} is not.")
-    return agent
+def _use_one_environment(config: TrainConfig, feed: Any) -> None:
+    if config.collectors or config.server:
+        raise UserError(
+            "Collectors each need a copy of the environment, and there is only one. Train in one "
+            "process, with 'tfgail train' and without --collectors."
+        )
+    feed.use_one_environment()
+
+
+def _point_out_mask(task: Task, agent: TFAgent) -> None:
+    if task.action_mask or agent.policy.observation_and_action_constraint_splitter:
+        return
+    if key := likely_mask(task.observation_spec, task.action_spec):
+        notice(
+            f"The observation's {key!r} looks like a mask of legal actions, but is used as a plain "
+            f"input, so the policy may take any action. To enforce it, add --action_mask {key}."
+        )

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
-from tfgail.core.episode import rows
+from tfgail.core.episode import leaves, rows
 from tfgail.core.errors import UserError
 from tfgail.data import minari_writer
 from tfgail.data.corrections import corrections
@@ -17,24 +17,25 @@ from tfgail.data.recording import Demonstrator, one_episode, stacked
 from tfgail.envs import babyai
 from tfgail.envs.guard import guarded
 from tfgail.envs.keyboard import Keyboard, WindowClosed
-from tfgail.envs.make import make, time_limit
+from tfgail.envs.make import is_py_environment, time_limit
+from tfgail.envs.source import EnvSource
 
 # This truncates an automatic expert's episodes if the environment has no time limit.
 _MAX_STEPS = 10_000
 
 
-def record(folder: Path, env_id: str, expert: str, episodes: int, seed: int) -> tuple[int, int]:
+def record(
+    folder: Path, source: EnvSource, expert: str, episodes: int, seed: int
+) -> tuple[int, int]:
     """Appends episodes to a data set, and returns the number added and the new total."""
     use_keyboard = expert == "keyboard"
     with contextlib.ExitStack() as stack:
-        env = stack.enter_context(
-            make(env_id, {"render_mode": "rgb_array"} if use_keyboard else {})
-        )
+        env = stack.enter_context(source.make(render=use_keyboard))
         demonstrator = (
             stack.enter_context(Keyboard(env)) if use_keyboard else _demonstrator(expert, env)
         )
         max_steps = np.inf if use_keyboard else time_limit(env) or _MAX_STEPS
-        writer = stack.enter_context(_writing(folder, env_id, env))
+        writer = stack.enter_context(_writing(folder, source.name, env))
         before = writer.episodes
         with contextlib.suppress(WindowClosed):
             for index in tqdm(range(before, before + episodes), unit=" episodes", disable=None):
@@ -45,21 +46,19 @@ def record(folder: Path, env_id: str, expert: str, episodes: int, seed: int) -> 
 
 
 def record_corrections(
-    folder: Path, env_id: str, expert: str, episodes: int, seed: int, policy: str
+    folder: Path, source: EnvSource, expert: str, episodes: int, seed: int, policy: str
 ) -> tuple[int, int]:
     """Lets `policy` play. Returns how many corrections it added, and how many there are now."""
     use_keyboard = expert == "keyboard"
     with contextlib.ExitStack() as stack:
-        env = stack.enter_context(
-            make(env_id, {"render_mode": "rgb_array"} if use_keyboard else {})
-        )
+        env = stack.enter_context(source.make(render=use_keyboard))
         learner = _demonstrator(policy, env)
         if use_keyboard:
             supervisor = stack.enter_context(Keyboard(env, supervises=True))
         else:
             supervisor = _supervisor(expert, env)
         max_steps = np.inf if use_keyboard else time_limit(env) or _MAX_STEPS
-        writer = stack.enter_context(_writing(folder, env_id, env))
+        writer = stack.enter_context(_writing(folder, source.name, env))
         before = writer.episodes
         with contextlib.suppress(WindowClosed):
             for _ in tqdm(range(episodes), unit=" episodes", disable=None):
@@ -74,6 +73,10 @@ def _writing(folder: Path, env_id: str, env: gymnasium.Env) -> Any:
     metadata = {"tfgail_env": env_id}
     if space := minari_writer.space_of(env.action_space):
         metadata["action_space"] = json.dumps(space)
+    if is_py_environment(env):
+        from tfgail.envs.spaces import specs_of
+
+        metadata["tfgail_dtypes"] = " ".join(spec.dtype.name for spec in leaves(specs_of(env)))
     return minari_writer.writing(folder, metadata)
 
 
@@ -112,11 +115,10 @@ def _demonstrator(source: Any, env: gymnasium.Env) -> Demonstrator:
     from tf_agents.trajectories.time_step import TimeStep
 
     from tfgail.core.ends import FIRST, MID
-    from tfgail.envs.spaces import spec_of
+    from tfgail.envs.spaces import specs_of
     from tfgail.policies.expert import load_expert
 
-    specs = spec_of(env.observation_space, "observation"), spec_of(env.action_space, "action")
-    expert = load_expert(source, *specs)
+    expert = load_expert(source, *specs_of(env))
 
     def start(_: gymnasium.Env) -> Any:
         step_types = iter([FIRST])

@@ -1,7 +1,6 @@
 """A run's outputs: the exported policy, its summary and its report."""
 
 import contextlib
-import json
 from typing import Any
 
 import tensorflow as tf
@@ -57,8 +56,8 @@ class Results:
         config, components, task = self._config, self._components, self._components.task
         facts = {
             "task": {
-                "env": task.env_id,
-                "env_kwargs": task.env_kwargs if _is_json(task.env_kwargs) else None,
+                **(task.source.recipe if task.source else {"env": None, "env_kwargs": {}}),
+                "action_mask": task.action_mask,
                 "horizon": task.horizon,
                 "text_encoder": config.text_encoder,
             },
@@ -113,10 +112,9 @@ class Results:
 
     def _record_animation(self, policy: ServedPolicy) -> VideoRecorder:
         task, path = self._components.task, self._folder.animation
-        assert task.env_id is not None
-        (episode,) = self._measure(policy, 1, min(task.horizon, _ANIMATION_STEPS)).episodes.episodes
-        episodes = [(self._seed, episode.actions)]
-        return VideoRecorder(path, task.env_id, task.env_kwargs, episodes, preview=True)
+        assert task.source is not None
+        playing = FunctionPolicy(policy), [self._seed], min(task.horizon, _ANIMATION_STEPS)
+        return VideoRecorder(path, task.source, *playing, preview=True)
 
     def _served(self) -> ServedPolicy:
         policy = ServedPolicy(self._folder.policy)
@@ -156,11 +154,3 @@ class Results:
             "seconds": self._clock.seconds,
             "history": state.history,
         }
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        json.dumps(value)
-    except TypeError:
-        return False
-    return True

@@ -1,5 +1,6 @@
 """Builds what each role of a distributed run needs from the settings, and starts it."""
 
+import dataclasses
 import secrets
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tfgail.distributed.cluster import collector_signature, online_feed
 from tfgail.distributed.exchange import Message
 from tfgail.distributed.roles import run_collector, run_evaluator
 from tfgail.distributed.server_role import run_server
+from tfgail.distributed.supervisor import inherited_source
 from tfgail.training.assembly import Components, assemble, assemble_collector
 from tfgail.training.train_config import TrainConfig
 
@@ -40,16 +42,24 @@ def collect(config: TrainConfig) -> None:
     # The run's seed would make all collectors act alike. Seeding happens only once, because it
     # destroys a variable container's client.
     tf.random.set_seed(secrets.randbits(30))
-    task, agent = assemble_collector(config)
+    task, agent = assemble_collector(_with_learners_env(config))
     run_collector(config, task, feed, agent)
 
 
 def evaluate(config: TrainConfig) -> None:
     """Runs the evaluator."""
-    components = assemble(config)
+    components = assemble(_with_learners_env(config))
     signature = evaluator_signature(config, components)
     if components.evaluator is None:
         raise UserError(
             "With tfgail.train.evaluations = 0 there is nothing for an evaluator to do."
         )
     run_evaluator(config, components.evaluator, components.agent, signature)
+
+
+def _with_learners_env(config: TrainConfig) -> TrainConfig:
+    if (source := inherited_source()) is None:
+        return config
+    return dataclasses.replace(
+        config, env=source.env, env_kwargs=source.kwargs, env_wrappers=source.wrappers
+    )

@@ -92,7 +92,7 @@ class Run:
             "demonstrations": components.task.demonstrations_hash,
         }
         settings = Settings(settings.settings | identity, [*settings.given, *identity])
-        with components.workers.collective_errors():
+        with contextlib.closing(components.task), components.workers.collective_errors():
             components.workers.check_same_settings((settings.settings, components.steps))
             if components.workers.index:
                 return self._run_worker()

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfgail.core.errors import UserError, check_integers, check_numbers
@@ -22,9 +22,12 @@ class TrainConfig(ClusterConfig, ReadOptions):
     imitation: bool = True
 
     root_dir: str | None = None
-    env: str | None = None
+    env: str | Callable[..., Any] | None = None
     default_env: str = "CartPole-v1"
     env_kwargs: Mapping[str, Any] | None = None
+    env_wrappers: Sequence[Any] | None = None
+    single_env: bool = False
+    action_mask: str | None = None
     use_envpool: bool = True
     demos: Any = None
     first: int | None = None
@@ -59,7 +62,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
             raise UserError(
                 f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}."
             )
-        for name in ("root_dir", "env", "default_env", "init_from", "text_encoder"):
+        for name in ("root_dir", "default_env", "action_mask", "init_from", "text_encoder"):
             value = getattr(self, name)
             if value is not None and not (value and isinstance(value, str | os.PathLike)):
                 raise UserError(f"{name} must be a name in quotes, not {value!r}.")
@@ -71,6 +74,11 @@ class TrainConfig(ClusterConfig, ReadOptions):
             )
         if not (callable(self.expert) or isinstance(self.expert, str | os.PathLike | None)):
             raise UserError(f"expert must be a name in quotes or a function, not {self.expert!r}.")
+        if not (self.env is None or callable(self.env) or (isinstance(self.env, str) and self.env)):
+            raise UserError(
+                "env must be a name in quotes, or a function that makes the environment, such as "
+                f"@my_module.load without (), not {self.env!r}."
+            )
         if not isinstance(self.env_kwargs, Mapping | None):
             raise UserError(f"env_kwargs must be a dict, not {self.env_kwargs!r}.")
         if isinstance(self.steps, float) and self.steps.is_integer():  # As in 1e6

@@ -11,7 +11,7 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
-from tfgail.evaluation.episodes import play_episodes
+from tfgail.evaluation.episodes import play_task
 from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import as_py_policy
@@ -66,8 +66,7 @@ class WarmStart:
         if task.env_id is None:
             assert task.demonstrations is not None
             return relabel(policy, leading_steps(task.demonstrations, _EPISODES, _MAX_STEPS))
-        with task.make_environment(_EPISODES, self._seed) as env:
-            return play_episodes(env, policy, task.horizon)
+        return play_task(task, policy, _EPISODES, self._seed)
 
     def _copy(self, episodes: Demonstrations) -> bool:
         """Copies the weights if that reproduces the episodes' actions, and returns whether so."""

@@ -56,6 +56,7 @@ def read(folder: Path, request: Request) -> Iterator[Table]:
     spaces: dict[str, Any] = {}
     for field, key in (("observations", "observation_space"), ("actions", "action_space")):
         spaces |= _spaces(json.loads(metadata.get(key, "{}")), field)
+    request.dtypes = list(map(np.dtype, metadata.get("tfgail_dtypes", "").split()))
     count = metadata.get("total_episodes")
     if (data / MAIN_FILE).is_file():
         episodes = _from_hdf5(data / MAIN_FILE, count, request)

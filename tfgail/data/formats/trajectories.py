@@ -128,6 +128,7 @@ def _tables(
         return
     if (first := step_shapes(items[0])) != (last := step_shapes(items[-1])):
         raise UserError(f"its first observation and action have shape {first}, and its last {last}")
+    request.dtypes = [x.dtype for x in tree.flatten((items[0]["observation"], items[0]["action"]))]
     request.note("Cut by", "the step types")
     count = itertools.count()
     for stream in trajectory_order.streams(items, request, ordered=ordered, is_batch=is_batch):

@@ -13,7 +13,7 @@ from tfgail.networks.action_codec import class_count
 from tfgail.networks.heads.base import Head, NumpySampler
 
 # The logit of an illegal action. Minus infinity would make its entropy term NaN.
-_ILLEGAL = -1e9
+ILLEGAL = -1e9
 
 
 class CategoricalHead(Head):
@@ -49,7 +49,7 @@ class CategoricalHead(Head):
             flat = tf.gather(flat, exists.cumsum() - 1, axis=1)
         legal = tf.abs(tf.reshape(flat, [-1, *self._exists.shape])) * self._exists
         allowed = (legal > 0) | (tf.reduce_max(legal, -1, keepdims=True) <= 0)
-        return tf.where(tf.reshape(allowed, [-1, exists.size]), output, _ILLEGAL)
+        return tf.where(tf.reshape(allowed, [-1, exists.size]), output, ILLEGAL)
 
     def mode(self, output: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.argmax(self._logits(output), -1), tf.float32) + self.codec.low
@@ -64,7 +64,7 @@ class CategoricalHead(Head):
     def loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """A demonstrated action that its own mask forbids is not learned from."""
         log_probs = self._log_probs(output)
-        legal = tf.where(log_probs > _ILLEGAL / 2, log_probs, 0.0)
+        legal = tf.where(log_probs > ILLEGAL / 2, log_probs, 0.0)
         return -tf.reduce_sum(legal * self.codec.encode(action), -1)
 
     def entropy(self, output: tf.Tensor) -> tf.Tensor:
@@ -94,7 +94,7 @@ class CategoricalHead(Head):
         return sample
 
     def _offsets(self) -> np.ndarray:
-        return np.where(self._exists, 0, _ILLEGAL).astype(np.float32)
+        return np.where(self._exists, 0, ILLEGAL).astype(np.float32)
 
     def _logits(self, output: tf.Tensor) -> tf.Tensor:
         return tf.reshape(output, [-1, *self._exists.shape]) + self._offsets()
@@ -135,7 +135,7 @@ class QHead(CategoricalHead):
 
     def sample(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         draws = tf.random.stateless_uniform([tf.shape(output)[0], self.classes + 1], seed)
-        explores = (draws[:, -1:] < self.epsilon) & (output > _ILLEGAL / 2)
+        explores = (draws[:, -1:] < self.epsilon) & (output > ILLEGAL / 2)
         return self.mode(tf.where(explores, draws[:, :-1], output))
 
     def log_prob(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
