@@ -13,6 +13,7 @@ os.environ.setdefault(
 )
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import gin
 import pytest
 import tensorflow as tf
 from hypothesis import settings
@@ -35,6 +36,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _seeded():
+    gin.clear_config()
     tf.keras.utils.set_random_seed(0)
 
 

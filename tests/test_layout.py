@@ -21,6 +21,7 @@ ROWS = [
     {"training"},
     {"__init__"},
     {"config"},
+    {"api"},
     {"cli"},
 ]
 ROW_OF = {part: index for index, row in enumerate(ROWS) for part in row}
@@ -42,7 +43,7 @@ def test_a_part_imports_only_from_rows_above_its_own():
     edges = {(part, name.split(".")[1]) for part, name in imports() if name.startswith("tfgail.")}
     assert ("agents", "ops") in edges
     upward = {(a, b) for a, b in edges if a != b and ROW_OF.get(b, ROW_OF["__init__"]) >= ROW_OF[a]}
-    assert not upward
+    assert upward == {("__init__", "api")}  # Only for type checkers
 
 
 def test_only_config_and_its_adapter_import_gin():

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tfgail.agents.reward_wrapper import LearnedRewardWrapper
     from tfgail.agents.sac import SACAgent
     from tfgail.agents.sequence import SequenceAgent
+    from tfgail.api import load_run, train
     from tfgail.core.demonstrations import Demonstrations
     from tfgail.core.episode import Episode
     from tfgail.core.errors import UserError
@@ -58,6 +59,8 @@ __all__ = [
     "export_policy",
     "load_demonstrations",
     "load_environment",
+    "load_run",
+    "train",
 ]
 
 _HOMES = {
@@ -85,6 +88,8 @@ _HOMES = {
     "export_policy": "policies.export",
     "load_demonstrations": "data.load",
     "load_environment": "envs.load",
+    "load_run": "api",
+    "train": "api",
 }
 
 

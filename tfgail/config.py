@@ -1,6 +1,7 @@
 """Gin names. `import tfgail.config` registers them, also from inside a gin file."""
 
 import contextlib
+import functools
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -19,12 +20,14 @@ from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.rollout import EpisodeFeed, RolloutFeed
+from tfgail.training import keywords
+from tfgail.training.changes import Settings
 from tfgail.training.loop import Hook
 from tfgail.training.run import Run
-from tfgail.training.run_folder import Settings
 from tfgail.training.train_config import TrainConfig
 
 __all__: list[str] = []
+Bindings = dict[gin_internals.Key, dict[str, Any]]
 
 for _configurable in (
     *(getattr(tfgail, name) for name in tfgail.__all__ if name.endswith("Agent")),
@@ -52,10 +55,12 @@ _PRESETS = next(
 # These may change when a run is resumed, or are compared by other means.
 _RESUMABLE_SETTINGS = {
     *("root_dir", "steps", "use_envpool", "single_env", "final_episodes", "checkpoint_seconds"),
-    *("stall_seconds", "allow_changes", "animation", "max_gigabytes"),
+    *("stall_seconds", "allow_changes", "animation", "max_gigabytes", "callbacks"),
     *("collectors", "server", "max_staleness", "wait_seconds", "device", "replicas"),
     *("env", "demos", "seed"),
 }
+# Collectors inherit the environment, and need neither of the others.
+_KNOWN_TO_COLLECTORS = {"env", "env_kwargs", "env_wrappers", "demos", "callbacks"}
 
 
 def prepare_run(
@@ -63,15 +68,30 @@ def prepare_run(
     bindings: Sequence[str],
     flags: dict[str, object],
     started: float | None = None,
+    inherited: Bindings | None = None,
 ) -> Run:
-    """Builds a run from gin files, then bindings, then `flags` for `tfgail.train`, in order."""
+    """Builds a run from gin files, then bindings, then `flags` for `tfgail.train`, in order.
+
+    The `inherited` bindings apply wherever none of those has set the same parameter.
+    """
     paths = [_find(name) for name in files]
+    flag_bindings, objects = _split_flags(flags)
     from_files = _parse(paths, bindings, flags)
-    bindings = [*bindings, *(f"tfgail.train.{name} = {x!r}" for name, x in flags.items())]
-    arguments = [*(f"--gin_file={x}" for x in paths), *(f"--gin_param={x}" for x in bindings)]
+    given = _bindings(gin.config_str(max_line_length=10**6))
+    bound = gin_internals.bindings()
+    gin_internals.add_defaults(inherited or {})
+    arguments = [f"--gin_file={path}" for path in paths]
+    arguments += [f"--gin_param={binding}" for binding in (*bindings, *flag_bindings)]
     with plain_errors():
-        run = Run(_train_config(), "+".join(path.stem for path in paths), started, arguments)
-    for key, values in gin_internals.bindings().items():
+        config = _train_config(**objects)
+        if config.collectors and (local := objects.keys() - _KNOWN_TO_COLLECTORS):
+            raise UserError(
+                f"Collectors are other processes, so {' and '.join(sorted(local))} must be set "
+                "in gin, and not as a Python object."
+            )
+        name = "+".join(path.stem for path in paths)
+        run = Run(config, functools.partial(_describe, given, objects), name, started, arguments)
+    for key, values in bound.items():
         ours = f"tfgail.{key[1].rpartition('.')[2]}"
         if gin_internals.was_called(key):
             continue
@@ -88,6 +108,17 @@ def prepare_train_config(
     """Returns the settings from gin files, then bindings, then `flags`, without building a run."""
     _parse([_find(name) for name in files], bindings, flags)
     return _train_config()
+
+
+def recorded_train_config(path: Path, flags: dict[str, object], inherited: Bindings) -> TrainConfig:
+    """Returns the settings in a run's operative_config.gin, with `flags` in place of their own.
+
+    Its `demos` are an empty list if they were a Python object.
+    """
+    text = _read(path).replace(keywords.binding("demos", None), "tfgail.train.demos = []")
+    _parse([], [text], flags, skip_unknown=True)
+    gin_internals.add_defaults(inherited)
+    return _train_config(**_split_flags(flags)[1])
 
 
 def read_settings(
@@ -107,8 +138,53 @@ def plain_errors() -> Iterator[None]:
         raise UserError(str(error).split("\n  In call to configurable")[0]) from None
 
 
-def _parse(paths: list[Path], bindings: Sequence[str], flags: dict[str, object]) -> dict[Any, Any]:
+def _split_flags(flags: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """Returns the gin lines of the flags that have one, and the other flags.
+
+    Those bypass gin, which would copy them.
+    """
+    known, lines, objects = parameters_of(TrainConfig), [], {}
+    for name, value in keywords.plain(flags).items():
+        if name not in known:
+            raise UserError(f"tfgail.train has no setting {name!r}.{nearest(name, known)}")
+        if keywords.is_literal(value):
+            lines.append(f"tfgail.train.{name} = {value!r}")
+        elif selector := gin_internals.selector_of(value):
+            lines.append(f"tfgail.train.{name} = @{selector}")
+        else:
+            objects[name] = value
+    return lines, objects
+
+
+def _describe(given: dict[str, str], objects: dict[str, Any]) -> tuple[Settings, str]:
+    """Returns the settings of the run that has just been built, and its operative_config.gin."""
+    given = given | {
+        f"train.{name}": keywords.description(name, value)
+        for name, value in objects.items()
+        if name not in _RESUMABLE_SETTINGS
+    }
+    settings = _bindings(gin.operative_config_str(max_line_length=10**6)) | given
+    lines = [keywords.binding(name, x) for name, x in objects.items() if name != "callbacks"]
+    text = "".join(f"{line}\n" for line in (gin.operative_config_str().rstrip(), *lines))
+    return Settings(settings, list(given)), text
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"Cannot read the gin file {path}: {error}") from error
+
+
+def _parse(
+    paths: list[Path],
+    bindings: Sequence[str],
+    flags: dict[str, object],
+    *,
+    skip_unknown: bool = False,
+) -> Bindings:
     """Replaces gin's configuration, and returns the bindings that came from the files alone."""
+    flag_bindings, objects = _split_flags(flags)
     gin.clear_config()
     try:
         for folder in dict.fromkeys([*(path.parent for path in paths), _PRESETS]):
@@ -118,11 +194,10 @@ def _parse(paths: list[Path], bindings: Sequence[str], flags: dict[str, object])
             recipe.resolve(str(flags["env"]))
         with gin_registry.importing_on_demand():
             for path in paths:
-                gin.parse_config(path.read_text(encoding="utf-8-sig"))
+                gin.parse_config(_read(path))
             from_files = gin_internals.bindings()
-            gin.parse_config(list(bindings))
-        for name, value in flags.items():
-            gin.bind_parameter(f"tfgail.train.{name}", value)
+            gin.parse_config(list(bindings), skip_unknown)
+            gin.parse_config([*flag_bindings, *(f"tfgail.train.{x} = None" for x in objects)])
         gin.finalize()
         gin_registry.unlock()
     except UserError:
@@ -138,10 +213,7 @@ def execute(
     run: Run, hooks: Sequence[Hook] = (), arguments: Sequence[str] | None = None
 ) -> dict[str, Any]:
     """Executes a run and returns its summary. The report shows the command-line `arguments`."""
-    given = _bindings(gin.config_str(max_line_length=10**6))
-    settings = _bindings(gin.operative_config_str(max_line_length=10**6)) | given
-    command = shlex.join(["tfgail", *arguments]) if arguments else None
-    return run.execute(Settings(settings, list(given)), gin.operative_config_str(), hooks, command)
+    return run.execute(hooks, shlex.join(["tfgail", *arguments]) if arguments else None)
 
 
 def _find(name: str) -> Path:

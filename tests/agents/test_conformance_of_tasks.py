@@ -133,9 +133,9 @@ def train(agent, env, demonstrations):
             update(batch)
         return
     collector = Collector(env, as_py_policy(agent.collect_policy, 0), Clock())
-    env.reset()
+    Collector(env, RandomPolicy(agent.collect_policy, 0), Clock()).collect(5)
     rounds, steps = (250, length - 1) if length else (60, 8)
-    for _ in range(rounds):
+    for _ in range(rounds * (3 if agent.traits.generator else 1)):
         update(collector.collect(steps))
 
 
@@ -149,7 +149,6 @@ def test_an_agent_learns_and_only_ever_takes_legal_actions(case):
         specs = tensor_spec.from_spec((env.time_step_spec(), env.action_spec()))
         agent = make(*specs, demonstrations=demonstrations, **settings)
         env.reset()
-        Collector(env, RandomPolicy(agent.collect_policy, 0), Clock()).collect(5)
         train(agent, env, demonstrations)
     assert helpers.greedy_episodes(agent, env_id).return_mean > 8.5
 

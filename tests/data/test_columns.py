@@ -20,7 +20,11 @@ def following_advice(source):
 def test_numbered_columns_go_by_number_in_every_file():
     Path("logs").mkdir()
     for name, order in (("a", sorted(range(12), key=str)), ("b", range(11, -1, -1))):
-        csv(",".join([*(f"obs_{i}" for i in order), "action"]), [[*order, 0.5]] * 3, f"logs/{name}.csv")
+        csv(
+            ",".join([*(f"obs_{i}" for i in order), "action"]),
+            [[*order, 0.5]] * 3,
+            f"logs/{name}.csv",
+        )
     assert steps(read("logs")).tolist() == [list(range(12))] * 6
 
 
@@ -114,7 +118,11 @@ def test_a_line_of_printed_arrays_for_each_role():
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [("[0. 1. ... 9.]", "cut short with '...'"), ("s/0.npy", "file names"), ("5 m", "without units")],
+    [
+        ("[0. 1. ... 9.]", "cut short with '...'"),
+        ("s/0.npy", "file names"),
+        ("5 m", "without units"),
+    ],
 )
 def test_text_that_is_not_words_is_never_learned_from(cell, message):
     assert message in refusal(csv("state,action", [(cell, 1), (cell, 0)]))
@@ -143,12 +151,17 @@ def test_whole_floats_are_choices_if_the_user_says_so():
     path = npz(obs=s.STATES, actions=s.CHOICES * 40.0, dones=s.DONES)
     assert infer_specs(read(path))[1].dtype == np.float32
     assert infer_specs(read(path, "--action_type discrete"))[1].dtype == np.int64
-    assert "needs whole numbers" in refusal(npz(obs=s.STATES, actions=s.FORCES), "--action_type discrete")
+    assert "needs whole numbers" in refusal(
+        npz(obs=s.STATES, actions=s.FORCES), "--action_type discrete"
+    )
 
 
 def test_words_are_categories(command, caplog):
     words = [("Yes", "no", " NO", "maybe")[t % 4] for t in range(30)]
-    path = csv("episode,obs_0,obs_1,obs_2,obs_3,action", [(*x[:-1], w) for x, w in zip(ROWS, words, strict=True)])
+    path = csv(
+        "episode,obs_0,obs_1,obs_2,obs_3,action",
+        [(*x[:-1], w) for x, w in zip(ROWS, words, strict=True)],
+    )
     found = read(path)
     assert found.action_names == ("maybe", "no", "Yes") and "1 = no" in caplog.text
     assert steps(found, "actions")[:4].tolist() == [2, 1, 1, 0]

@@ -44,7 +44,10 @@ EPISODES = list(zip(s.by_episode(s.STATES), s.by_episode(s.CHOICES), strict=True
         tuple(map(np.array, zip(*TUPLES, strict=True))),
         DICTS,
         [{"obs": o, "action": a, "reward": 9.0} for o, a in EPISODES],
-        {"env": "Any-v0", "episodes": [{"id": 1, "steps": x.tolist()} for x in s.by_episode(s.objects(DICTS))]},
+        {
+            "env": "Any-v0",
+            "episodes": [{"id": 1, "steps": x.tolist()} for x in s.by_episode(s.objects(DICTS))],
+        },
     ],
 )
 def test_lists_of_steps_and_of_episodes(content):
@@ -57,7 +60,9 @@ def test_an_object_array_of_steps():
     np.testing.assert_array_equal(found.episodes[2].observations, s.PATHS[2])
 
 
-@pytest.mark.parametrize("step", [lambda o, a: (o, a), lambda o, a: {"observation": o, "action": a}])
+@pytest.mark.parametrize(
+    "step", [lambda o, a: (o, a), lambda o, a: {"observation": o, "action": a}]
+)
 def test_pairs_without_ends(step):
     (episode,) = read(pickled(list(map(step, s.STATES[:10], s.FORCES)))).episodes
     np.testing.assert_array_equal(episode.observations, s.STATES[:10])
@@ -87,7 +92,10 @@ def step_files(path):
 
 def named_groups(path):
     groups = zip(("ann", "bo", "cy"), EPISODES, strict=True)
-    s.hdf5(path, {f"runs/{name}/{k}": x for name, e in groups for k, x in zip(COLUMNS, e, strict=False)})
+    s.hdf5(
+        path,
+        {f"runs/{name}/{k}": x for name, e in groups for k, x in zip(COLUMNS, e, strict=False)},
+    )
 
 
 def compound(path):

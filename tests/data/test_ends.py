@@ -79,7 +79,9 @@ def test_a_last_row_without_an_action_is_the_final_observation(caplog):
 
 
 def test_unmarked_ends_are_named_as_such_and_the_advice_marks_them(command):
-    path = npz(obs=np.tile(s.STATES, (20, 1)), actions=np.tile(s.CHOICES, 20), over=np.tile(s.DONES, 20))
+    path = npz(
+        obs=np.tile(s.STATES, (20, 1)), actions=np.tile(s.CHOICES, 20), over=np.tile(s.DONES, 20)
+    )
     inspect = ("demos", "inspect", path, "--env=CartPole-v1", "--json")
     (finding,) = (x for x in json.loads(command(*inspect))["findings"] if "unmarked" in x)
     assert "max_episode_steps" not in command(*inspect)

@@ -17,7 +17,9 @@ from tfgail.data.infer import infer_specs
 PIXELS = np.random.default_rng(0).integers(256, size=(30, 32, 40, 6), dtype="u1")
 RGB = PIXELS[..., :3]
 # Every frame is one colour, which JPEG keeps.
-COLOURS = np.array([[200, 20 * t, 30] for t in range(6)], "u1")[:, None, None] + np.zeros((16, 16, 3), "u1")
+COLOURS = np.array([[200, 20 * t, 30] for t in range(6)], "u1")[:, None, None] + np.zeros(
+    (16, 16, 3), "u1"
+)
 LAYOUTS = {
     "channels first": (RGB.transpose(0, 3, 1, 2), RGB),
     "floats to 255": (RGB.astype("f4"), RGB),
@@ -98,7 +100,11 @@ def test_an_image_outside_the_data_set_is_not_read(tmp_path):
 
 def test_a_column_of_image_files_is_not_left_out_in_silence(caplog):
     write_frames("IMG")
-    read(path := s.csv("episode,state,center,action", [(0, t, f"IMG/mid_{t}.jpg", 1) for t in range(6)]))
+    read(
+        path := s.csv(
+            "episode,state,center,action", [(0, t, f"IMG/mid_{t}.jpg", 1) for t in range(6)]
+        )
+    )
     (flag,) = advice_in(caplog.text)
     np.testing.assert_allclose(steps(read(path, flag), key="center"), COLOURS, atol=3)
 

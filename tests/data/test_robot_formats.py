@@ -52,7 +52,9 @@ def write_video(frames, codec="h264", source="rgb24", stored="yuv420p", options=
     Path(f"set/videos/{CAMERA}").mkdir(parents=True)
     with av.open(f"set/videos/{CAMERA}/episode_000000.mp4", "w") as container:
         height, width = frames[0].shape[:2]
-        stream = container.add_stream(codec, 10, options, width=width, height=height, pix_fmt=stored)
+        stream = container.add_stream(
+            codec, 10, options, width=width, height=height, pix_fmt=stored
+        )
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=source)))
         container.mux(stream.encode())

@@ -85,11 +85,15 @@ def arranged(parts, axes, mark):
         if "env" in axes:
             rows = [np.concatenate(arrays[i : i + 2]) for i in range(0, len(arrays), 2)]
         else:
-            rows = [np.pad(x, [(0, sizes.max() - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in arrays]
+            rows = [
+                np.pad(x, [(0, sizes.max() - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in arrays
+            ]
         return np.stack(rows, int(axes.startswith("time")))
 
     extras = {"offsets": {"episode_ends": sizes.cumsum()}, "lengths": {"lengths": sizes}}
-    return {name: joined([part[name] for part in parts]) for name in parts[0]} | extras.get(mark, {})
+    return {name: joined([part[name] for part in parts]) for name in parts[0]} | extras.get(
+        mark, {}
+    )
 
 
 def as_lists(arrays):
@@ -102,7 +106,9 @@ def as_rows(arrays):
 
 def write_csv(path, arrays):
     names = [
-        f"{name}_{i}" if x.ndim > 1 else name for name, x in arrays.items() for i in range(x[0].size)
+        f"{name}_{i}" if x.ndim > 1 else name
+        for name, x in arrays.items()
+        for i in range(x[0].size)
     ]
     s.csv(",".join(names), np.column_stack(list(arrays.values())).astype(float), path)
 

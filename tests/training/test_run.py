@@ -10,7 +10,7 @@ from tests.helpers import run_job, served
 from tfgail import Demonstrations, Episode, UserError, config
 from tfgail.data.builtin import builtin_demonstrations, record
 from tfgail.policies.served import ServedPolicy
-from tfgail.training.run_folder import RunFolder, Settings
+from tfgail.training.run_folder import RunFolder
 
 SCRATCH = "gail_ppo.gin from_scratch.gin"
 SMALL = ("tfgail.RolloutFeed.rollout_steps = 16", "tfgail.train.evaluations = 2")
@@ -140,7 +140,7 @@ def test_other_settings_are_refused_with_the_difference(run):
 
 
 def test_a_live_folder_is_refused(tmp_path):
-    with RunFolder(tmp_path).claim(Settings({}, [])), pytest.raises(UserError, match="Another run"):
+    with RunFolder(tmp_path).claim(), pytest.raises(UserError, match="Another run"):
         run_job("ppo.gin", tmp_path)
 
 

@@ -1,5 +1,8 @@
-"""Reads gin's bindings and registry, for which it has no public interface."""
+"""Reads and restores gin's bindings and registry, for which it has no public interface."""
 
+import contextlib
+import copy
+from collections.abc import Iterator
 from typing import Any
 
 import gin
@@ -32,3 +35,32 @@ def registered_names() -> list[str]:
 def wrapped(name: str) -> Any:
     """Returns the function or class behind a configurable's full or partial name."""
     return gin.config._REGISTRY.get_match(name).wrapped
+
+
+def selector_of(value: Any) -> str | None:
+    """Returns the full name under which a class or function is registered, or None."""
+    named = (name for name, each in gin.config._REGISTRY.items() if each.wrapped is value)
+    return next(named, None)
+
+
+def add_defaults(defaults: dict[Key, dict[str, Any]]) -> None:
+    """Binds each of these parameters that is not bound yet."""
+    for key, values in defaults.items():
+        gin.config._CONFIG[key] = values | gin.config._CONFIG.get(key, {})
+
+
+@contextlib.contextmanager
+def preserved() -> Iterator[None]:
+    """Puts gin's configuration back as it was, whatever the block clears or binds."""
+    config = gin.config
+    stores = (config._CONFIG, config._OPERATIVE_CONFIG, config._SINGLETONS, config._IMPORTS)
+    saved = [copy.copy(store) for store in stores]
+    paths, is_locked = list(config._LOCATION_PREFIXES), gin.config_is_locked()
+    try:
+        yield
+    finally:
+        for store, content in zip(stores, saved, strict=True):
+            store.clear()
+            store.update(content)
+        config._LOCATION_PREFIXES[:] = paths
+        config._set_config_is_locked(is_locked)

@@ -48,5 +48,5 @@ def _run(arguments: Sequence[str] | None) -> int:
             " The same command resumes the run." if arguments[0] in ("train", "learner") else ""
         )
         print(f"tfgail: interrupted.{resumes}", file=sys.stderr)
-        return 130
+        return interrupts.EXIT_STATUS
     return 0

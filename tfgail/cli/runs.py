@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tfgail.cli import flags
+from tfgail.cli import eval_demos, flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import UserError, check_integers
 
@@ -17,7 +17,9 @@ _FIRST_SEED = 2**30
 
 
 def add_to(commands: Any) -> None:
-    parser = flags.add_command(commands, "eval", _eval, "measure a policy on fresh episodes")
+    parser = flags.add_command(
+        commands, "eval", _eval, "measure a policy on fresh episodes, or on recorded ones"
+    )
     parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or a SavedModel")
     parser.add_argument("--env", help="default: the one that it was trained on")
     parser.add_argument("--episodes", type=flags.whole_number, default=50, metavar="N")
@@ -35,6 +37,13 @@ def add_to(commands: Any) -> None:
         help="records the first three episodes, as .mp4, .webm or .gif",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--demos",
+        action="append",
+        metavar="PATH",
+        help="compare its actions with these recorded ones, with no simulator; may be repeated",
+    )
+    flags.add_demonstration_flags(parser)
 
     more = "Its actions are checked against the SavedModel's first."
     parser = flags.add_command(
@@ -83,6 +92,10 @@ def format_metrics(metrics: dict[str, Any]) -> list[str]:
 
 
 def _eval(options: argparse.Namespace) -> None:
+    if options.demos:
+        return eval_demos.evaluate(options)
+    if unused := flags.given(options, flags.CHOOSING) | flags.reading(options):
+        raise UserError(f"The setting {next(iter(unused))} applies only with --demos.")
     check_integers(1, **{"--episodes": options.episodes})
     check_integers(0, **{"--seed": options.seed})
     if options.video and options.video.suffix.lower() not in (".mp4", ".webm", ".gif"):
@@ -100,7 +113,10 @@ def _eval(options: argparse.Namespace) -> None:
     policy = ServedPolicy(options.run)
     task = policy.card.get("task", {})
     if not (options.env or task.get("env")):
-        raise UserError(f"{options.run} was not trained on an environment. Name one with --env.")
+        raise UserError(
+            f"{options.run} was not trained on an environment. Name one with --env, or give "
+            "recorded episodes with --demos."
+        )
     text_encoder = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
     source = EnvSource.from_recipe(task, options.env, text_encoder)
     with contextlib.closing(source):

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from pathlib import Path
 from typing import Any
 
 from tfgail.cli import flags
@@ -91,15 +92,17 @@ def settings(options: argparse.Namespace) -> dict[str, Any]:
 def train(options: argparse.Namespace) -> None:
     started, given = time.monotonic(), settings(options)
     quiet_start()
-    from tfgail import config
+    from tfgail.api import train_as_command
 
-    run = config.prepare_run(options.gin_file, options.gin_param, given, started)
-    summary = config.execute(run, arguments=options.arguments)
+    run = train_as_command(options.gin_file, options.gin_param, given, options.arguments, started)
+    summary, folder = run.summary, run.root_dir
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
     if not summary:
         return print("Finished. The chief worker has the run folder.")
-    print(f"Policy: {run.folder.policy} (from step {summary['selected_step']:,})")
+    print(f"Policy: {folder / 'policy'} (from step {summary['selected_step']:,})")
     for line in format_metrics(summary):
         print(line)
     if summary["held_out_error"] is not None:
         print(f"Held-out action error: {summary['held_out_error']:.4g}")
-    print(f"Report: {run.folder.report}")
+    print(f"Report: {folder / 'report.html'}")

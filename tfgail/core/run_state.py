@@ -28,6 +28,9 @@ class RunState:
         history: The step and metrics of every periodic evaluation.
         curves: The step and the agent's training metrics, at a few hundred points of the run.
         candidates: The best policies so far, best first.
+        step_limit: The steps that the run was last given, or 0 in a checkpoint of format 1.
+        settings: The settings that this state was reached with; empty in format 1.
+        changed_at: The step at which they last changed, from which early stopping counts.
     """
 
     steps: int = 0
@@ -38,3 +41,6 @@ class RunState:
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     curves: list[dict[str, float]] = dataclasses.field(default_factory=list)
     candidates: list[Candidate] = dataclasses.field(default_factory=list)
+    step_limit: int = 0
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    changed_at: int = 0

@@ -1,6 +1,7 @@
 """Checks demonstrations against a task, and brings them to its shapes, types and bounds."""
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -34,10 +35,13 @@ def conform_to_specs(
     observation_spec: Any,
     action_spec: Any,
     time_limit: int | None = None,
+    *,
+    in_bounds: bool = True,
 ) -> Demonstrations:
     """Returns demonstrations that match the specs. Fitting them again changes and says nothing.
 
-    Without an `action_spec`, the actions are dropped unread.
+    Without an `action_spec`, the actions are dropped unread. Without `in_bounds`, actions outside
+    the bounds are neither clipped nor refused.
     """
     if not isinstance(demonstrations, Demonstrations):
         raise UserError(
@@ -49,16 +53,21 @@ def conform_to_specs(
     target = _described((observation_spec, action_spec))
     if _FITTED.get(demonstrations) == target:
         return relabel_time_limits(demonstrations, time_limit)
+    actions = functools.partial(_actions, in_bounds=in_bounds)
     episodes = [
         dataclasses.replace(
             episode,
-            observations=_each_part(_observations, episode.observations, observation_spec, index),
+            observations=_each_part(
+                "observations", _observations, episode, observation_spec, index
+            ),
             actions=no_actions(len(episode))
             if action_spec is None
-            else _each_part(_actions, episode.actions, action_spec, index),
+            else _each_part("actions", actions, episode, action_spec, index),
         )
         for index, episode in enumerate(demonstrations.episodes)
     ]
+    if not in_bounds:
+        return with_episodes(demonstrations, episodes)
     if action_spec is not None:
         episodes = _clip_actions(episodes, action_spec)
     fitted = relabel_time_limits(with_episodes(demonstrations, episodes), time_limit)
@@ -80,14 +89,17 @@ def _same_shape(array: np.ndarray, spec: Any) -> bool:
     return [n for n in array.shape[1:] if n != 1] == [n for n in spec.shape if n != 1]
 
 
-def _each_part(convert: Callable[..., Any], values: Any, spec: Any, episode: int) -> Any:
+def _each_part(
+    field: str, convert: Callable[..., Any], episode: Episode, spec: Any, index: int
+) -> Any:
     """Converts each array by its spec. Keys that the spec lacks are left out."""
+    values = getattr(episode, field)
     try:
-        return _walk(convert, values, spec, episode)
+        return _walk(convert, values, spec, index)
     except _ShapeError:
         wanted = shapes(tree.map_structure(_empty, spec))
         raise SpecMismatchError(
-            f"The demonstrations do not fit the environment: their {convert.__name__[1:]} have "
+            f"The demonstrations do not fit the environment: their {field} have "
             f"shape {shapes(values)}, and the environment's have shape {wanted}. "
             "Use the environment that they were recorded on (--env)."
         ) from None
@@ -144,7 +156,7 @@ def _observations(array: Any, spec: Any, episode: int) -> Any:
     return array.map(converted)
 
 
-def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
+def _actions(actions: np.ndarray, spec: Any, episode: int, *, in_bounds: bool) -> np.ndarray:
     low, high = specs.bounds(spec)
     discrete = not specs.is_continuous(spec)
     if discrete and low.size == 1 and is_one_hot(actions, high.item() - low.item() + 1):
@@ -154,7 +166,7 @@ def _actions(actions: np.ndarray, spec: Any, episode: int) -> np.ndarray:
     actions = actions.reshape(-1, *spec.shape)
     if not discrete:
         return actions.astype(np.float32, copy=False)
-    wrong = (actions < low) | (actions > high) | (actions != np.round(actions))
+    wrong = in_bounds & ((actions < low) | (actions > high)) | (actions != np.round(actions))
     if wrong.any():
         step = np.argwhere(wrong)[0, 0]
         raise SpecMismatchError(

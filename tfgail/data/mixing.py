@@ -86,6 +86,23 @@ def mix(
     )
 
 
+def with_word_order(demonstrations: Demonstrations, known: Any) -> Demonstrations:
+    """Numbers actions that are words as the `known` action names do, with any new words last."""
+    own, first = _by_key(demonstrations.action_names), _by_key(known)
+    if not own or own.keys() != first.keys():
+        return demonstrations
+    joint = {}
+    for key, words in own.items():
+        taken = {word.casefold() for word in first[key]}
+        joint[key] = (*first[key], *(word for word in words if word.casefold() not in taken))
+    names = joint.get("", joint)
+    episodes = (
+        dataclasses.replace(e, actions=_renumbered(e, demonstrations.action_names, names))
+        for e in demonstrations.episodes
+    )
+    return with_episodes(demonstrations, episodes, action_names=names)
+
+
 def _signature(leaf: Any) -> tuple[Any, ...]:
     """Axes of size 1 do not count. The dtype does for images, whose scale depends on it."""
     is_exact = leaf.dtype == object or has_image_shape(leaf.shape[1:])

@@ -9,7 +9,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
 
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, content_hash_v1
+from tfgail.core.demonstrations import Demonstrations, content_hash
 from tfgail.core.episode import duration
 from tfgail.envs.environment import Environment
 from tfgail.envs.load import make_batch
@@ -84,4 +84,4 @@ class Task:
     def demonstrations_hash(self) -> str | None:
         if self.demonstrations is None:
             return None
-        return content_hash_v1(self.demonstrations)
+        return content_hash(self.demonstrations)

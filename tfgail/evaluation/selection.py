@@ -92,6 +92,14 @@ class PolicySelector:
             self._evaluate_pending()
             self._poll()
 
+    def rescore(self) -> None:
+        """Scores the candidates again, since the settings or the demonstrations have changed."""
+        state = self._state
+        for candidate in state.candidates:
+            is_scored = self._evaluator.name != "latest"
+            candidate.score = self._evaluate_weights(candidate.weights).score if is_scored else 0.0
+        state.candidates.sort(key=_rank)
+
     def _add_candidate(self, async_evaluator: AsyncEvaluator | None) -> None:
         check_finite(self._variables.values())
         self._latest_step, weights = self._state.steps, values_of(self._variables)
@@ -108,10 +116,14 @@ class PolicySelector:
 
     def _evaluate_pending(self) -> None:
         """Evaluates the newest pending candidate, which the async evaluator would reach last."""
-        (step, weights), current = self._pending.popitem(), values_of(self._variables)
+        step, weights = self._pending.popitem()
+        self._record(step, weights, self._evaluate_weights(weights))
+
+    def _evaluate_weights(self, weights: Weights) -> EvaluationResult:
+        current = values_of(self._variables)
         try:
             assign_by_name(self._variables, weights)
-            self._record(step, weights, self._run_evaluator(final=False))
+            return self._run_evaluator(final=False)
         finally:
             with uninterrupted():
                 assign_by_name(self._variables, current)
@@ -120,12 +132,12 @@ class PolicySelector:
         state = self._state
         score = 0.0 if self._evaluator.name == "latest" else result.score
         candidates = [Candidate(step, score, weights), *state.candidates]
-        # A tie goes to the policy that has trained longer.
-        state.candidates = sorted(candidates, key=lambda c: (c.score, -c.step))[:_NUM_CANDIDATES]
+        state.candidates = sorted(candidates, key=_rank)[:_NUM_CANDIDATES]
         state.history.append({"step": step, **result.metrics})
         state.history.sort(key=lambda entry: entry["step"])
         self._report(result.metrics)
-        since_best = sum(entry["step"] > state.candidates[0].step for entry in state.history)
+        best_step = max(state.candidates[0].step, state.changed_at)
+        since_best = sum(entry["step"] > best_step for entry in state.history)
         out_of_patience = self._patience is not None and since_best >= self._patience
         state.stopped_early = state.may_stop_early and (out_of_patience or self._has_settled())
 
@@ -139,6 +151,8 @@ class PolicySelector:
         if self._settle_steps is None or len(candidates) < _NUM_CANDIDATES:
             return False
         cutoff = history[-1]["step"] - self._settle_steps
+        if cutoff < self._state.changed_at:
+            return False
         earlier = min((e["distance"] for e in history if e["step"] <= cutoff), default=np.inf)
         return (
             candidates[-1].score <= _SETTLED_DISTANCE
@@ -172,3 +186,8 @@ class PolicySelector:
     def _restore(self, candidate: Candidate) -> int:
         assign_by_name(self._variables, candidate.weights)
         return candidate.step
+
+
+def _rank(candidate: Candidate) -> tuple[float, int]:
+    """Sorts the best first. A tie goes to the policy that has trained longer."""
+    return candidate.score, -candidate.step

@@ -144,6 +144,11 @@ class ReplayTable:
             self._priorities[: self._added] = saved["used"]
 
 
+def holds_replay(checkpoint: Path) -> bool:
+    """Returns whether a replay was saved in the checkpoint's folder."""
+    return (checkpoint / _PRIORITIES).exists()
+
+
 def table(blocks: int) -> reverb.Table:
     """Returns a Reverb table that holds the newest `blocks` blocks."""
     return reverb.Table(

@@ -39,6 +39,11 @@ def as_py_policy(policy: TFPolicy, seed: int) -> "BatchedPyPolicy":
     return GraphPolicy(policy)
 
 
+def is_plain_mlp(policy: TFPolicy) -> bool:
+    """Returns whether the policy is a built-in MLP from one array of numbers to another."""
+    return isinstance(policy, ActorPolicy) and _can_mirror(policy.actor, explores=False)
+
+
 def stack_in_time(nests: Sequence[Any]) -> Any:
     """Stacks T nests of [B, ...] arrays into one of [B, T, ...]."""
     if isinstance(nests[0], np.ndarray):  # Flattening them one by one takes far longer.

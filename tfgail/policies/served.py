@@ -15,6 +15,14 @@ from tfgail.policies import signature_names as naming
 from tfgail.policies.export import FORMAT_VERSION
 
 
+def is_intact(folder: Path) -> bool:
+    """Returns whether the folder holds an export that loads, with its description."""
+    try:
+        return bool(ServedPolicy(folder).card)
+    except UserError:
+        return False
+
+
 class ServedPolicy:
     """Maps a batch of time steps to actions, and carries the policy's memory if it has any.
 
@@ -34,8 +42,9 @@ class ServedPolicy:
         # A damaged or foreign model can make the loader raise almost anything.
         except Exception as error:
             raise UserError(
-                f"{self.path} is not a policy with the signature that tfgail.export_policy writes "
-                f"({type(error).__name__}: {error})."
+                f"{self.path} is damaged, or is not a policy that tfgail.export_policy wrote "
+                f"({type(error).__name__}: {error}). If it is a run's, the command that trained it "
+                "exports it again."
             ) from error
         self._inputs = self._serve.structured_input_signature[1]
         self._initial_state = self._model.signatures.get("initial_state")
@@ -43,6 +52,11 @@ class ServedPolicy:
         self._state: dict[str, tf.Tensor] = {}
         self._observation_names: list[str] = []
         self._action_spec: Any = None
+
+    @property
+    def model(self) -> Any:
+        """The loaded SavedModel."""
+        return self._model
 
     @property
     def variables(self) -> list[tf.Variable]:

@@ -17,6 +17,10 @@ DRAFT = ".draft."
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
 
 
+class DamagedFileError(UserError):
+    """A file that tfgail wrote has been cut or edited."""
+
+
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
     """Yields a temporary path, whose file atomically replaces `path` if the block succeeds."""
@@ -45,7 +49,7 @@ def read_json(path: Path, newest_version: int) -> dict[str, Any]:
         content = json.loads(path.read_text(encoding="utf-8"))
         newer = content["format_version"] > newest_version
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged. Choose another --root_dir.") from error
+        raise DamagedFileError(f"{path} is damaged. Choose another --root_dir.") from error
     if newer:
         raise UserError(f"{path} was written by a newer tfgail. Upgrade to open it.")
     return content

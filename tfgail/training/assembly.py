@@ -2,7 +2,10 @@
 
 import dataclasses
 import enum
+import functools
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,8 @@ from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.data.builtin import SCRIPTS
-from tfgail.data.split import held_out_split_v1
+from tfgail.data.load import stem_of
+from tfgail.data.split import Split, held_out_split, held_out_split_v1
 from tfgail.distributed.strategies import strategy_for
 from tfgail.distributed.workers import Workers
 from tfgail.envs.action_mask import likely_mask
@@ -27,6 +31,7 @@ from tfgail.evaluation.evaluators import (
 from tfgail.feeds.feed import Feed, check_suits
 from tfgail.policies.expert import Expert, load_expert
 from tfgail.training.agent_factory import make_agent, task_arguments
+from tfgail.training.run_folder import RunFolder
 from tfgail.training.task import load_task
 from tfgail.training.train_config import TrainConfig
 from tfgail.training.warm_start import WarmStart
@@ -53,6 +58,7 @@ class Components:
     """Everything that a run is built from.
 
     Attributes:
+        folder: The run folder, which need not exist yet.
         task: The environment, the demonstrations and their specs.
         feed: The source of batches.
         agent: The agent that the loop trains.
@@ -66,6 +72,7 @@ class Components:
         workers: The processes that train together.
     """
 
+    folder: RunFolder
     task: Task
     feed: Feed
     agent: TFAgent
@@ -79,7 +86,8 @@ class Components:
     workers: Workers
 
 
-def assemble(config: TrainConfig) -> Components:
+def assemble(config: TrainConfig, name: str = "run") -> Components:
+    """Builds and checks everything. Without a `root_dir`, the folder's name starts with `name`."""
     assert config.feed is not None and config.agent is not None
     feed = config.feed()
     workers = Workers(strategy_for(config, online=feed.online))
@@ -91,21 +99,19 @@ def assemble(config: TrainConfig) -> Components:
     if config.expert is not None and not queries_expert:
         raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
     expert = _expert(config, task) if queries_expert else None
+    name = f"{name}_{task.env_id or stem_of(config.demos)}_seed{config.seed}"
+    root = config.root_dir or Path("runs", re.sub(r"[^\w.-]", "-", name))
+    folder, warm_start = RunFolder(Path(root).expanduser()), None
+    if config.init_from is not None:
+        warm_start = WarmStart(config.init_from, task, seed_for(config, SeedStream.START))
+        task = warm_start.task
     training_data, held_out = task.demonstrations, None
-    if training_data is not None and not feed.online and config.evaluations:
-        seed = seed_for(config, SeedStream.SPLIT)
-        training_data, held_out = held_out_split_v1(training_data, config.held_out_fraction, seed)
+    if training_data is not None:
+        training_data, held_out = split_demonstrations(config, training_data, folder)
 
     steps = config.steps or feed.default_steps(task.size)
-    tf.keras.utils.set_random_seed(seed_for(config, SeedStream.WEIGHTS))
-    offered = task_arguments(task) | {
-        "demonstrations": training_data,
-        "total_steps": None if feed.online else steps,
-    }
     with workers.scope():
-        if config.generator is not None:
-            offered["generator"] = make_agent(config.generator, offered)
-        agent = make_agent(config.agent, offered)
+        agent, generator = build_agent(config, task, training_data, steps)
     traits = traits_of(agent)
     check_suits(agent, feed.data)
     if config.imitation and traits.learns_from_reward:
@@ -114,7 +120,6 @@ def assemble(config: TrainConfig) -> Components:
             "hides. Set tfgail.train.imitation = False, or make it the generator of "
             "@tfgail.GAILAgent."
         )
-    generator = traits.generator or offered.get("generator", agent)
     _point_out_mask(task, generator)
 
     evaluator: Evaluator | None = None
@@ -129,10 +134,9 @@ def assemble(config: TrainConfig) -> Components:
         evaluator = EpisodeEvaluator(
             name, agent, task, config.eval_episodes or default_num_episodes(task), seed
         )
-    start = agent.initialize
-    if config.init_from is not None:
-        start = WarmStart(config.init_from, agent, task, seed_for(config, SeedStream.START))
+    start = functools.partial(warm_start, agent, training_data) if warm_start else agent.initialize
     return Components(
+        folder,
         task,
         feed,
         agent,
@@ -145,6 +149,35 @@ def assemble(config: TrainConfig) -> Components:
         steps,
         workers,
     )
+
+
+def split_demonstrations(
+    config: TrainConfig, demonstrations: Demonstrations, folder: RunFolder
+) -> Split:
+    """Returns the training data, and any that an offline run holds out."""
+    assert config.feed is not None
+    if config.feed().online or not config.evaluations:
+        return demonstrations, None
+    if folder.has_seeded_split:
+        seed = seed_for(config, SeedStream.SPLIT)
+        return held_out_split_v1(demonstrations, config.held_out_fraction, seed)
+    return held_out_split(demonstrations, config.held_out_fraction)
+
+
+def build_agent(
+    config: TrainConfig, task: Task, training_data: Demonstrations | None, steps: int
+) -> tuple[TFAgent, TFAgent]:
+    """Returns the agent that the loop trains, and the one that acts."""
+    assert config.feed is not None and config.agent is not None
+    tf.keras.utils.set_random_seed(seed_for(config, SeedStream.WEIGHTS))
+    offered = task_arguments(task) | {
+        "demonstrations": training_data,
+        "total_steps": None if config.feed().online else steps,
+    }
+    if config.generator is not None:
+        offered["generator"] = make_agent(config.generator, offered)
+    agent = make_agent(config.agent, offered)
+    return agent, traits_of(agent).generator or offered.get("generator", agent)
 
 
 def assemble_collector(config: TrainConfig) -> tuple[Task, TFAgent]:

@@ -1,10 +1,11 @@
 """Saves and restores an agent together with its run's state, and its feed's."""
 
+import contextlib
 import dataclasses
 import json
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -103,16 +104,32 @@ class Checkpoints:
     def _restore(self, path: Path) -> RunState:
         record = files.read_json(path / "state.json", FORMAT_VERSION)
         version, candidates = record.pop("format_version"), []
-        try:
+        with _mismatch_errors(path):
             tracking.read(self._agent, str(path / "agent"))
             for rank, candidate in enumerate(record.pop("candidates")):
                 with np.load(path / f"candidate-{rank}.npz") as arrays:
                     keys = names.names_in_positional_order(self._agent) if version < 2 else arrays
                     weights = dict(zip(keys, arrays.values(), strict=True))
                 candidates.append(Candidate(**candidate, weights=weights))
-        except (AssertionError, ValueError, tf.errors.OpError) as error:
-            raise UserError(
-                f"The networks in {path} do not fit these settings. Go back to the run's own, or "
-                "start a new run from its policy with --init_from."
-            ) from error
         return RunState(**record, candidates=candidates)
+
+
+def restore_newest(folder: Path, agent: TFAgent) -> bool:
+    """Restores the agent alone, changes no file, and returns whether there was a checkpoint."""
+    path = next(filter(checksums.verify, sorted(folder.glob("step-*"), reverse=True)), None)
+    if path is not None:
+        files.read_json(path / "state.json", FORMAT_VERSION)
+        with _mismatch_errors(path):
+            tracking.read(agent, str(path / "agent"))
+    return path is not None
+
+
+@contextlib.contextmanager
+def _mismatch_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (AssertionError, ValueError, tf.errors.OpError) as error:
+        raise UserError(
+            f"The networks in {path} do not fit these settings. Go back to the run's own, or "
+            "start a new run from its policy with --init_from."
+        ) from error

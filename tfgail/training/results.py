@@ -1,6 +1,7 @@
 """A run's outputs: the exported policy, its summary and its report."""
 
 import contextlib
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -25,6 +26,25 @@ from tfgail.training.train_config import TrainConfig
 
 _ANIMATION_STEPS = 200
 _REPLAYED_EPISODES, _REPLAYED_STEPS = 16, 100
+
+
+def write_exports(config: TrainConfig, components: Components, root: Path) -> None:
+    """Writes the policy and the agent's other exports into folders under `root`."""
+    task = components.task
+    facts = {
+        "task": {
+            **(task.source.recipe if task.source else {"env": None, "env_kwargs": {}}),
+            "action_mask": task.action_mask,
+            "horizon": task.horizon,
+            "text_encoder": config.text_encoder,
+        },
+        "demonstrations_sha256": task.demonstrations_hash,
+    }
+    export_policy(
+        components.agent.policy, root / "policy", facts=facts, demonstrations=task.demonstrations
+    )
+    for name, export in traits_of(components.agent).exports.items():
+        export(root / name)
 
 
 class Results:
@@ -53,27 +73,10 @@ class Results:
 
     def export(self, step: int, metrics: dict[str, float]) -> dict[str, Any]:
         """Exports the current policy, which dates from `step`, with an unfinished summary."""
-        config, components, task = self._config, self._components, self._components.task
-        facts = {
-            "task": {
-                **(task.source.recipe if task.source else {"env": None, "env_kwargs": {}}),
-                "action_mask": task.action_mask,
-                "horizon": task.horizon,
-                "text_encoder": config.text_encoder,
-            },
-            "demonstrations_sha256": task.demonstrations_hash,
-        }
         with self._clock.measure("export"), uninterrupted():
             # The summary goes first, so that an earlier policy's returns never describe this one.
             summary = self._folder.write_summary(self._summary(step, metrics))
-            export_policy(
-                components.agent.policy,
-                self._folder.policy,
-                facts=facts,
-                demonstrations=task.demonstrations,
-            )
-            for name, export in self._traits.exports.items():
-                export(self._folder.root / name)
+            write_exports(self._config, self._components, self._folder.root)
             self._folder.animation.unlink(missing_ok=True)
             self._report({})
         return summary

@@ -5,34 +5,37 @@ import dataclasses
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
-from tfgail.data.load import stem_of
 from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
 from tfgail.distributed.exchange import Exchange
 from tfgail.distributed.heartbeat import shut_down
 from tfgail.evaluation.selection import AsyncEvaluator, PolicySelector
 from tfgail.feeds.feed import Batch, FeedContext
 from tfgail.runtime.clock import Clock
-from tfgail.runtime.interrupts import uninterrupted
+from tfgail.runtime.interrupts import acknowledged, uninterrupted
 from tfgail.runtime.watchdog import stall_watchdog
 from tfgail.storage.names import policy_variables
+from tfgail.training import training_data
 from tfgail.training.assembly import SeedStream, assemble, seed_for
-from tfgail.training.checkpoints import Checkpoints
+from tfgail.training.callbacks import Callbacks
+from tfgail.training.changes import Settings
+from tfgail.training.keywords import is_literal
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
+from tfgail.training.rehearsal import rehearse
 from tfgail.training.results import Results
+from tfgail.training.resumption import Resumption
 from tfgail.training.roles import evaluator_signature
-from tfgail.training.run_folder import RunFolder, Settings
 from tfgail.training.train_config import TrainConfig
 
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
 _EVALUATIONS_TO_SETTLE = 4
+_SAVING = "interrupted. Saving a checkpoint and the best policy so far, once this update ends."
 
 
 class Run:
@@ -40,14 +43,20 @@ class Run:
 
     Args:
         config: The run's settings.
+        describe: Is called once everything is built. It returns the settings that must match those
+            of any run in the folder, and the text of operative_config.gin.
         name: The prefix of the folder's name, if `config` has no `root_dir`.
         started: The `time.monotonic` from which wall time counts. The default is now.
         arguments: The command-line flags that give another process the same settings.
+
+    Attributes:
+        agent_is_exported: Whether the agent's policy now has the weights of the export.
     """
 
     def __init__(
         self,
         config: TrainConfig,
+        describe: Callable[[], tuple[Settings, str]],
         name: str = "run",
         started: float | None = None,
         arguments: Sequence[str] = (),
@@ -55,37 +64,27 @@ class Run:
         self._arguments = arguments
         self._started = started or time.monotonic()
         self._config = config
-        self.components = assemble(config)
+        self.components = assemble(config, name)
         if config.collectors or config.server:
             online_feed(self.components.feed)
-        task_name = self.components.task.env_id or stem_of(config.demos)
-        default = Path("runs", re.sub(r"[^\w.-]", "-", f"{name}_{task_name}_seed{config.seed}"))
-        self.folder = RunFolder(Path(config.root_dir or default).expanduser())
-        self.clock = Clock()
+        self._settings, self._operative_config = describe()
+        self.folder, self.clock, self.agent_is_exported = self.components.folder, Clock(), False
 
     @property
     def steps_taken(self) -> int:
         return self._state.steps
 
-    def execute(
-        self,
-        settings: Settings,
-        operative_config: str,
-        hooks: Sequence[Hook] = (),
-        command: str | None = None,
-    ) -> dict[str, Any]:
+    def execute(self, hooks: Sequence[Hook] = (), command: str | None = None) -> dict[str, Any]:
         """Trains or resumes, and returns the summary, or {} on a worker that is not the chief.
 
         On Ctrl-C it saves a checkpoint, exports the best policy so far, and re-raises the
         interrupt.
 
         Args:
-            settings: The settings that must match those of the run already in the folder, if any.
-            operative_config: The text of operative_config.gin.
             hooks: Functions to call after every update, after the run's own hooks.
             command: The command line that repeats the run, for the report.
         """
-        config, components = self._config, self.components
+        config, components, settings = self._config, self.components, self._settings
         identity = {
             "env": components.task.env_id,
             "seed": config.seed,
@@ -96,7 +95,7 @@ class Run:
             components.workers.check_same_settings((settings.settings, components.steps))
             if components.workers.index:
                 return self._run_worker()
-            return self._run_chief(settings, operative_config, hooks, command)
+            return self._run_chief(settings, hooks, command)
 
     def _shut_down_roles(self) -> None:
         if self._config.server:
@@ -110,41 +109,33 @@ class Run:
         return {}
 
     def _run_chief(
-        self, settings: Settings, operative_config: str, hooks: Sequence[Hook], command: str | None
+        self, settings: Settings, hooks: Sequence[Hook], command: str | None
     ) -> dict[str, Any]:
         config, components = self._config, self.components
         with (
             self._disk_full_errors(),
-            self.folder.claim(settings, command, allow_changes=config.allow_changes) as begin,
+            self.folder.claim(),
             stall_watchdog(config.stall_seconds),
         ):
-            summary = self.folder.read_summary()
-            if summary and self._is_finished(summary):
+            resumption = Resumption(config, components, self.folder, settings)
+            if resumption.summary and resumption.is_finished():
                 notice(f"{self.folder.root} is already finished, and is left as it is.")
                 components.workers.sync_from_chief(RunState(stopped_early=True))
                 self._shut_down_roles()
-                return summary
-            self._checkpoints = Checkpoints(
-                self.folder.checkpoints,
-                components.agent,
-                self.clock,
-                seconds=config.checkpoint_seconds,
-                started=self._started,
-            )
+                return resumption.summary
+            self._checkpoints = resumption.restore(self.clock, self._started)
             self._state = self._checkpoints.state
-            self.resumed_from = self._state.steps
-            if self._checkpoints.restored:
-                notice(f"Resuming {self.folder.root} from step {self._state.steps:,}.")
-            elif summary and summary["finished"]:
-                raise UserError(
-                    f"{self.folder.root} is finished, and has no checkpoint to extend. Start a new "
-                    "run from it with --init_from."
-                )
-            if summary and summary["stopped_early"] and components.steps > summary["step_limit"]:
-                self._state.stopped_early = self._state.may_stop_early = False
-            begin(operative_config)
+            self.resumed_from, self._state.settings = self._state.steps, settings.settings
+            if not self._checkpoints.restored:
+                with self.clock.measure("initialize"):
+                    rehearse(config, components)
+            self.folder.write_record(settings.settings, self._operative_config, command)
+            training_data.write(self.folder.training_data, components.training_data)
             results = Results(config, components, self.folder, self._checkpoints, self.clock)
-            return results.finish(self._train(hooks, results))
+            with acknowledged(_SAVING):
+                summary = self._train(hooks, results, resumption)
+            self.agent_is_exported = True
+            return results.finish(summary)
 
     @contextlib.contextmanager
     def _disk_full_errors(self) -> Iterator[None]:
@@ -159,14 +150,9 @@ class Run:
                 "resumes from the last checkpoint."
             ) from error
 
-    def _is_finished(self, summary: dict[str, Any]) -> bool:
-        steps = summary["env_steps" if self.components.feed.online else "train_steps"]
-        covered = summary["step_limit"] if summary["stopped_early"] else steps
-        return (
-            summary["finished"] and covered >= self.components.steps and self.folder.policy.exists()
-        )
-
-    def _train(self, extra_hooks: Sequence[Hook], results: Results) -> dict[str, Any]:
+    def _train(
+        self, extra_hooks: Sequence[Hook], results: Results, resumption: Resumption
+    ) -> dict[str, Any]:
         """Trains, exports the selected policy, and returns its summary."""
         components, state = self.components, self._state
         restored, cluster = self._checkpoints.restored, None
@@ -174,11 +160,13 @@ class Run:
             context = dataclasses.replace(
                 self._feed_context(),
                 scratch=self.folder.root,
-                restored=restored,
+                restored=restored if resumption.keeps_replay else None,
                 savers=self._checkpoints.savers,
             )
             if self._config.collectors or self._config.server:
-                cluster = stack.enter_context(self._cluster(clear_replay=not restored))
+                cluster = stack.enter_context(
+                    self._cluster(clear_replay=not resumption.keeps_replay)
+                )
                 context = dataclasses.replace(
                     context, collect=cluster.collector, replay=cluster.replay
                 )
@@ -197,8 +185,12 @@ class Run:
             )
             selector = self._selector(monitor.report, cluster.evaluator if cluster else None)
             run_hooks: list[Hook | None] = [monitor, selector, self._checkpoints]
+            if self._config.callbacks:
+                run_hooks.append(Callbacks(self._config.callbacks, self._checkpoints))
             hooks, saved = [*filter(None, run_hooks), *extra_hooks], False
             try:
+                if selector and resumption.rescores:
+                    selector.rescore()
                 if selector:
                     selector.evaluate()
                 self._loop(batches, hooks)
@@ -233,7 +225,8 @@ class Run:
             online_feed(components.feed),
             components.generator,
             evaluator_signature(self._config, components),
-            with_evaluator=components.evaluator is not None,
+            # Another process cannot read demonstrations that are only in memory.
+            with_evaluator=components.evaluator is not None and is_literal(self._config.demos),
             hide_rewards=self._config.imitation,
             arguments=self._arguments,
             scratch=self.folder.root,

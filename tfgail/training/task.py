@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -16,6 +17,7 @@ from tfgail.data.conform import SpecMismatchError, conform_to_specs
 from tfgail.data.findings import action_mask_finding, findings
 from tfgail.data.infer import infer_specs, with_recorded_dtypes
 from tfgail.data.load import load_demonstrations, reading_lines
+from tfgail.data.mixing import with_word_order
 from tfgail.data.recording import one_episode
 from tfgail.data.subset import subset
 from tfgail.envs import babyai
@@ -26,6 +28,7 @@ from tfgail.envs.spaces import specs_of
 from tfgail.envs.task import Task
 from tfgail.envs.text_embedding import TextEncoder, embed_text
 from tfgail.networks.sentences import SentenceEncoder
+from tfgail.policies.served import ServedPolicy
 from tfgail.training.train_config import TrainConfig
 
 
@@ -62,7 +65,9 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
 def _offline_task(config: TrainConfig, text_encoder: TextEncoder | None) -> Task:
     if config.env_wrappers:
         raise UserError("env_wrappers is set, but there is no --env to wrap.")
-    loaded = _with_embeddings(_load(config), text_encoder)
+    loaded = with_embeddings(load_and_describe(config.demos, config.read_options()), text_encoder)
+    if config.init_from is not None and loaded.action_names:
+        loaded = with_word_order(loaded, ServedPolicy(config.init_from).card.get("action_names"))
     observation_spec, action_spec = infer_specs(loaded)
     if config.action_mask is not None:
         action_spec = widened(action_spec, config.action_mask, observation_spec)
@@ -77,12 +82,12 @@ def _demonstrations(
 ) -> Demonstrations | None:
     observation_spec, action_spec = specs_of(env)
     if config.demos is not None:
-        loaded = _load(config, observation_spec)
+        loaded = load_and_describe(config.demos, config.read_options(), observation_spec)
     elif needed:
         loaded = _builtin(source, config)
     else:
         return None
-    loaded = _with_embeddings(loaded, source.text_encoder)
+    loaded = with_embeddings(loaded, source.text_encoder)
     read_actions = action_spec if config.use_actions else None
     try:
         fitted = conform_to_specs(loaded, observation_spec, read_actions, time_limit(env))
@@ -114,11 +119,11 @@ def _announce(source: EnvSource, env: gymnasium.Env, trains_on_it: bool) -> None
         notice(f"{source.name} has no seed method, so its episodes may differ from run to run.")
 
 
-def _load(config: TrainConfig, observation_spec: Any = None) -> Demonstrations:
-    """Loads `config.demos`, and says how they were read."""
-    loaded = load_demonstrations(
-        config.demos, observation_spec=observation_spec, **config.read_options()
-    )
+def load_and_describe(
+    source: Any, options: Mapping[str, Any], observation_spec: Any = None
+) -> Demonstrations:
+    """Loads demonstrations, and says how they were read."""
+    loaded = load_demonstrations(source, observation_spec=observation_spec, **options)
     if lines := reading_lines(loaded):
         summary = f"Read {len(loaded):,} episodes of {loaded.num_steps:,} steps in all."
         LOGGER.info("%s", "\n  ".join([summary, *lines]))
@@ -143,9 +148,10 @@ def _builtin(source: EnvSource, config: TrainConfig) -> Demonstrations:
         return Demonstrations(one_episode(env, babyai.Bot, seed) for seed in seeds)
 
 
-def _with_embeddings(
+def with_embeddings(
     demonstrations: Demonstrations, text_encoder: TextEncoder | None
 ) -> Demonstrations:
+    """Replaces each text of the observations by its embedding, if there is a `text_encoder`."""
     if text_encoder is None:
         return demonstrations
 
@@ -165,13 +171,7 @@ def _subset(
     demonstrations: Demonstrations, config: TrainConfig, env: gymnasium.Env | None
 ) -> Demonstrations:
     """Selects episodes and steps. The `random` selection does not depend on the run's seed."""
-    demonstrations = subset(
-        demonstrations,
-        first=config.first,
-        best=config.best,
-        random=config.random,
-        every=config.every,
-    )
+    demonstrations = subset(demonstrations, **config.choosing())
     found: list[str | None] = [*findings(demonstrations, env)] if config.demos else []
     if config.action_mask:
         found.append(action_mask_finding(demonstrations, config.action_mask))

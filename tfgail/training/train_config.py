@@ -51,6 +51,11 @@ class TrainConfig(ClusterConfig, ReadOptions):
     export_latest: bool = False
     allow_changes: bool = False
     animation: bool = True
+    callbacks: Sequence[Callable[[int, dict[str, float]], Any]] = ()
+
+    def choosing(self) -> dict[str, Any]:
+        """Returns the settings that select episodes and steps, as keyword arguments."""
+        return {name: getattr(self, name) for name in ("first", "best", "random", "every")}
 
     def __post_init__(self) -> None:
         if not callable(self.agent) or not callable(self.feed):
@@ -78,6 +83,11 @@ class TrainConfig(ClusterConfig, ReadOptions):
             raise UserError(
                 "env must be a name in quotes, or a function that makes the environment, such as "
                 f"@my_module.load without (), not {self.env!r}."
+            )
+        self.callbacks = [self.callbacks] if callable(self.callbacks) else self.callbacks or ()
+        if not isinstance(self.callbacks, list | tuple) or not all(map(callable, self.callbacks)):
+            raise UserError(
+                f"callbacks must be a list of functions of (step, metrics), not {self.callbacks!r}."
             )
         if not isinstance(self.env_kwargs, Mapping | None):
             raise UserError(f"env_kwargs must be a dict, not {self.env_kwargs!r}.")

@@ -1,101 +1,226 @@
 """Starts an agent from another run's policy."""
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
+import tree
 from tf_agents.agents.tf_agent import TFAgent
+from tf_agents.specs import BoundedArraySpec
 
 from tfgail.agents.cloning import Cloning, CloningConfig
+from tfgail.agents.gradient_updater import trainable_variables
 from tfgail.agents.random_stream import RandomStream
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import leaves
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
 from tfgail.evaluation.episodes import play_task
 from tfgail.evaluation.replay import leading_steps, relabel
+from tfgail.networks.actor import Actor
+from tfgail.networks.preprocessor import CLIP
+from tfgail.policies.exported_py_policy import exported_specs
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.py_policies import as_py_policy
 from tfgail.policies.served import ServedPolicy
 from tfgail.storage import names
+from tfgail.training.distillation import distil
+from tfgail.training.exported_weights import (
+    EXPLORATION,
+    exported_vocabulary,
+    exported_weights,
+    takes_these_actions,
+    text_embeddings,
+)
+from tfgail.training.run_folder import RunFolder
 
-_EPISODES, _MAX_STEPS = 32, 1000
-_DISTILLATION_STEPS = 5000
-# Exploration belongs to the new run, so these variables are not copied.
-_EXPLORATION = ("log_std", "epsilon")
+_EPISODES = 32
+_MAX_RECORDED_EPISODES, _MAX_RECORDED_STEPS = 400, 20_000
+_CLONING_STEPS = 5000
+# The source's statistics are given up if they would clip this fraction of any observed number.
+_MAX_CLIPPED = 0.05
 
 
 class WarmStart:
-    """Initialises `agent` from an exported policy when called.
+    """Initialises an agent from an exported policy, so that it starts by taking the same actions.
 
-    The policy's weights are copied if they have the agent's names and shapes, and the agent then
-    takes the same actions. Otherwise its actions are cloned. They are taken in the environment or,
-    without one, on the demonstrations' observations.
+    The weights are copied where that is enough. Otherwise the agent is fitted to the policy's
+    actions, which are taken in the environment or, without one, on the demonstrations.
 
     Args:
         path: A run folder or a SavedModel, which the constructor checks against the task.
-        agent: The agent to initialise.
         task: The environment or the demonstrations.
         seed: The first episode's seed.
+
+    Attributes:
+        task: The task to build the agent for. Specs that were inferred from the demonstrations are
+            widened to the policy's, so that it loses no class and no part of its range.
     """
 
-    def __init__(self, path: str, agent: TFAgent, task: Task, seed: int) -> None:
-        self._source = ServedPolicy(path)
+    def __init__(self, path: str, task: Task, seed: int) -> None:
+        self._source, self._seed = ServedPolicy(path), seed
+        _check_action_names(self._source, task.demonstrations)
+        if task.env_id is None and "task" in self._source.card:
+            observation_spec, action_spec, _ = exported_specs(self._source.path)
+            task = dataclasses.replace(
+                task,
+                observation_spec=_widened(task.observation_spec, observation_spec),
+                action_spec=_widened(task.action_spec, action_spec),
+            )
         self._source.check_fits(task.observation_spec, task.action_spec)
-        self._agent, self._task, self._seed = agent, task, seed
+        self.task = task
 
-    def __call__(self) -> None:
-        traits, episodes = traits_of(self._agent), self._episodes()
-        if not self._copy(episodes):
-            if traits.actor is None:
+    def __call__(self, agent: TFAgent, training_data: Demonstrations | None) -> None:
+        """Initialises `agent`. Offline, it is fitted on `training_data` alone."""
+        traits, episodes = traits_of(agent), self._episodes(training_data)
+        own = {
+            name: variable
+            for name, variable in names.policy_variables(agent).items()
+            if not variable.name.startswith(EXPLORATION)  # Exploration belongs to the new run.
+        }
+        initial, actor = names.values_of(own), traits.actor() if traits.actor else None
+        copied = self._copy(agent, own)
+        keeps_statistics = not (actor and traits.data == "offline" and _clips(actor, episodes))
+        if (
+            len(copied) < len(own)
+            or not keeps_statistics
+            or not takes_these_actions(agent, episodes)
+        ):
+            if actor is None:
                 raise UserError(
                     f"{self._source.path} is another kind of network, and this agent has no policy "
                     "network that tfgail can clone into. Use the settings of that run's network."
                 )
-            config = CloningConfig(episodes, _DISTILLATION_STEPS)
-            spec = self._task.tensor_specs[0].observation
-            Cloning(traits.actor(), spec, config, RandomStream()).pretrain()
-            notice(
-                f"{self._source.path} is another kind of network, so its actions in "
-                f"{len(episodes)} episodes were cloned instead of its weights copied."
-            )
+            has_weights = any(own[name].trainable for name in copied)
+            if has_weights and traits.data == "offline":
+                self._adapt(actor, own, initial, copied, episodes, keeps_statistics)
+            else:
+                names.assign_by_name(own, initial)
+                self._clone(actor, episodes, is_offline=traits.data == "offline")
         traits.on_warm_start()
-        self._agent.initialize()
+        agent.initialize()
+        if traits.data == "offline" and RunFolder(self._source.path.parent).has_seeded_split:
+            notice(
+                "That run held out other episodes than this one does, so the held-out error counts "
+                "episodes that its policy was trained on. Use tfgail eval --demos on new logs."
+            )
 
-    def _episodes(self) -> Demonstrations:
-        task, policy = self._task, FunctionPolicy(self._source)
-        if task.env_id is None:
-            assert task.demonstrations is not None
-            return relabel(policy, leading_steps(task.demonstrations, _EPISODES, _MAX_STEPS))
-        return play_task(task, policy, _EPISODES, self._seed)
+    def _episodes(self, training_data: Demonstrations | None) -> Demonstrations:
+        task, policy = self.task, FunctionPolicy(self._source)
+        if task.env_id is not None:
+            return play_task(task, policy, _EPISODES, self._seed)
+        assert training_data is not None
+        spread = training_data.episodes[:: len(training_data) // _MAX_RECORDED_EPISODES + 1]
+        steps = _MAX_RECORDED_STEPS // max(len(spread), 4)
+        return relabel(policy, leading_steps(Demonstrations(spread), len(spread), steps))
 
-    def _copy(self, episodes: Demonstrations) -> bool:
-        """Copies the weights if that reproduces the episodes' actions, and returns whether so."""
-        own = _without_exploration(names.policy_variables(self._agent))
-        stored = self._source.variables
-        if (keys := self._source.card.get("variables")) is None:  # Release 0.1.0 gave no names.
-            keys = [name for name in names.names_in_positional_order(self._agent) if name in own]
-            stored = [x for x in stored if not x.name.startswith(_EXPLORATION)]
-        theirs = _without_exploration(dict(zip(keys, stored, strict=False)))
-        if len(keys) != len(stored) or _shapes(own) != _shapes(theirs):
-            return False
-        before = names.values_of(own)
-        names.assign_by_name(own, names.values_of(theirs))
-        found = relabel(as_py_policy(self._agent.policy, self._seed), episodes)
-        if np.isclose(_actions(found), _actions(episodes), 1e-3, 1e-3).mean() > 0.99:
-            return True
-        names.assign_by_name(own, before)
+    def _copy(self, agent: TFAgent, own: dict[str, tf.Variable]) -> set[str]:
+        """Copies each weight that has the same name and shape, and returns those names."""
+        weights = exported_weights(self._source, agent)
+        name_of = {id(variable): name for name, variable in own.items()}
+        for layer in text_embeddings(agent):
+            if (name := name_of.get(id(layer.embeddings))) in weights:
+                weights[name] = self._by_word(weights[name], layer.words)
+        copied = {
+            name for name in own if name in weights and own[name].shape == weights[name].shape
+        }
+        names.assign_by_name(*({name: each[name] for name in copied} for each in (own, weights)))
+        return copied
+
+    def _by_word(self, embeddings: np.ndarray, words: tuple[str, ...]) -> np.ndarray:
+        """Reorders the rows for another vocabulary. A new word starts as an unknown one did."""
+        known = exported_vocabulary(self._source, len(embeddings)) or [""]
+        added, lost = set(words) - set(known), set(known) - set(words)
+        if added or lost:
+            notice(
+                f"The vocabulary gains {len(added):,} words and loses {len(lost):,}, which these "
+                "demonstrations lack. The other words keep their embeddings."
+            )
+        rows = {word: row for row, word in enumerate(known)}
+        return embeddings[[rows.get(word, 0) for word in words]]
+
+    def _adapt(
+        self,
+        actor: Actor,
+        own: dict[str, tf.Variable],
+        initial: names.Weights,
+        copied: set[str],
+        episodes: Demonstrations,
+        keeps_statistics: bool,
+    ) -> None:
+        """Fits the output layers, and any that were not copied; all if the inputs have changed."""
+        outputs = set(map(id, trainable_variables(actor.projection, actor.head)))
+        fitted = [
+            variable
+            for name, variable in own.items()
+            if id(variable) in outputs or name not in copied or not keeps_statistics
+        ]
+        if not keeps_statistics:
+            statistics = set(map(id, actor.preprocessor.variables))
+            for name in (name for name, variable in own.items() if id(variable) in statistics):
+                own[name].assign(initial[name])
+        distil(actor, _trainable(actor, fitted), episodes, self._seed)
+        notice(
+            f"The weights of {self._source.path} were copied where they fit. The network, or the "
+            f"range of the data, differs, so it was then fitted to that policy's actions in "
+            f"{len(episodes)} episodes."
+        )
+
+    def _clone(self, actor: Actor, episodes: Demonstrations, *, is_offline: bool) -> None:
+        if is_offline or actor.lookahead:
+            normalizer = actor.preprocessor.normalizer
+            if normalizer is not None and not normalizer.count.numpy():
+                actor.preprocessor.fit(episodes)
+            distil(actor, _trainable(actor, actor.variables), episodes, self._seed)
+        else:
+            config = CloningConfig(episodes, _CLONING_STEPS)
+            Cloning(actor, self.task.tensor_specs[0].observation, config, RandomStream()).pretrain()
+        notice(
+            f"{self._source.path} is another kind of network, so its actions in "
+            f"{len(episodes)} episodes were cloned instead of its weights copied."
+        )
+
+
+def _trainable(actor: Actor, variables: Any) -> list[tf.Variable]:
+    wanted = {id(x) for x in variables if not x.name.startswith(EXPLORATION)}
+    return [x for x in trainable_variables(actor) if id(x) in wanted]
+
+
+def _clips(actor: Actor, episodes: Demonstrations) -> bool:
+    """Returns whether the observations lie so far from the statistics that they are clipped."""
+    preprocessor = actor.preprocessor
+    if preprocessor.normalizer is None:
         return False
+    numbers = [preprocessor.numbers(episode.observations) for episode in episodes.episodes]
+    is_clipped = np.abs(preprocessor.normalizer.normalize(tf.concat(numbers, 0))) > CLIP
+    return bool((is_clipped.mean(0) > _MAX_CLIPPED).any())
 
 
-def _without_exploration(variables: dict[str, tf.Variable]) -> dict[str, tf.Variable]:
-    return {
-        name: x for name, x in variables.items() if name and not x.name.startswith(_EXPLORATION)
-    }
+def _widened(spec: Any, other: Any) -> Any:
+    """Returns `spec` with bounds that also cover those of the matching arrays of `other`."""
+    others = dict(tree.flatten_with_path(other))
+
+    def widen(path: tuple[Any, ...], leaf: Any) -> Any:
+        match: Any = others.get(path)
+        if not all(isinstance(x, BoundedArraySpec) for x in (leaf, match)):
+            return leaf
+        if leaf.shape != match.shape or leaf.dtype.kind != match.dtype.kind:
+            return leaf
+        low, high = np.minimum(leaf.minimum, match.minimum), np.maximum(leaf.maximum, match.maximum)
+        return leaf.replace(minimum=low, maximum=high)
+
+    return tree.map_structure_with_path(widen, spec)
 
 
-def _shapes(variables: dict[str, tf.Variable]) -> dict[str, tf.TensorShape]:
-    return {name: variable.shape for name, variable in variables.items()}
-
-
-def _actions(episodes: Demonstrations) -> np.ndarray:
-    return np.concatenate(leaves([episode.actions for episode in episodes.episodes]), None)
+def _check_action_names(source: ServedPolicy, demonstrations: Demonstrations | None) -> None:
+    """Refuses demonstrations that give one of the policy's words another index."""
+    named = source.card.get("action_names"), demonstrations and demonstrations.action_names
+    theirs, ours = (x if isinstance(x, dict) else {"": x} for x in named)
+    for key in theirs.keys() & ours.keys():
+        old, new = list(theirs[key] or ()), list(ours[key] or ())
+        if old and new and old != new[: len(old)]:
+            words = ",".join(dict.fromkeys([*old, *new]))
+            raise UserError(
+                f"{source.path} numbers its actions {old}, and these demonstrations {new}. Keep "
+                f"its order with --action_names {words}."
+            )

@@ -93,7 +93,8 @@ class NetworkEncoder(Encoder):
         inputs = _as_spec(features.observation, self.network.input_tensor_spec)
         if not self.state_spec:
             step_type = tf.fill(tf.shape(tf.nest.flatten(inputs)[0])[:1], MID)
-            return self.network(inputs, step_type=step_type, training=training)[0], state
+            called = self.network(inputs, step_type=step_type, network_state=(), training=training)
+            return called[0], state
         outer_shape = static_shape(step_type)
         state = zeros_of(self.state_spec, outer_shape[0]) if state is None else state
         if step_type.shape[1] == 1:

@@ -24,20 +24,21 @@ class TextEmbedding(Module):
 
     def __init__(self, vocabulary: Sequence[str], size: int) -> None:
         super().__init__()
-        known = tf.constant(["", *vocabulary])
+        self.words = ("", *vocabulary)
+        known = tf.constant(self.words)
         indices = tf.lookup.KeyValueTensorInitializer(known, tf.range(len(known)))
         self._table = tf.lookup.StaticHashTable(indices, 0)
-        self._embeddings = normal_variable([len(known), size], 1.0, "embeddings")
+        self.embeddings = normal_variable([len(known), size], 1.0, "embeddings")
         self._positions = normal_variable([_MAX_SENTENCE_WORDS, size], 0.1, "positions")
         self._mix = Dense(size, size, gain=1.4)
 
     def stored_parts(self) -> dict[str, object]:
-        return {"embeddings": self._embeddings, "positions": self._positions, "mix": self._mix}
+        return {"embeddings": self.embeddings, "positions": self._positions, "mix": self._mix}
 
     def __call__(self, sentences: tf.Tensor) -> tf.Tensor:
         distinct, index = tf.unique(sentences)
         words = words_of(distinct).to_tensor()[:, :_MAX_SENTENCE_WORDS]
-        x = tf.gather(self._embeddings, self._table.lookup(words))
+        x = tf.gather(self.embeddings, self._table.lookup(words))
         x = tf.nn.relu(self._mix(x + self._positions[: tf.shape(words)[1]]))
         present = tf.cast(words != "", tf.float32)[..., None]
         total = tf.reduce_sum(x * present, 1)

@@ -1,0 +1,118 @@
+"""Training from Python: `tfgail.train`, which the command line calls, and `tfgail.load_run`."""
+
+import contextlib
+import functools
+import os
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tf_agents.agents.tf_agent import TFAgent
+
+from tfgail import config
+from tfgail.adapters import gin_internals
+from tfgail.core.errors import UserError, notice
+from tfgail.envs import recipe
+from tfgail.training.rebuilding import UNNEEDED_SETTINGS, rebuild_agent, restore_exported
+from tfgail.training.run_folder import RunFolder
+from tfgail.training.trained_run import TrainedRun
+
+Name = str | os.PathLike[str]
+
+
+def train(
+    gin_file: Name | Sequence[Name], gin_params: str | Sequence[str] = (), **settings: Any
+) -> TrainedRun:
+    """Trains a policy and exports it, or resumes the run that is in `root_dir`.
+
+    The program's own gin configuration, signal handlers, and Python's and NumPy's global random
+    states are as before when it returns. On Ctrl-C it saves a checkpoint, exports the best policy
+    so far, and raises `KeyboardInterrupt`.
+
+    Args:
+        gin_file: A preset's name or a path, or a list of them, which apply in order.
+        gin_params: Bindings that apply after the files, such as "tfgail.PPOAgent.num_epochs = 3".
+        **settings: Any `tfgail.train` setting of docs/configuration.md, which apply last: `env`,
+            `demos`, `root_dir`, `steps`, `callbacks` and so on. They may be Python objects.
+
+    Returns:
+        The run, with its `summary`, `policy` and `agent`.
+
+    Raises:
+        UserError: The settings or the data are unusable, or training failed.
+    """
+    return train_as_command(
+        _texts("gin_file", gin_file), _texts("gin_params", gin_params), settings
+    )
+
+
+def train_as_command(
+    files: Sequence[str],
+    bindings: Sequence[str],
+    settings: dict[str, Any],
+    arguments: Sequence[str] | None = None,
+    started: float | None = None,
+) -> TrainedRun:
+    """Does the work of `train`, with a command's `arguments` and starting time for the report."""
+    with _isolated() as inherited:
+        if arguments is not None:
+            inherited = {}
+        elif ignored := {name for _, name in gin_internals.bindings().keys() - inherited.keys()}:
+            notice(
+                f"This run ignores what the program has bound for {', '.join(sorted(ignored))}. "
+                "Give such bindings as gin_params."
+            )
+        run = config.prepare_run(files, bindings, settings, started, inherited)
+        summary = config.execute(run, arguments=arguments)
+    agent = run.components.agent
+    if run.agent_is_exported or not summary:
+        return TrainedRun(run.folder, summary, lambda _: agent)
+    return TrainedRun(run.folder, summary, functools.partial(restore_exported, agent, run.folder))
+
+
+def load_run(path: Name, **settings: Any) -> TrainedRun:
+    """Opens a run that has exported a policy. Nothing in its folder changes.
+
+    `summary` and `policy` need only the folder. `agent` is built when it is first read.
+
+    Args:
+        path: The run folder.
+        **settings: For `agent` alone, `tfgail.train` settings that the folder could not record or
+            that have moved, such as an `agent` that was given as a Python function, or `demos`.
+
+    Raises:
+        UserError: The folder holds no such run.
+    """
+    folder = RunFolder(Path(path).expanduser().absolute())
+
+    def make_agent(served: Any) -> TFAgent:
+        with _isolated() as inherited, config.plain_errors():
+            recipe.search(served.card.get("task", {}).get("env_context", {}).get("folders", ()))
+            recorded = config.recorded_train_config(
+                folder.operative_config, UNNEEDED_SETTINGS | settings, inherited
+            )
+            return rebuild_agent(recorded, folder, served, has_new_demos="demos" in settings)
+
+    return TrainedRun(folder, folder.require_summary(), make_agent)
+
+
+@contextlib.contextmanager
+def _isolated() -> Iterator[config.Bindings]:
+    """Preserves the program's global state, and yields its bindings of names other than ours."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    bound = gin_internals.bindings()
+    try:
+        with gin_internals.preserved():
+            yield {key: x for key, x in bound.items() if not key[1].startswith("tfgail.")}
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _texts(name: str, value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise UserError(f"{name} must be text or a list of texts, not {value!r}.")
+    return list(map(os.fspath, items))

@@ -1,0 +1,67 @@
+"""Reads an export's weights by the names that an agent's policy has for them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tf_agents.agents.tf_agent import TFAgent
+
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.episode import leaves
+from tfgail.evaluation.replay import relabel
+from tfgail.networks.transformer.text_embedding import TextEmbedding
+from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.py_policies import as_py_policy
+from tfgail.policies.served import ServedPolicy
+from tfgail.storage import names
+
+# Only some agents have these variables, which do not affect the greedy action.
+EXPLORATION = ("log_std", "epsilon")
+
+
+def exported_weights(source: ServedPolicy, agent: TFAgent) -> names.Weights:
+    """Returns those of the export's weights that have a name in the agent's policy."""
+    own, stored = names.policy_variables(agent), source.variables
+    if (keys := source.card.get("variables")) is None:  # Release 0.1.0 stored them by position.
+        keys = names.names_in_positional_order(agent)
+        if [own[key].name for key in keys] != [variable.name for variable in stored]:
+            keys = [key for key in keys if not own[key].name.startswith(EXPLORATION)]
+            stored = [x for x in stored if not x.name.startswith(EXPLORATION)]
+    if len(keys) != len(stored):
+        return {}
+    return {key: x.numpy() for key, x in zip(keys, stored, strict=True) if key in own}
+
+
+def text_embeddings(agent: TFAgent) -> list[TextEmbedding]:
+    """Returns the policy's layers that hold a vector for each word of a vocabulary."""
+    actor = getattr(agent.policy, "actor", None)
+    return [x for x in getattr(actor, "submodules", ()) if isinstance(x, TextEmbedding)]
+
+
+def exported_vocabulary(source: ServedPolicy, size: int) -> list[str] | None:
+    """Returns the word of each of an embedding's `size` rows, which the export's graph holds."""
+    tables = (x.tolist() for x in _text_constants(source) if x.shape == (size,) and x[0] == b"")
+    return next(([word.decode() for word in table] for table in tables), None)
+
+
+def takes_these_actions(agent: TFAgent, episodes: Demonstrations) -> bool:
+    """Returns whether the agent's policy takes the episodes' actions, apart from near ties."""
+    policy = agent.policy
+    if isinstance(policy, ActorPolicy) and not policy.greedy:
+        policy = ActorPolicy(policy.time_step_spec, policy.actor, greedy=True)
+    found = relabel(as_py_policy(policy, 0), episodes)
+    return np.isclose(_actions(found), _actions(episodes), 1e-3, 1e-3).mean() > 0.99
+
+
+def _actions(episodes: Demonstrations) -> np.ndarray:
+    return np.concatenate(
+        [x for episode in episodes.episodes for x in leaves(episode.actions)], None
+    )
+
+
+def _text_constants(source: ServedPolicy) -> Iterator[np.ndarray]:
+    model = SavedModel.FromString((source.path / "saved_model.pb").read_bytes())
+    for node in model.meta_graphs[0].graph_def.node:
+        if node.op == "Const" and node.attr["dtype"].type == tf.string.as_datatype_enum:
+            yield tf.make_ndarray(node.attr["value"].tensor)

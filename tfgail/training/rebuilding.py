@@ -1,0 +1,123 @@
+"""Builds a stored run's agent again, with the weights that it exported."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from tf_agents.agents.tf_agent import TFAgent
+
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError, notice
+from tfgail.envs.task import Task
+from tfgail.evaluation.replay import leading_steps, relabel
+from tfgail.policies.exported_py_policy import exported_specs
+from tfgail.policies.function_policy import FunctionPolicy
+from tfgail.policies.served import ServedPolicy
+from tfgail.storage import names
+from tfgail.training import training_data
+from tfgail.training.assembly import build_agent, split_demonstrations
+from tfgail.training.checkpoints import restore_newest
+from tfgail.training.exported_weights import EXPLORATION, exported_weights, takes_these_actions
+from tfgail.training.recorded_logs import load_for_policy
+from tfgail.training.run_folder import RunFolder
+from tfgail.training.task import load_task
+from tfgail.training.train_config import TrainConfig
+
+# An agent can be built without these, and they may name code that this process does not have.
+UNNEEDED_SETTINGS: dict[str, Any] = {
+    **dict.fromkeys(("env", "env_kwargs", "expert", "init_from", "server", "replicas")),
+    **{"env_wrappers": (), "callbacks": (), "collectors": 0},
+}
+_CHECKED_EPISODES, _CHECKED_STEPS = 16, 50
+
+
+def rebuild_agent(
+    config: TrainConfig, folder: RunFolder, served: ServedPolicy, *, has_new_demos: bool
+) -> TFAgent:
+    """Returns the run's agent. It needs no environment, and the demonstrations only if not copied.
+
+    Args:
+        config: The run's recorded settings.
+        folder: The run folder.
+        served: The run's export.
+        has_new_demos: Whether `config.demos` is the user's replacement for the run's own.
+    """
+    observation_spec, action_spec, _ = exported_specs(served.path)
+    task = Task(None, False, observation_spec, action_spec, None, None, None, config.action_mask)
+    record, summary = folder.read_record() or {}, folder.require_summary()
+    data, missing = None, None
+    if not has_new_demos:
+        data = training_data.read(folder.training_data, observation_spec, action_spec)
+        config = dataclasses.replace(config, demos=_located(config, folder, record))
+    if data is None and record["settings"].get("demonstrations"):
+        try:
+            data = _reload(config, task, folder, served)
+        except UserError as error:
+            missing = error
+    try:
+        agent, _ = build_agent(config, task, data, summary["step_limit"])
+        restore_exported(agent, folder, served)
+    except UserError as error:
+        if missing is None:
+            raise
+        raise UserError(
+            f"This agent is built from the run's demonstrations, which cannot be read. {missing} "
+            "Give them as tfgail.load_run(path, demos=...)."
+        ) from error
+    if data is not None and (has_new_demos or not folder.training_data.exists()):
+        served.check_fits(observation_spec, action_spec)
+        shown = leading_steps(data, _CHECKED_EPISODES, _CHECKED_STEPS)
+        if not takes_these_actions(agent, relabel(FunctionPolicy(served), shown)):
+            raise UserError(
+                f"With these demonstrations, the agent does not act as {served.path} does. Give "
+                "those that it was trained on, as tfgail.load_run(path, demos=...)."
+            )
+    return agent
+
+
+def restore_exported(agent: TFAgent, folder: RunFolder, served: ServedPolicy) -> TFAgent:
+    """Restores the last checkpoint, gives the policy the export's weights, and returns `agent`."""
+    if not restore_newest(folder.checkpoints, agent):
+        notice(f"{folder.root} has no checkpoint, so all but the agent's policy is untrained.")
+    weights = exported_weights(served, agent)
+    variables = {
+        name: variable
+        for name, variable in names.policy_variables(agent).items()
+        if name in weights or not variable.name.startswith(EXPLORATION)
+    }
+    names.assign_by_name(variables, weights)
+    return agent
+
+
+def _reload(
+    config: TrainConfig, task: Task, folder: RunFolder, served: ServedPolicy
+) -> Demonstrations | None:
+    """Reads the demonstrations from their source, and returns the part that the run trained on."""
+    if config.demos is None:  # They were built in.
+        built_in = dataclasses.replace(config, env=served.card["task"]["env"])
+        task = load_task(built_in, needs_env=True, needs_demos=True)
+        task.close()
+        demonstrations = task.demonstrations
+    elif isinstance(config.demos, list) and not config.demos:
+        raise UserError("They were given as a Python object, and were too large to copy.")
+    else:
+        action_spec = task.action_spec if config.use_actions else None
+        reading, choosing = config.read_options(), config.choosing()
+        demonstrations = load_for_policy(served, config.demos, reading, choosing, action_spec)
+    return demonstrations and split_demonstrations(config, demonstrations, folder)[0]
+
+
+def _located(config: TrainConfig, folder: RunFolder, record: dict[str, Any]) -> Any:
+    """Returns `config.demos`, with relative paths taken from the directory of the training."""
+    # Release 0.1.0 did not record that directory, but a relative root_dir gives it away.
+    up = [os.pardir] * len(Path(config.root_dir or "runs/name").parts)
+    directories = [record.get("directory", ""), os.path.normpath(folder.root.joinpath(*up))]
+
+    def located(source: Any) -> Any:
+        paths = (os.path.join(directory, source) for directory in directories)
+        return next(filter(os.path.exists, paths), source)
+
+    if isinstance(config.demos, list | tuple):
+        return list(map(located, config.demos))
+    return config.demos and located(config.demos)

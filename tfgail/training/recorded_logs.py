@@ -1,0 +1,41 @@
+"""Reads demonstrations in the form that an exported policy takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.data.conform import conform_to_specs
+from tfgail.data.mixing import with_word_order
+from tfgail.data.subset import subset
+from tfgail.networks.sentences import SentenceEncoder
+from tfgail.policies.exported_py_policy import exported_specs
+from tfgail.policies.served import ServedPolicy
+from tfgail.training.task import load_and_describe, with_embeddings
+
+
+def load_for_policy(
+    policy: ServedPolicy,
+    source: Any,
+    reading: Mapping[str, Any],
+    choosing: Mapping[str, Any],
+    action_spec: Any,
+    *,
+    in_bounds: bool = True,
+) -> Demonstrations:
+    """Returns the episodes with the policy's shapes, text embeddings and order of action words.
+
+    Args:
+        policy: The exported policy.
+        source: What `load_demonstrations` takes.
+        reading: Its further arguments.
+        choosing: The arguments of `subset`.
+        action_spec: The spec that actions are conformed to, or None to drop them.
+        in_bounds: If false, actions that the policy cannot take are kept as they are.
+    """
+    observation_spec = exported_specs(policy.path).observation
+    name = policy.card.get("task", {}).get("text_encoder")
+    loaded = load_and_describe(source, reading, observation_spec)
+    loaded = with_embeddings(loaded, SentenceEncoder(name) if name else None)
+    loaded = with_word_order(loaded, policy.card.get("action_names"))
+    fitted = conform_to_specs(loaded, observation_spec, action_spec, in_bounds=in_bounds)
+    return subset(fitted, **choosing)

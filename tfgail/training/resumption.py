@@ -1,0 +1,121 @@
+"""Decides whether a run folder is finished or can be resumed, and restores its checkpoint."""
+
+from typing import Any
+
+from tfgail.agents.stock import traits_of
+from tfgail.core.demonstrations import content_hash_v1
+from tfgail.core.errors import UserError, notice
+from tfgail.feeds.replay_table import holds_replay
+from tfgail.policies.served import is_intact
+from tfgail.runtime.clock import Clock
+from tfgail.storage import names
+from tfgail.training.assembly import Components
+from tfgail.training.changes import Changes, Settings, resettable_variables
+from tfgail.training.checkpoints import Checkpoints
+from tfgail.training.run_folder import RunFolder
+from tfgail.training.train_config import TrainConfig
+
+
+class Resumption:
+    """Compares a claimed folder with the present settings, and refuses changes unless allowed.
+
+    Args:
+        config: The run's settings.
+        components: What has been built from them.
+        folder: The run folder, which may be new.
+        settings: The settings that must match the folder's.
+
+    Attributes:
+        summary: The folder's summary, or None if it is missing or damaged.
+        rescores: After `restore`, whether the candidates' scores date from other settings.
+        keeps_replay: After `restore`, whether the checkpoint's experience is still of use.
+    """
+
+    def __init__(
+        self, config: TrainConfig, components: Components, folder: RunFolder, settings: Settings
+    ) -> None:
+        self._config, self._components, self._folder = config, components, folder
+        self._settings = settings
+        self._recorded = self._recorded_settings()
+        self._changes = Changes(self._recorded, settings)
+        if self._changes and not config.allow_changes:
+            raise UserError(
+                f"{folder.root} holds a run with other settings. Repeat them to resume it, choose "
+                f"another --root_dir, or add --allow_changes.{self._changes}"
+            )
+        self.summary = folder.read_summary()
+        self.rescores = self.keeps_replay = False
+
+    def is_finished(self) -> bool:
+        """Returns whether the folder holds, undamaged, all that these settings ask for."""
+        summary, components = self.summary, self._components
+        if self._changes or not (summary and summary["finished"]):
+            return False
+        steps = summary["env_steps" if components.feed.online else "train_steps"]
+        if (summary["step_limit"] if summary["stopped_early"] else steps) < components.steps:
+            return False
+        exports = ("policy", *traits_of(components.agent).exports)
+        damaged = [f"{name}/" for name in exports if not is_intact(self._folder.root / name)]
+        if self._folder.has_checkpoint and "profiles" not in (self._folder.read_details() or ()):
+            damaged.append("report.json")
+        if damaged:
+            notice(f"In {self._folder.root}, {' and '.join(damaged)} must be written again.")
+        return not damaged
+
+    def restore(self, clock: Clock, started: float) -> Checkpoints:
+        """Restores the newest checkpoint, if there is one, and applies the changes to it."""
+        agent, steps, root = self._components.agent, self._components.steps, self._folder.root
+        initial = names.values_of(resettable_variables(agent))
+        checkpoints = Checkpoints(
+            self._folder.checkpoints,
+            agent,
+            clock,
+            seconds=self._config.checkpoint_seconds,
+            started=started,
+        )
+        state, summary = checkpoints.state, self.summary
+        if checkpoints.restored is None:
+            if (summary and summary["finished"]) or (not summary and self._folder.policy.exists()):
+                raise UserError(
+                    f"{root} is finished, and has no checkpoint to extend or to export again. "
+                    "Start a new run with another --root_dir, and --init_from if its policy loads."
+                )
+            state.step_limit = steps
+            return checkpoints
+
+        # A process that was killed may have recorded its changes, and saved no checkpoint since.
+        changes = Changes(state.settings or self._recorded, self._settings)
+        if changes and state.steps >= steps:
+            raise UserError(
+                f"{root} has taken all of its {state.steps:,} steps, so these changes would have "
+                "no effect. Give a larger --steps to train on with them, or start from its policy "
+                f"with --init_from and a new --root_dir.{changes}"
+            )
+        outdated = changes.outdates_replay(
+            holds_demonstrations=self._components.feed.data == "offline"
+        )
+        has_replay = holds_replay(checkpoints.restored)
+        changes.check_possible(has_replay=has_replay and not outdated)
+        notice(f"Resuming {root} from step {state.steps:,}.")
+        limit = state.step_limit or (summary["step_limit"] if summary else steps)
+        if state.stopped_early and steps > limit:
+            state.stopped_early = state.may_stop_early = False
+        if changes:
+            notice(f"Continuing with other settings:{changes}")
+            changes.apply(agent, initial, state)
+        if has_replay and outdated:
+            notice("The saved experience belongs to the old settings or data, and is dropped.")
+        state.step_limit, self.rescores, self.keeps_replay = steps, bool(changes), not outdated
+        return checkpoints
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        """Returns the folder's settings, or the present ones if it holds no run."""
+        record, now = self._folder.read_record(), self._settings.settings
+        if record is None:
+            return now
+        before, demonstrations = record["settings"], self._components.task.demonstrations
+        if record["format_version"] > 1 or demonstrations is None:
+            return before
+        if before.get("demonstrations") == content_hash_v1(demonstrations):
+            return before | {"demonstrations": now["demonstrations"]}
+        return before
