@@ -6,7 +6,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 EXTRAS = {
-    "mujoco": ["mujoco>=3.3,<3.4", "gymnasium-robotics>=1.4,<1.5", "imageio", "packaging"],
+    # This is the MuJoCo inside that EnvPool, so training and evaluation share their physics.
+    "mujoco": ["mujoco>=3.6,<3.7", "gymnasium-robotics>=1.4,<1.5", "imageio", "packaging"],
     "box2d": ["box2d==2.3.10"],
     "envpool": ["envpool==1.2.5", "optree<0.16"],
     "minigrid": ["minigrid==3.3.0"],
@@ -26,6 +27,7 @@ EXTRAS = {
         "anyio<4.15",
         "typer<0.29",
     ],
+    "vision": ["huggingface-hub", "safetensors", "anyio<4.15", "typer<0.29"],
     "onnx": ["onnx<1.18", "onnxruntime", "tf2onnx>=1.17,<1.18"],
     "video": ["av>=18,<19"],
 }
@@ -42,7 +44,10 @@ setup(
     python_requires=">=3.11,<3.12",
     packages=[*find_packages(include=["tfgail", "tfgail.*"]), "tfgail.gin_configs"],
     package_dir={"tfgail.gin_configs": "gin_configs"},
-    package_data={"tfgail": ["py.typed"], "tfgail.gin_configs": ["*.gin", "tasks/*.gin"]},
+    package_data={
+        "tfgail": ["py.typed", "reports/templates/*"],
+        "tfgail.gin_configs": ["*.gin", "tasks/*.gin"],
+    },
     install_requires=[
         "tf-agents[reverb]==0.19.0",
         "tensorflow==2.15.1",
@@ -54,6 +59,7 @@ setup(
         "gin-config>=0.5,<0.6",
         "gymnasium>=1.1,<1.4",
         "h5py",
+        "jinja2>=3.1",
         "numpy<2",
         "pillow",
         "pyarrow<=25.0.1",

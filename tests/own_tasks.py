@@ -102,7 +102,9 @@ class Gears(PyEnvironment):
         return ts.restart(self._observe())
 
     def _step(self, action):
-        gear, throttle = action.values() if isinstance(action, dict) else action
+        gear, throttle = (
+            (action["gear"], action["throttle"]) if isinstance(action, dict) else action
+        )
         assert self._seen["legal"][gear] and (gear.dtype, throttle.dtype) == (np.int32, np.float64)
         reward = (gear == self._seen["cue"]) - abs(throttle - self._seen["level"]).item()
         self._time += 1

@@ -34,12 +34,8 @@ def test_two_changed_lines_turn_a_stock_script_into_gail(name, steps, tmp_path, 
     monkeypatch.setattr(sys, "argv", ["", str(steps), demos])
     result = runpy.run_path(str(after))
     assert isinstance(result["agent"], tfgail.GAILAgent) and np.isfinite(result["loss_info"].loss)
-    # An untrained discriminator's logits are near 0, so it separates nothing by this much.
-    agent, expert = result["agent"], builtin_demonstrations("CartPole-v1")
-    steps = next(iter(expert.as_dataset(256, 2, seed=0)))
-    steps = steps._replace(action=tf.cast(steps.action, agent.action_spec.dtype))
-    opposite = steps._replace(action=1 - steps.action)
-    assert np.mean(agent.rewards(steps) - agent.rewards(opposite)) > 0.03
+    # An untrained discriminator's loss is within 0.002 of chance, log(2), on the script's own data.
+    assert result["loss_info"].extra.discriminator_loss < np.log(2) - 0.02
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfgail.agents.bc import BCAgent
     from tfgail.agents.ddpg import DDPGAgent
     from tfgail.agents.dqn import DQNAgent
+    from tfgail.agents.flow import FlowAgent
     from tfgail.agents.gail import GAILAgent
     from tfgail.agents.ppo import PPOAgent
     from tfgail.agents.reinforce import ReinforceAgent
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from tfgail.networks.encoders.base import Encoder
     from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
     from tfgail.networks.heads.base import Head
+    from tfgail.networks.heads.flow import FlowHead
     from tfgail.networks.sentences import SentenceEncoder
     from tfgail.networks.transformer.network import RoboticsTransformer
     from tfgail.policies.export import export_policy
@@ -44,6 +46,8 @@ __all__ = [
     "Demonstrations",
     "Encoder",
     "Episode",
+    "FlowAgent",
+    "FlowHead",
     "GAILAgent",
     "Head",
     "LearnedRewardWrapper",
@@ -78,6 +82,8 @@ _HOMES = {
     "ConvolutionalEncoder": "networks.encoders.convolutional",
     "Head": "networks.heads.base",
     "Traits": "core.traits",
+    "FlowAgent": "agents.flow",
+    "FlowHead": "networks.heads.flow",
     "GAILAgent": "agents.gail",
     "PPOAgent": "agents.ppo",
     "RoboticsTransformer": "networks.transformer.network",

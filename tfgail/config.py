@@ -32,6 +32,7 @@ Bindings = dict[gin_internals.Key, dict[str, Any]]
 for _configurable in (
     *(getattr(tfgail, name) for name in tfgail.__all__ if name.endswith("Agent")),
     tfgail.ConvolutionalEncoder,
+    tfgail.FlowHead,
     tfgail.RoboticsTransformer,
     tfgail.SequencePolicy,
     tfgail.load_demonstrations,

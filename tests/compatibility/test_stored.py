@@ -111,7 +111,7 @@ def test_runs_are_reported_and_converted(behaviour, command):
     Path("runs/airl/report.html").unlink()
     command("report", "runs/airl")
     assert "observation[2]" in Path("runs/airl/report.html").read_text()
-    assert "100.0% of its actions" in command("export", "runs/gail_sac", "--format=tflite")
+    assert "100.0% of its results" in command("export", "runs/gail_sac", "--format=tflite")
 
 
 def test_an_export_serves_as_an_expert(behaviour, command):

@@ -7,6 +7,7 @@ from tf_agents.environments import tf_py_environment, utils
 
 from tests.helpers import FIRST, LAST, MID
 from tfgail import UserError, load_environment
+from tfgail.envs import envpool_vector
 from tfgail.envs.envpool_vector import EnvPoolVector
 
 needs_envpool = pytest.mark.skipif(not importlib.util.find_spec("envpool"), reason="no EnvPool")
@@ -36,7 +37,7 @@ def test_a_time_limit_keeps_its_discount_and_the_next_step_restarts(pooled):
 
 @both_engines
 def test_the_registered_time_limit_applies(pooled):
-    steps = history("Pendulum-v1", [0.0], 402, pooled=pooled)
+    steps = history("MountainCar-v0", 1, 402, pooled=pooled)
     assert np.flatnonzero(steps.step_type[:, 0] == LAST).tolist() == [200, 401]
     assert (steps.discount == 1).all()
 
@@ -58,20 +59,52 @@ def test_seeds_repeat_and_differ(pooled):
     assert len({start.tobytes() for start in [*runs[0][0], *runs[2][0]]}) == 6
 
 
-@needs_envpool
-@pytest.mark.parametrize("env_id", ["Hopper-v4", "Walker2d-v4", "HalfCheetah-v4"])
-def test_envpool_steps_as_gymnasium_does_from_the_same_state(env_id):
-    pytest.importorskip("mujoco")
-    reference = gymnasium.make(env_id).unwrapped
+def start_at(reference, observation):
+    """Puts a Gymnasium environment in the state that an observation shows."""
     reference.reset()
-    action = np.full(reference.action_space.shape, 0.3, np.float32)
-    steps = history(env_id, action, 5, pooled=True)
-    start, joints = steps.observation[0, 0], reference.model.nq - 1
-    reference.set_state(np.r_[0, start[:joints]], start[joints:])
-    for time in range(1, 6):
-        observation, reward, *_ = reference.step(action)
-        np.testing.assert_allclose(steps.observation[time, 0], observation, atol=1e-3)
-        assert steps.reward[time, 0] == pytest.approx(reward, abs=1e-3)
+    if reference.spec.id in envpool_vector.MUJOCO_TASKS:
+        hidden = {"Inv": 0, "Hop": 1, "Wal": 1, "Hal": 1}.get(reference.spec.id[:3], 2)
+        state, joints = np.r_[np.zeros(hidden), observation], reference.model.nq
+        reference.set_state(state[:joints], state[joints:][: reference.model.nv])
+    else:
+        turns = 2 * 2 * (reference.spec.id == "Acrobot-v1")
+        angles = np.arctan2(observation[1:turns:2], observation[:turns:2])
+        reference.state = np.r_[angles, observation[turns:]].astype(np.float64)
+
+
+@needs_envpool
+@pytest.mark.parametrize("env_id", envpool_vector.CLASSIC_TASKS + envpool_vector.MUJOCO_TASKS)
+def test_whole_episodes_on_envpool_agree_with_gymnasiums(env_id):
+    """Rounding errors grow, so a body's episodes are short and other states are set anew."""
+    is_body = env_id in envpool_vector.MUJOCO_TASKS
+    if is_body:
+        pytest.importorskip("mujoco")
+    limited = gymnasium.make(env_id, max_episode_steps=50 if is_body else 500)
+    pool, reference = EnvPoolVector(limited, 1), limited.unwrapped
+    assert envpool_vector.has_task(limited)
+    reference.action_space.seed(0)
+    for seed in range(4):
+        start_at(reference, pool.reset(seed=seed)[0][0])
+        for step in range(limited.spec.max_episode_steps):
+            if is_body or step % 25 == 0:  # A held action swings a car or a link to its limits.
+                action = reference.action_space.sample()
+            found, wanted = pool.step(np.array([action])), reference.step(action)
+            for ours, theirs in zip(found[:3], wanted, strict=False):
+                np.testing.assert_allclose(ours[0], theirs, rtol=1e-3, atol=1e-3)
+            if found[2][0]:
+                break
+            if not is_body:
+                start_at(reference, found[0][0])
+
+
+@needs_envpool
+def test_another_mujoco_than_envpools_keeps_training_on_gymnasium(monkeypatch, caplog):
+    pytest.importorskip("mujoco")
+    monkeypatch.setattr(envpool_vector, "_MUJOCO_VERSION", "2.1")
+    uncached = envpool_vector.has_same_mujoco.__wrapped__
+    monkeypatch.setattr(envpool_vector, "has_same_mujoco", uncached)
+    with load_environment("Hopper-v4", num_envs=2) as env:
+        assert not isinstance(env.simulator, EnvPoolVector) and "'mujoco==2.1.*'" in caplog.text
 
 
 @pytest.mark.parametrize(

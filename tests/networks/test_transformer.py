@@ -136,7 +136,17 @@ def test_bins_can_span_the_datas_quantiles():
         make()
 
 
-def test_an_efficientnet_with_weights_from_a_file_starts_as_keras_own(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("mean", "variance", "rescaled"),
+    [
+        ([0.1, 0.2, 0.3], [0.5, 0.04, 1.0], False),
+        # Keras' ImageNet model divides by the root of this variance once more.
+        ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225], True),
+    ],
+)
+def test_an_efficientnet_with_weights_from_a_file_starts_as_keras_own(
+    tmp_path, monkeypatch, mean, variance, rescaled
+):
     from keras.src.applications import efficientnet
 
     def thin(**settings):  # Of the same build, and quick to make
@@ -144,13 +154,14 @@ def test_an_efficientnet_with_weights_from_a_file_starts_as_keras_own(tmp_path, 
 
     monkeypatch.setattr(tf.keras.applications, "EfficientNetB0", thin)
     reference = thin(include_top=False, weights=None)
-    moments = [np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225]) ** 2]
-    reference.layers[2].set_weights([*moments, np.int64(0)])
+    reference.layers[2].set_weights([np.float32(mean), np.float32(variance), np.int64(0)])
     for variable in reference.trainable_variables:
         variable.assign_add(tf.random.normal(variable.shape, stddev=0.3))
     reference.save_weights(tmp_path / "w.h5")
     pixels = tf.random.uniform([2, 32, 32, 3])
     found = EfficientNet("EfficientNetB0", 3, 4, str(tmp_path / "w.h5"))(pixels, tf.ones([2, 4]))
+    if rescaled:
+        pixels = (pixels - mean) / np.sqrt(np.float32(variance)) + mean
     wanted = reference(255 * pixels).numpy()
     np.testing.assert_allclose(found, wanted, atol=1e-3)
     assert np.abs(wanted[0] - wanted[1]).max() > 1e-2

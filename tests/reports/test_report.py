@@ -13,7 +13,8 @@ from tfgail.evaluation.intervals import mean_interval, wilson_interval
 from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies import portable
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.reports.diagnosis import problems
+from tfgail.reports import charts
+from tfgail.reports.diagnosis import diagnose
 from tfgail.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -33,7 +34,7 @@ def test_a_report_is_one_file_with_every_dimension(run):
         and "<b>one" not in page
         and not re.search("http|<script", page.replace("http-equiv", ""))
     )
-    for part in ("Nothing looks wrong", "observation[3]", "Where the time went", "tfgail train"):
+    for part in ("Checked, and sound", "observation[3]", "Where the time went", "tfgail train"):
         assert part in page
     low, high, shares = RunFolder(run).record().details["profiles"]["actions"]["columns"]["action"]
     np.testing.assert_allclose([[low, high], *shares], [[0, 1], [0.5, 0.5], [0.5, 0.5]], atol=0.02)
@@ -46,6 +47,8 @@ def test_a_report_is_one_file_with_every_dimension(run):
         ({"length_mean": 100}, {}, "much shorter than the expert's (100 steps against 500)"),
         ({"return_mean": 90, "return_interval": [80, 100]}, {}, "well below"),
         ({"held_out_error": 0.3, "training_error": 0.01}, {}, "memorised"),
+        ({"success_rate": 0.0}, {}, "succeeds in only 0% of its episodes"),
+        ({"selected_step": 1}, {"distance": 0.8}, "ends far from the expert"),
     ],
 )
 def test_what_looks_wrong_is_said(run, change, curve, words):
@@ -53,8 +56,36 @@ def test_what_looks_wrong_is_said(run, change, curve, words):
     record = record._replace(
         summary=record.summary | change, details={"curves": [{"step": 1, **curve}]}
     )
-    (problem,) = problems(record)
+    (problem,) = diagnose(record).problems
     assert words in problem
+
+
+def test_the_report_says_what_it_could_not_check(run):
+    record = RunFolder(run).record()
+    assert not diagnose(record).unchecked and record.details["distance"] < 0.5
+    unmeasured = dict.fromkeys(("return_mean", "return_interval", "length_mean"))
+    offline = record._replace(summary=record.summary | unmeasured | {"episodes": 0})
+    assert "never tried on the task" in diagnose(offline).unchecked[0]
+    rewardless = record._replace(summary=record.summary | {"expert_return": None})
+    assert "No expert's return" in diagnose(rewardless).unchecked[0]
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_an_adversarial_phase_that_added_nothing_is_pointed_out(run, step):
+    record = RunFolder(run).record()
+    curves = [{"step": x, "distance": 0.1, "expert_accuracy": 0.5} for x in (0, 1)]
+    record = record._replace(
+        settings={"PPOAgent.bc_steps": "5000"},
+        summary=record.summary | {"selected_step": step},
+        details={"curves": curves},
+    )
+    assert ("added nothing" in str(diagnose(record).problems)) == (step == 0)
+
+
+def test_choices_are_drawn_as_labelled_bars():
+    shapes = charts.histogram("a", 0, 2, [[0.5, 0.25, 0.25]], ["up", "stay", "down"]).shapes
+    assert [x.attributes["height"] for x in shapes if x.element == "rect"] == [56, 28, 28]
+    assert [x.text for x in shapes if x.element == "text"] == ["up", "stay", "down"]
 
 
 def test_runs_and_seeds_are_compared(run, command):

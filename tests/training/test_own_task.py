@@ -82,8 +82,8 @@ def test_an_unused_mask_and_a_broken_one_are_pointed_out(command, caplog):
     episode.actions[step] = server
     arrays = {f"observations/{key}": x for key, x in episode.observations.items()}
     np.savez("d.npz", actions=episode.actions, **arrays)
-    config.prepare_run(["bc"], [], {"demos": "d.npz"})
-    assert "add --action_mask online" in caplog.text
+    config.prepare_run(["ppo"], [], {"env": GEARS})
+    assert "add --action_mask legal" in caplog.text
     config.prepare_run(["bc"], [], {"demos": "d.npz", "action_mask": "online"})
     finding = "1 of 40 demonstrated actions are forbidden"
     assert finding in caplog.text

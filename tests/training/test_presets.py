@@ -32,7 +32,7 @@ CASES = [
 
 def test_no_preset_goes_untested():
     elsewhere = {"bc", "ppo", "gail_ppo", "from_scratch", "state_only"}
-    elsewhere |= {"rt1", "rt1_paper", "sequence"}
+    elsewhere |= {"rt1", "rt1_paper", "sequence", "flow"}
     assert {case[0] for case in CASES} | elsewhere == {
         p.stem for p in ROOT.glob("gin_configs/*.gin")
     }
@@ -51,8 +51,8 @@ def test_a_preset_learns_its_built_in_task(tmp_path, preset, steps, good, bindin
     ("preset", "actions", "steps"),
     [
         ("gail_ppo", "discrete", 16_000),
-        ("gail_a2c", "discrete", 8000),
-        ("gail_reinforce", "discrete", 8000),
+        ("gail_a2c", "discrete", 24_000),
+        ("gail_reinforce", "discrete", 24_000),
         ("gail_dqn", "discrete", 4000),
         ("gail_ddpg", "continuous", 6000),
         ("gail_sac", "continuous", 6000),

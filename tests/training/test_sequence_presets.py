@@ -65,18 +65,28 @@ def recorded(path, env_id, demonstrator):
     return str(path)
 
 
-def sentence_model(folder):
+def sentence_model(folder, result="float[B, T, 3] y", body="y = Gather(w, input_ids)"):
     """An encoder in Hugging Face's layout, whose token vectors are one-hot."""
     (folder / "onnx").mkdir(parents=True)
     model = {"type": "WordLevel", "vocab": {"?": 0, "red": 1, "green": 2}, "unk_token": "?"}
     described = {"version": "1.0", "model": model, "pre_tokenizer": {"type": "Whitespace"}}
     (folder / "tokenizer.json").write_text(json.dumps(described))
     assert tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    text = """<ir_version: 8, opset_import: ["": 17]>
-    m (int64[B, T] input_ids) => (float[B, T, 3] y) <float[3, 3] w = {1,0,0,0,1,0,0,0,1}>
-    { y = Gather(w, input_ids) }"""
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+    m (int64[B, T] input_ids) => ({result}) <float[3, 3] w = {{1,0,0,0,1,0,0,0,1}}> {{ {body} }}"""
     onnx.save(onnx.parser.parse_model(text), folder / "onnx/model.onnx")
     return str(folder)
+
+
+def test_a_sentence_model_that_pools_its_tokens_gives_its_own_vector(tmp_path):
+    pooled = "x = Gather(w, input_ids) y = ReduceMean<axes = [1], keepdims = 0>(x)"
+    encoder = tfgail.SentenceEncoder(sentence_model(tmp_path / "a", "float[B, 3] y", pooled))
+    np.testing.assert_allclose(encoder("red green"), [0, 0.5**0.5, 0.5**0.5])
+    scalar = sentence_model(
+        tmp_path / "b", "float[B, 1] y", pooled.replace("1], keepdims = 0", "1, 2], keepdims = 0")
+    )
+    with pytest.raises(tfgail.UserError, match="the same vector"):
+        tfgail.SentenceEncoder(scalar)
 
 
 def test_rt1_reads_the_picture_and_the_text(tmp_path, command):

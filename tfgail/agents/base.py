@@ -16,7 +16,7 @@ from tfgail.agents.random_stream import RandomStream
 from tfgail.core.errors import UserError
 from tfgail.core.traits import Traits
 from tfgail.networks.actor import Actor
-from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.chunk_policy import policy_of
 from tfgail.storage.names import StoredByName
 
 
@@ -104,8 +104,13 @@ class ActorAgent(Agent):
         train_sequence_length: int | None = None,
         train_step_counter: tf.Variable | None = None,
     ) -> None:
+        if traits.data != "offline" and (actor.head.is_generative or actor.lookahead):
+            raise UserError(
+                f"{type(actor.head).__name__} predicts chunks or has no likelihood, so only "
+                "FlowAgent, BCAgent and RoboticsTransformer can train it."
+            )
         time_step_spec = tensor_spec.from_spec(time_step_spec)
-        policy = ActorPolicy(time_step_spec, actor, greedy=greedy)
+        policy = policy_of(time_step_spec, actor, greedy=greedy)
         super().__init__(
             time_step_spec,
             policy.action_spec,

@@ -19,21 +19,28 @@ from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, require_actions
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
 from tfgail.core.traits import Traits
+from tfgail.networks.augmentation import Augmentation
 from tfgail.networks.builder import EncoderFactory, HeadFactory, NetworkBuilder, default_head
 from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
 from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.mixture import MixtureHead
 from tfgail.networks.preprocessor import Preprocessor, Splitter
 from tfgail.ops import replicas
-from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.chunk_policy import policy_of
 
 _INITIAL_STD = 0.5
 
 
 class BCLossInfo(NamedTuple):
-    """`action_error` is the greedy action's mean squared error, or its rate of wrong choices."""
+    """The metrics of cloning. A generative head reports neither while it trains.
 
-    action_error: tf.Tensor
+    Attributes:
+        action_error: The greedy action's mean squared error, or its rate of wrong choices.
+        energy_score: The energy score of a generative head's chunks, and otherwise ().
+    """
+
+    action_error: Any
+    energy_score: Any = ()
 
 
 @documented
@@ -105,7 +112,7 @@ class BCAgent(ActorAgent):
             learns_from_reward=False,
             lookahead=actor.lookahead,
             validation_metrics=stock.action_error_of,
-            validation_score=stock.usual_score(action_spec),
+            validation_score=stock.usual_score(action_spec, actor.head),
         )
         history = (actor.encoder.max_history or sequence_length) if actor.is_recurrent else 0
         frames = max(history, 1) + actor.lookahead
@@ -113,7 +120,7 @@ class BCAgent(ActorAgent):
             time_step_spec,
             actor,
             traits,
-            collect_policy=ActorPolicy(time_step_spec, actor, greedy=False),
+            collect_policy=policy_of(time_step_spec, actor, greedy=False),
             cloning=CloningConfig(demonstrations),
             train_sequence_length=frames if history or actor.lookahead else None,
             train_step_counter=train_step_counter,
@@ -150,12 +157,16 @@ class BCAgent(ActorAgent):
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
         step_type = tf.convert_to_tensor(experience.step_type)
         if self.train_sequence_length and step_type.shape.rank != 2:
-            raise UserError(f"With memory, BCAgent takes [B, T] frames, not {step_type.shape}.")
+            raise UserError(
+                f"With memory or chunks, BCAgent takes [B, T] frames, not {step_type.shape}."
+            )
+        seed = Augmentation(0, self.train_step_counter, training).seed()
         losses = self._actor.cloning_losses(
-            experience.observation, experience.action, step_type, training=training
+            experience.observation, experience.action, step_type, seed, training=training
         )
-        loss, error = common.supervised_means(losses[:2], step_type, weights, self._actor.lookahead)
-        return LossInfo(loss, BCLossInfo(error))
+        lookahead = self._actor.lookahead
+        loss, *metrics = common.supervised_means(losses[:3], step_type, weights, lookahead)
+        return LossInfo(loss, BCLossInfo(*metrics))
 
 
 def _leaf_head(components: int, spec: Any) -> Head:

@@ -95,6 +95,8 @@ class Cloning(Module):
         specs = observation_spec, actor.head.codec.spec if reads_actions else None
         demonstrations = conform_to_specs(demonstrations, *specs)
         actor.preprocessor.fit(demonstrations)
+        if reads_actions:
+            actor.head.fit(demonstrations, actor.preprocessor)
         if config.clones:
             self._expert = ExpertSteps(demonstrations, *specs, paired=infers)
         if infers:

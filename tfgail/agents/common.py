@@ -42,16 +42,21 @@ def frame_weights(step_type: tf.Tensor, weights: Any) -> tf.Tensor:
 
 
 def supervised_means(
-    values: Sequence[tf.Tensor], step_type: tf.Tensor, weights: Any, lookahead: int
+    values: Sequence[Any], step_type: tf.Tensor, weights: Any, lookahead: int
 ) -> list[tf.Tensor]:
     """Returns weighted means over the real steps before the lookahead, as this replica's part.
 
-    Each of `values` has one number for each such step, or one for each row.
+    Each of `values` has one number for each such step, or one for each row, or is ().
     """
     weights = frame_weights(step_type, weights)[..., : -lookahead or None]
     fraction, rank = replicas.fraction_of(weights), weights.shape.rank
-    padded = (x[(..., *[None] * (rank - x.shape.rank))] for x in map(tf.convert_to_tensor, values))
-    return [fraction * weighted_mean(tf.where(weights != 0, x, 0.0), weights) for x in padded]
+
+    def mean(value: Any) -> tf.Tensor:
+        value = tf.convert_to_tensor(value)
+        value = value[(..., *[None] * (rank - value.shape.rank))]
+        return fraction * weighted_mean(tf.where(weights != 0, value, 0.0), weights)
+
+    return [x if isinstance(x, tuple) else mean(x) for x in values]
 
 
 def gather(nest: Any, indices: tf.Tensor) -> Any:

@@ -1,5 +1,6 @@
 """Gradient descent, as it runs inside compiled code."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tfgail.storage import names, tracking
 
 # Returns the loss to minimise, and the metrics to report.
 Objective = Callable[..., tuple[tf.Tensor, Any]]
+_WARMUP_STEPS = 100
 
 
 def compiled(function: Callable[..., Any], *models: Model) -> Any:
@@ -25,6 +27,19 @@ def compiled(function: Callable[..., Any], *models: Model) -> Any:
 def adam(learning_rate: Any) -> Any:
     # The legacy class is one fused operation for each variable, and traces much faster.
     return tf.keras.optimizers.legacy.Adam(learning_rate, epsilon=1e-6)
+
+
+class WarmupCosineDecay(tf.keras.optimizers.schedules.LearningRateSchedule):
+    """Rises linearly to `rate`, and falls along a cosine to a fraction of it at `total_steps`."""
+
+    def __init__(self, rate: float, total_steps: int | None, *, final_fraction: float) -> None:
+        self._rate, self._total_steps, self._final = rate, total_steps or math.inf, final_fraction
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        warmup = tf.minimum((step + 1) / min(_WARMUP_STEPS, self._total_steps / 10), 1.0)
+        cosine = tf.cos(math.pi * tf.minimum(step / self._total_steps, 1.0))
+        return self._rate * warmup * (1 + self._final + (1 - self._final) * cosine) / 2
 
 
 def trainable_variables(*modules: Any) -> list[tf.Variable]:
@@ -91,6 +106,11 @@ class GradientUpdater:
             gradients, _ = tf.clip_by_global_norm(gradients, self._max_norm)
         summed = {"experimental_aggregate_gradients": False} if replicas.count() > 1 else {}
         self.optimizer.apply_gradients(zip(gradients, self.variables, strict=True), **summed)
+
+    def shrink_kernels(self, fraction: tf.Tensor) -> None:
+        """Applies decoupled weight decay (Loshchilov and Hutter 2019) to the dense kernels."""
+        kernels = [x for x in self.variables if x.shape.rank == 2]
+        replicas.update_each(kernels, lambda x, by: x.assign(x * (1 - by)), fraction)
 
     def run(
         self,

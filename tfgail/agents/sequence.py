@@ -13,7 +13,7 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.agents import common, stock
 from tfgail.agents.base import Agent
-from tfgail.agents.gradient_updater import GradientUpdater, adam
+from tfgail.agents.gradient_updater import GradientUpdater, WarmupCosineDecay, adam
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import (
     LOGGER,
@@ -33,16 +33,16 @@ from tfgail.policies.sequence_policy import SequencePolicy
 from tfgail.storage import version_1
 from tfgail.storage.names import flat_parts
 
-_WARMUP_STEPS = 100
 _SPLITTER = "observation_and_action_constraint_splitter"
 
 
 class SequenceLossInfo(NamedTuple):
-    """`action_error` is () unless the network reports one. The count is over all steps so far."""
+    """A metric is () unless the network reports it. The count is over all steps so far."""
 
     actor_loss: tf.Tensor
     action_error: Any
     nonfinite_gradients: tf.Tensor
+    energy_score: Any = ()
 
 
 class SequenceAgent(Agent):
@@ -144,7 +144,9 @@ class SequenceAgent(Agent):
         )
         self.as_transition = data_converter.AsHalfTransition(context, squeeze_time_dim=False)
         if actor_optimizer is None:
-            actor_optimizer = adam(WarmupCosineDecay(learning_rate, total_steps))
+            actor_optimizer = adam(
+                WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.05)
+            )
         variables = network.trainable_weights
         if isinstance(network, RoboticsTransformer):
             variables = version_1.optimizer_order(flat_parts(network), variables)
@@ -159,12 +161,13 @@ class SequenceAgent(Agent):
     def traits(self) -> Traits:
         """What the training loop needs to know of this agent."""
         network = self._actor_network
+        head = network.actor.head if isinstance(network, RoboticsTransformer) else None
         return Traits(
             data="offline",
             learns_from_reward=False,
             lookahead=self.lookahead,
             validation_metrics=stock.action_error_of,
-            validation_score=stock.usual_score(self.action_spec),
+            validation_score=stock.usual_score(self.action_spec, head),
             counters={"nonfinite_gradients": self.nonfinite_gradients},
             actor=(lambda: network.actor) if isinstance(network, RoboticsTransformer) else None,
         )
@@ -210,11 +213,11 @@ class SequenceAgent(Agent):
             policy.set_actions(None)
         if hasattr(network, "add_summaries"):
             network.add_summaries(time_steps.observation, aux_info, self.debug_summaries, training)
-        if isinstance(aux_info, Mapping) and "action_error" in aux_info:
-            values.append(aux_info["action_error"])
-        loss, *error = common.supervised_means(values, step_type, weights, self.lookahead)
+        reported = aux_info if isinstance(aux_info, Mapping) else {}
+        values += [reported.get(name, ()) for name in ("action_error", "energy_score")]
+        loss, error, score = common.supervised_means(values, step_type, weights, self.lookahead)
         count = tf.identity(self.nonfinite_gradients)
-        return LossInfo(loss, SequenceLossInfo(loss, error[0] if error else (), count))
+        return LossInfo(loss, SequenceLossInfo(loss, error, count, score))
 
 
 def _zero_nonfinite(gradients: list[tf.Tensor]) -> tuple[list[tf.Tensor], tf.Tensor]:
@@ -223,16 +226,3 @@ def _zero_nonfinite(gradients: list[tf.Tensor]) -> tuple[list[tf.Tensor], tf.Ten
         [tf.where(ok, g, tf.zeros_like(g)) for ok, g in zip(finite, gradients, strict=True)],
         tf.add_n([tf.math.count_nonzero(~ok) for ok in finite]),
     )
-
-
-class WarmupCosineDecay(tf.keras.optimizers.schedules.LearningRateSchedule):
-    """Rises linearly to `rate`, and falls along a cosine to a twentieth of it at `total_steps`."""
-
-    def __init__(self, rate: float, total_steps: int | None) -> None:
-        self._rate, self._total_steps = rate, total_steps or math.inf
-
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        step = tf.cast(step, tf.float32)
-        warmup = tf.minimum((step + 1) / min(_WARMUP_STEPS, self._total_steps / 10), 1.0)
-        cosine = tf.cos(math.pi * tf.minimum(step / self._total_steps, 1.0))
-        return self._rate * warmup * (0.525 + 0.475 * cosine)

@@ -12,6 +12,7 @@ from tfgail.core.demonstrations import Demonstrations, transitions_of
 from tfgail.core.traits import Traits
 from tfgail.networks.actor import Actor
 from tfgail.networks.builder import NetworkBuilder, default_head
+from tfgail.networks.heads.base import Head
 from tfgail.networks.preprocessor import Preprocessor
 
 # What each of TF-Agents' agents learns from, and the attribute that holds its policy's network.
@@ -46,16 +47,20 @@ def traits_of(agent: TFAgent) -> Traits:
 
 
 def action_error_of(loss_info: LossInfo) -> dict[str, Any]:
-    """Returns the `action_error` of a supervised agent's loss, if it reports one."""
-    error = getattr(loss_info.extra, "action_error", ())
-    return {"error": error} if tf.is_tensor(error) else {}
+    """Returns those of `action_error` and `energy_score` that a supervised agent's loss reports."""
+    fields = {"error": "action_error", "energy_score": "energy_score"}
+    found = {name: getattr(loss_info.extra, field, ()) for name, field in fields.items()}
+    return {name: value for name, value in found.items() if tf.is_tensor(value)}
 
 
-def usual_score(action_spec: Any) -> str:
+def usual_score(action_spec: Any, head: Head | None = None) -> str:
     """Continuous actions go by their error, and discrete ones by the loss, which has fewer ties.
 
     The likelihood of a continuous action depends on a standard deviation that is never acted on.
+    A generative head goes by its energy score, since the error rewards averaging the modes.
     """
+    if head is not None and head.is_generative:
+        return "energy_score"
     return "error" if any(map(specs.is_continuous, tf.nest.flatten(action_spec))) else "loss"
 
 
@@ -79,7 +84,9 @@ def _actor(agent: TFAgent, network: Any) -> Actor:
     )
     preprocessor = _StockPreprocessor(
         observation_spec,
-        agent.policy.observation_and_action_constraint_splitter,
+        # A greedy policy does not pass on the splitter of the policy that it wraps.
+        agent.policy.observation_and_action_constraint_splitter
+        or agent.collect_policy.observation_and_action_constraint_splitter,
         getattr(agent, "_observation_normalizer", None),
     )
     head = default_head(_CLONING_STD, learn_std=False)

@@ -3,27 +3,26 @@
 import argparse
 import ast
 import json
+from collections.abc import Callable
 from typing import Any
 
 from tfgail.cli import flags
-from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import UserError, notice
 
 # New logs are read as the run's were, as far as these settings go. The others describe one file.
 _INHERITED = ("columns", "images", "header", "decimal", "axes", "ends", "last_step", "action_type")
 
 
-def evaluate(options: argparse.Namespace) -> None:
+def evaluate(options: argparse.Namespace, load: Callable[[argparse.Namespace], Any]) -> None:
+    """Prints the errors of the policy that `load` gives."""
     if options.env or options.video:
         raise UserError("--demos needs no simulator, so leave out --env and --video.")
-    reading = _recorded_reading(options) | flags.reading(options)
-    quiet_start()
+    given, policy = flags.reading(options), load(options)
+    reading = _recorded_reading(options) | given
     from tfgail.evaluation.action_error import action_errors
     from tfgail.policies.exported_py_policy import exported_specs
-    from tfgail.policies.served import ServedPolicy
     from tfgail.training.recorded_logs import load_for_policy
 
-    policy = ServedPolicy(options.run)
     observation_spec, action_spec, _ = exported_specs(policy.path)
     policy.check_fits(observation_spec, action_spec)
     choosing = flags.given(options, flags.CHOOSING)

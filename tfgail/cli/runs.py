@@ -3,12 +3,14 @@
 import argparse
 import contextlib
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from tfgail.cli import eval_demos, flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import UserError, check_integers
+from tfgail.core.queue_options import ADJUSTABLE
 
 _VIDEO_EPISODES = 3
 _HORIZON = 1000
@@ -43,14 +45,17 @@ def add_to(commands: Any) -> None:
         metavar="PATH",
         help="compare its actions with these recorded ones, with no simulator; may be repeated",
     )
+    _add_queue_flags(parser)
     flags.add_demonstration_flags(parser)
 
     more = "Its actions are checked against the SavedModel's first."
     parser = flags.add_command(
-        commands, "export", _export, "write a policy as TFLite or ONNX", more
+        commands, "export", _export, "write a policy as TFLite, ONNX or another SavedModel", more
     )
     parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or a SavedModel")
-    parser.add_argument("--format", required=True, type=str.lower, choices=("tflite", "onnx"))
+    parser.add_argument(
+        "--format", required=True, type=str.lower, choices=("tflite", "onnx", "saved_model")
+    )
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: RUN/policy.FORMAT")
     parser.add_argument(
         "--signature",
@@ -58,6 +63,7 @@ def add_to(commands: Any) -> None:
         choices=("serving_default", "probabilities", "predict_chunk"),
         help="the function to convert, which also names the default file",
     )
+    _add_queue_flags(parser)
 
     parser = flags.add_command(commands, "report", _report, "show a run, or compare several")
     parser.add_argument("runs", metavar="RUN", type=Path, nargs="+")
@@ -67,6 +73,30 @@ def add_to(commands: Any) -> None:
         metavar="FILE",
         help="default: RUN/report.html for one run, and comparison.html for several",
     )
+
+
+def _add_queue_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "playing chunks", "For a policy that predicts chunks. The defaults are the run's."
+    )
+    for name, kind, text in (
+        ("chunk_steps", flags.whole_number, "the steps that are taken before the next plan"),
+        ("blend", float, "the weight of each plan relative to the next, from 0 to 1"),
+        ("delay", flags.whole_number, "the steps until an action takes effect"),
+        ("speed", float, "how many times faster than demonstrated a plan is played"),
+    ):
+        group.add_argument(f"--{name}", type=kind, metavar="N", help=text)
+
+
+def _served(options: argparse.Namespace) -> Any:
+    """Loads the policy, with the changes to its queue that the flags give."""
+    quiet_start()
+    from tfgail.policies.served import ServedPolicy
+
+    policy = ServedPolicy(options.run)
+    if changes := flags.given(options, ADJUSTABLE):
+        policy.change_queue(**changes)
+    return policy
 
 
 def format_metrics(metrics: dict[str, Any]) -> list[str]:
@@ -93,14 +123,14 @@ def format_metrics(metrics: dict[str, Any]) -> list[str]:
 
 def _eval(options: argparse.Namespace) -> None:
     if options.demos:
-        return eval_demos.evaluate(options)
+        return eval_demos.evaluate(options, _served)
     if unused := flags.given(options, flags.CHOOSING) | flags.reading(options):
         raise UserError(f"The setting {next(iter(unused))} applies only with --demos.")
     check_integers(1, **{"--episodes": options.episodes})
     check_integers(0, **{"--seed": options.seed})
     if options.video and options.video.suffix.lower() not in (".mp4", ".webm", ".gif"):
         raise UserError(f"--video must end in .mp4, .webm or .gif, and {options.video} does not.")
-    quiet_start()
+    policy = _served(options)
     from tfgail.envs.make import time_limit
     from tfgail.envs.source import EnvSource
     from tfgail.envs.spaces import specs_of
@@ -108,9 +138,7 @@ def _eval(options: argparse.Namespace) -> None:
     from tfgail.evaluation.video import VideoRecorder
     from tfgail.networks.sentences import SentenceEncoder
     from tfgail.policies.function_policy import FunctionPolicy
-    from tfgail.policies.served import ServedPolicy
 
-    policy = ServedPolicy(options.run)
     task = policy.card.get("task", {})
     if not (options.env or task.get("env")):
         raise UserError(
@@ -138,12 +166,20 @@ def _eval(options: argparse.Namespace) -> None:
 def _export(options: argparse.Namespace) -> None:
     stem = "policy" if options.signature == "serving_default" else options.signature
     output = options.output or options.run / f"{stem}.{options.format}"
+    if options.format == "saved_model":
+        _served(options).save(output)
+        return print(output)
     if output.is_dir():
         raise UserError(f"--output must name a file, and {output} is a folder.")
-    quiet_start()
+    policy = _served(options)
     from tfgail.policies.portable import convert
 
-    agreement = convert(options.run, options.format, output, options.signature)
+    with tempfile.TemporaryDirectory() as folder:
+        is_changed = bool(flags.given(options, ADJUSTABLE))
+        if is_changed:  # TFLite's converter reads the variables from disk.
+            policy.save(Path(folder, "policy"))
+        source = Path(folder) if is_changed else options.run
+        agreement = convert(source, options.format, output, options.signature)
     print(f"{output}: {agreement:.1%} of its results on example inputs match the SavedModel's")
 
 

@@ -105,4 +105,6 @@ def train(options: argparse.Namespace) -> None:
         print(line)
     if summary["held_out_error"] is not None:
         print(f"Held-out action error: {summary['held_out_error']:.4g}")
+    if "held_out_energy_score" in summary:
+        print(f"Held-out energy score: {summary['held_out_energy_score']:.4g}")
     print(f"Report: {folder / 'report.html'}")

@@ -1,7 +1,7 @@
 """What an agent declares to the training loop."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,12 @@ class Traits:
         learns_from_reward: Whether it needs the rewards in its experience. None is unknown.
         discount_factor: The gamma of its returns, which a wrapping `GAILAgent` shares.
         lookahead: How many of the frames of a training window come after the last one it reads.
+        frames_read: For each array of the observation, the frames of a window that it reads. A
+            feed of demonstrations then leaves the others out. None means all.
+        examples: Maps demonstrations to those that a feed should serve, as with features that are
+            computed once.
+        batch_size: The size of an offline batch, unless the feed has one set.
+        default_steps: The length of an offline run, unless the run or the feed has one set.
         validation_metrics: Maps the `LossInfo` of `loss` on held-out data to named scalars.
         validation_score: The name of the one by which the exported policy is picked, or "loss".
         counters: Variables whose final values go into summary.json, by name.
@@ -36,6 +42,10 @@ class Traits:
     learns_from_reward: bool | None = None
     discount_factor: float = 0.99
     lookahead: int = 0
+    frames_read: Sequence[range] | None = None
+    examples: Callable[[Any], Any] = lambda demonstrations: demonstrations
+    batch_size: int | None = None
+    default_steps: int = 20_000
     validation_metrics: Callable[[Any], Mapping[str, Any]] = lambda loss_info: {}
     validation_score: str = "loss"
     counters: Mapping[str, Any] = dataclasses.field(default_factory=dict)

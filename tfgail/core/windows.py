@@ -1,5 +1,6 @@
 """Episodes as windows of TF-Agents `Trajectory` frames."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -47,7 +48,9 @@ class EpisodeTable:
             self._time[rows], self._length[rows] = np.arange(start, stop), len(episode)
             self._stop[rows], self._terminated[rows] = stop, episode.terminated
 
-    def windows(self, indices: np.ndarray, offsets: np.ndarray) -> Trajectory:
+    def windows(
+        self, indices: np.ndarray, offsets: np.ndarray, frames_read: Sequence[range] | None = None
+    ) -> Trajectory:
         """Returns the frames at `offsets` in time from each of the rows at `indices`.
 
         A frame outside the row's episode is a boundary that repeats the nearest frame's values.
@@ -56,12 +59,15 @@ class EpisodeTable:
         Args:
             indices: Rows of the table, in any shape.
             offsets: A vector, which adds a time axis to that shape, or a scalar, which does not.
+            frames_read: For each array of the observation, the only frames to return of it.
         """
         anchor = indices[..., None] if offsets.ndim else indices
         time, length = self._time[anchor] + offsets, self._length[anchor]
         real, last = (time >= 0) & (time < length), time == length - 1
         rows = anchor + np.clip(time, 0, self._stop[anchor] - 1) - self._time[anchor]
-        observation, action = tree.unflatten_as(self._structure, [x[rows] for x in self._columns])
+        picks = [rows[..., frames] for frames in frames_read or ()]
+        pairs = itertools.zip_longest(self._columns, picks, fillvalue=rows)
+        observation, action = tree.unflatten_as(self._structure, [x.take(i, 0) for x, i in pairs])
         return Trajectory(
             step_type=np.select([~real, time == 0], [LAST, FIRST], MID).astype(np.int32),
             observation=observation,

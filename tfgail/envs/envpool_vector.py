@@ -1,5 +1,7 @@
 """EnvPool's compiled simulators, behind Gymnasium's vector interface."""
 
+import functools
+import importlib.metadata
 import importlib.util
 import os
 import warnings
@@ -9,32 +11,46 @@ import gymnasium
 import numpy as np
 
 from tfgail.adapters.envpool_internals import RawStepper
+from tfgail.core.errors import notice
 
-# The Gymnasium families that EnvPool reimplements, and whether their steps gain from threads.
-_THREADED = {"classic_control": False, "toy_text": False, "box2d": True, "mujoco": True}
-# EnvPool leaves these tasks' contact forces at zero, and Gymnasium does not.
-_MISMATCHED = ("Humanoid-v4", "HumanoidStandup-v4")
+# The tasks whose whole episodes the tests compare with Gymnasium's, contacts included. EnvPool
+# leaves the v4 humanoids' contact forces at zero, lets Pendulum turn past its speed limit, and
+# embeds another version of Box2D.
+CLASSIC_TASKS = (
+    *("Acrobot-v1", "CartPole-v0", "CartPole-v1"),
+    *("MountainCar-v0", "MountainCarContinuous-v0"),
+)
+_BODIES = ("Ant", "HalfCheetah", "Hopper", "InvertedPendulum", "Swimmer", "Walker2d")
+MUJOCO_TASKS = (
+    *(f"{body}-v{version}" for body in _BODIES for version in (4, 5)),
+    *("Humanoid-v5", "HumanoidStandup-v5"),
+)
+# The EnvPool that those tests ran on, and the MuJoCo inside it. Older MuJoCos take the greater of
+# two contact margins where this one adds them, which changes where episodes end.
+_ENVPOOL_VERSION, _MUJOCO_VERSION = "1.2.5", "3.6"
 
 
 def has_task(reference: gymnasium.Env) -> bool:
-    """Returns whether EnvPool is installed and reimplements an unmodified environment."""
-    if _family(reference) not in _THREADED or importlib.util.find_spec("envpool") is None:
+    """Returns whether EnvPool is installed and reproduces an unmodified environment."""
+    task = reference.spec and reference.spec.id
+    is_standard = type(reference.unwrapped).__module__.startswith("gymnasium.envs.")
+    if not (is_standard and importlib.util.find_spec("envpool")):
         return False
-    if len(reference.observation_space.shape or ()) > 1:  # EnvPool renders different images.
-        return False
-    import envpool
-
-    assert reference.spec is not None
-    if reference.spec.id in _MISMATCHED or reference.spec.id not in envpool.list_all_envs():
-        return False
-    with warnings.catch_warnings(action="ignore"):
-        spec = envpool.make_spec(reference.spec.id)
-        shapes = spec.gymnasium_observation_space.shape, spec.gymnasium_action_space.shape
-    return shapes == (reference.observation_space.shape, reference.action_space.shape)
+    return task in CLASSIC_TASKS or (task in MUJOCO_TASKS and has_same_mujoco())
 
 
-def _family(reference: gymnasium.Env) -> str:
-    return type(reference.unwrapped).__module__.removeprefix("gymnasium.envs.").split(".")[0]
+@functools.cache
+def has_same_mujoco() -> bool:
+    """Returns whether EnvPool embeds the installed MuJoCo, and says so once if it does not."""
+    envpool, mujoco = map(importlib.metadata.version, ("envpool", "mujoco"))
+    if envpool == _ENVPOOL_VERSION and mujoco.startswith(f"{_MUJOCO_VERSION}."):
+        return True
+    notice(
+        f"EnvPool {envpool} may simulate contacts otherwise than MuJoCo {mujoco}, so training runs "
+        "on Gymnasium, which is slower. To use EnvPool, run: "
+        f"pip install envpool=={_ENVPOOL_VERSION} 'mujoco=={_MUJOCO_VERSION}.*'"
+    )
+    return False
 
 
 class EnvPoolVector:
@@ -55,7 +71,7 @@ class EnvPoolVector:
         self._task = reference.spec.id
         self._limit = reference.spec.max_episode_steps or np.inf
         cores = len(os.sched_getaffinity(0))
-        self._threads = min(num_envs, cores) if _THREADED[_family(reference)] else 1
+        self._threads = min(num_envs, cores) if self._task in MUJOCO_TASKS else 1
         self._timed_out = np.zeros(num_envs, bool)
         self._pool: Any = None
         self._step: Any = None

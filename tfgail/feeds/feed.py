@@ -119,8 +119,11 @@ class Feed(Protocol):
     online: bool
     data: str
 
-    def default_steps(self, task_size: int) -> int:
-        """Returns the run's default length, from the size of an observation plus an action."""
+    def default_steps(self, task_size: int) -> int | None:
+        """Returns the run's default length, from the size of an observation plus an action.
+
+        None leaves it to the agent.
+        """
 
     def open(self, context: FeedContext) -> AbstractContextManager[Iterator[Batch]]:
         """Returns a context manager that yields an endless iterator of batches."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import reverb
 
+from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves
 from tfgail.core.errors import UserError, check_integers, check_limits
@@ -25,9 +26,10 @@ class DemonstrationFeed:
     The order depends only on the seed, so a resumed run continues where it stopped.
 
     Args:
-        batch_size: The steps or windows in one batch. The default is 256 steps, or 32 if they are
-            windows or contain images.
-        default_steps: The number of gradient steps if `tfgail.train.steps` is not set.
+        batch_size: The steps or windows in one batch. By default it is the agent's own choice, or
+            else 256 steps, or 32 if they are windows or contain images.
+        default_steps: The number of gradient steps if `tfgail.train.steps` is not set, or None
+            to leave it to the agent.
         memory_gigabytes: The size of the shuffle buffer for images that are read from disk.
     """
 
@@ -38,17 +40,17 @@ class DemonstrationFeed:
         self,
         *,
         batch_size: int | None = None,
-        default_steps: int = 20_000,
+        default_steps: int | None = 20_000,
         memory_gigabytes: float = 1.0,
     ) -> None:
         check_integers(1, batch_size=1 if batch_size is None else batch_size)
-        check_integers(1, default_steps=default_steps)
+        check_integers(1, default_steps=1 if default_steps is None else default_steps)
         check_limits(memory_gigabytes=memory_gigabytes)
         self._batch_size = batch_size
         self._default_steps = default_steps
         self._memory = (memory_gigabytes or np.inf) * 1e9
 
-    def default_steps(self, task_size: int) -> int:
+    def default_steps(self, task_size: int) -> int | None:
         return self._default_steps
 
     @contextlib.contextmanager
@@ -60,7 +62,11 @@ class DemonstrationFeed:
         assert context.demonstrations is not None
         windows = WindowSampler.for_agent(context.agent, context.demonstrations, self._memory)
         large_examples = _has_images(context.demonstrations) or context.agent.train_sequence_length
-        size = self._batch_size or (32 if large_examples else 256)
+        size = (
+            self._batch_size
+            or traits_of(context.agent).batch_size
+            or (32 if large_examples else 256)
+        )
         updates = int(np.clip(_MAX_BYTES // (size * windows.window_bytes), 1, _MAX_UPDATES))
         if size % context.replicas:
             raise UserError(

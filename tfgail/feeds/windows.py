@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,7 @@ class WindowSampler:
         memory: The bytes of images from disk that a shuffle buffer may hold.
         length: The length of a window, or None for steps without a time axis.
         lookahead: The number of a window's frames that follow the last observation that is read.
+        frames_read: For each array of the observation, the only frames of a window to give of it.
     """
 
     def __init__(
@@ -58,13 +59,15 @@ class WindowSampler:
         memory: float,
         length: int | None = None,
         lookahead: int = 0,
+        frames_read: Sequence[range] | None = None,
     ) -> None:
-        self._lookahead = lookahead
+        self._lookahead, self._frames_read = lookahead, frames_read
         self._history = (length or 1) - self._lookahead
         self._offsets = np.arange(1 - self._history, self._lookahead + 1) if length else np.array(0)
         first = demonstrations.episodes[0]
         arrays = leaves((first.observations, first.actions))
-        self.window_bytes = (length or 1) * sum(array.nbytes // len(array) for array in arrays)
+        counts = itertools.chain(map(len, frames_read or ()), itertools.repeat(length or 1))
+        self.window_bytes = sum(next(counts) * (array.nbytes // len(array)) for array in arrays)
         on_disk = sum(array.nbytes // len(array) for array in arrays if isinstance(array, Frames))
         self._buffer_steps = max(memory / on_disk, 1) if on_disk else math.inf
         self.fits = fits = demonstrations.num_steps <= self._buffer_steps
@@ -86,7 +89,9 @@ class WindowSampler:
         cls, agent: TFAgent, demonstrations: Demonstrations, memory: float
     ) -> "WindowSampler":
         """Returns a sampler of the windows that `agent` trains on."""
-        return cls(demonstrations, memory, agent.train_sequence_length, traits_of(agent).lookahead)
+        traits, length = traits_of(agent), agent.train_sequence_length
+        examples = traits.examples(demonstrations)
+        return cls(examples, memory, length, traits.lookahead, traits.frames_read)
 
     def keep_shard(self, index: int, count: int) -> None:
         """Keeps one of `count` shards of data that does not fit in memory."""
@@ -132,7 +137,7 @@ class WindowSampler:
     def _gather_fn(self, segments: list[_Segment]) -> Callable[[np.ndarray], Trajectory]:
         spans = [Span(segment.episode, *self._span(segment)) for segment in segments]
         table = functools.cache(lambda: EpisodeTable(spans, with_rewards=False))
-        return lambda indices: table().windows(indices, self._offsets)
+        return lambda indices: table().windows(indices, self._offsets, self._frames_read)
 
 
 def all_steps(demonstrations: Demonstrations, seed: int = 0) -> Trajectory:

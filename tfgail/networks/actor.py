@@ -11,7 +11,10 @@ from tfgail.core.errors import UserError
 from tfgail.networks.encoders.base import Encoder
 from tfgail.networks.heads.base import Head
 from tfgail.networks.model import Model
-from tfgail.networks.preprocessor import Preprocessor
+from tfgail.networks.preprocessor import Features, Preprocessor, zeros_of
+from tfgail.ops.scoring import energy_score
+
+_SCORED_SAMPLES = 4
 
 
 class CloningLosses(NamedTuple):
@@ -20,11 +23,14 @@ class CloningLosses(NamedTuple):
     Attributes:
         loss: The head's loss, in the shape of the step types less the lookahead.
         action_error: The greedy action's mean squared error, in which a wrong choice counts as 1.
+        energy_score: For a generative head, the energy score of its chunks, and otherwise ().
+            Both are () while such a head trains, since they cost more than the loss.
         action: The greedy flat action, with one row for each of those frames.
     """
 
     loss: tf.Tensor
-    action_error: tf.Tensor
+    action_error: Any
+    energy_score: Any
     action: tf.Tensor
 
 
@@ -46,6 +52,12 @@ class Actor(Model):
     def stored_parts(self) -> dict[str, Any]:
         return super().stored_parts() | {"head": self.head}
 
+    def built(self) -> "Actor":
+        """Calls the head once, which checks the mask and builds any Keras layers in it."""
+        features = zeros_of(self.preprocessor.spec, 2)
+        self.head.mode(self.head.condition(tf.zeros([2, self.head.size]), features))
+        return self
+
     @property
     def lookahead(self) -> int:
         """The frames after the last one read that `cloning_losses` needs, for their actions."""
@@ -61,35 +73,75 @@ class Actor(Model):
         self, observation: Any, step_type: Any, state: Any, *, training: bool = False
     ) -> tuple[tf.Tensor, Any]:
         """Returns the head's input and the last state. With memory, `step_type` must be [B, T]."""
-        features = self.preprocessor(observation)
+        return self.on_features(self.preprocessor(observation), step_type, state, training=training)
+
+    def on_features(
+        self, features: Features, step_type: Any, state: Any, *, training: bool = False
+    ) -> tuple[tf.Tensor, Any]:
+        """Does the work of `unroll` on observations that are already preprocessed."""
         encoded, state = self.encoder.unroll(features, step_type, state, training)
-        return self.head.read(self.projection(encoded, training=training), features.mask), state
+        return self.head.condition(self.projection(encoded, training=training), features), state
 
     def cloning_losses(
-        self, observation: Any, action: Any, step_type: tf.Tensor, *, training: bool = False
+        self,
+        observation: Any,
+        action: Any,
+        step_type: tf.Tensor,
+        seed: tf.Tensor,
+        *,
+        training: bool = False,
     ) -> CloningLosses:
-        """Scores demonstrated frames, [N] or [B, T]. A chunk stops at its episode's end."""
-        codec, chunk_size = self.head.codec, self.head.chunk_size
-        targets = codec.flatten(action)[:, None]
-        valid = tf.ones_like(targets[..., 0])
+        """Scores demonstrated frames, [N] or [B, T]. Only a generative head uses the `seed`."""
+        targets, valid = self.chunk_targets(action, step_type)
         if self.lookahead:
-            frames = step_type.shape[1] - self.lookahead
-            ahead = np.arange(frames)[:, None] + np.arange(chunk_size)
-            targets = tf.reshape(targets, [-1, step_type.shape[1], codec.width])
-            targets = tf.reshape(tf.gather(targets, ahead, axis=1), [-1, chunk_size, codec.width])
-            episode = episode_indices(step_type)
-            valid = tf.gather(episode, ahead, axis=1) == episode[:, :frames, None]
-            valid = tf.reshape(tf.cast(valid, tf.float32), [-1, chunk_size])
             observation, step_type = tf.nest.map_structure(
-                lambda x: x[:, :frames], (observation, step_type)
+                lambda x: x[:, : step_type.shape[1] - self.lookahead], (observation, step_type)
             )
         output = self(observation, step_type, training=training)
-        greedy = self.head.mode(output)
-        return CloningLosses(
-            tf.reshape(self.head.plan_loss(output, targets, valid), tf.shape(step_type)),
-            tf.reshape(codec.errors(greedy, targets[:, 0]), tf.shape(step_type)),
-            greedy,
-        )
+        *rows, greedy = self.losses_of(output, targets, valid, seed, training)
+        shaped = tf.nest.map_structure(lambda x: tf.reshape(x, tf.shape(step_type)), rows)
+        return CloningLosses._make([*shaped, greedy])
+
+    def chunk_targets(self, action: Any, step_type: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns each frame's chunk of flat actions, but for the lookahead, and which are valid.
+
+        A chunk stops at its episode's end.
+        """
+        codec, chunk_size = self.head.codec, self.head.chunk_size
+        targets = codec.flatten(action)[:, None]
+        if not self.lookahead:
+            return targets, tf.ones_like(targets[..., 0])
+        frames = step_type.shape[1] - self.lookahead
+        ahead = np.arange(frames)[:, None] + np.arange(chunk_size)
+        targets = tf.reshape(targets, [-1, step_type.shape[1], codec.width])
+        targets = tf.reshape(tf.gather(targets, ahead, axis=1), [-1, chunk_size, codec.width])
+        episode = episode_indices(step_type)
+        valid = tf.gather(episode, ahead, axis=1) == episode[:, :frames, None]
+        return targets, tf.reshape(tf.cast(valid, tf.float32), [-1, chunk_size])
+
+    def losses_of(
+        self,
+        output: tf.Tensor,
+        targets: tf.Tensor,
+        valid: tf.Tensor,
+        seed: tf.Tensor,
+        training: bool,
+    ) -> CloningLosses:
+        """Scores the head's input against the results of `chunk_targets`, with one row for each."""
+        head = self.head
+        loss = head.plan_loss(output, targets, valid, seed)
+        if head.is_generative and training:
+            return CloningLosses(loss, (), (), targets[:, 0])
+        greedy, score = head.mode(output), ()
+        if head.is_generative:
+
+            def distance(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+                squares = tf.reduce_sum(head.codec.errors(first, second) * valid, -1)
+                return tf.sqrt(squares / tf.reduce_sum(valid, -1))
+
+            seeds = tf.unstack(tf.random.split(seed, _SCORED_SAMPLES))
+            score = energy_score([head.sample_plan(output, x) for x in seeds], targets, distance)
+        return CloningLosses(loss, head.codec.errors(greedy, targets[:, 0]), score, greedy)
 
 
 def episode_indices(step_type: tf.Tensor) -> tf.Tensor:

@@ -1,8 +1,10 @@
 """Dropout and augmentation."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfgail.ops import images, replicas
@@ -18,13 +20,25 @@ class Augmentation:
     def __init__(self, seed: int, counter: tf.Variable | None, training: bool) -> None:
         self._seeds, self._counter, self._training = itertools.count(seed), counter, training
 
+    def fork(self) -> Callable[[], "Augmentation"]:
+        """Returns a function that makes augmentations whose draws equal each other's."""
+        seed = next(self._seeds) + 2**20
+        return lambda: Augmentation(seed, self._counter, self._training)
+
+    def seed(self) -> tf.Tensor:
+        """Returns a seed for `tf.random.stateless_*`. Outside of training it is always the same."""
+        if not self._training:
+            return tf.constant([0, 0])
+        step = tf.random.uniform((), maxval=2**30) if self._counter is None else self._counter
+        return tf.stack([tf.cast(step, tf.int32), next(self._seeds)])
+
     def dropout(self, x: tf.Tensor, rate: float) -> tf.Tensor:
         if not (self._training and rate):
             return x
         return x * tf.cast(self._uniform(tf.shape(x)) >= rate, tf.float32) / (1 - rate)
 
-    def add_noise(self, x: tf.Tensor, stddev: float) -> tf.Tensor:
-        if not (self._training and stddev):
+    def add_noise(self, x: tf.Tensor, stddev: Any) -> tf.Tensor:
+        if not (self._training and np.any(stddev)):
             return x
         return x + stddev * self._draw(tf.random.stateless_normal, tf.shape(x))
 
@@ -42,8 +56,4 @@ class Augmentation:
         return self._draw(tf.random.stateless_uniform, shape)
 
     def _draw(self, distribution: Any, shape: Any) -> tf.Tensor:
-        return replicas.own_rows(lambda whole: distribution(whole, self._seed()), shape)
-
-    def _seed(self) -> tf.Tensor:
-        step = tf.random.uniform((), maxval=2**30) if self._counter is None else self._counter
-        return tf.stack([tf.cast(step, tf.int32), next(self._seeds)])
+        return replicas.own_rows(lambda whole: distribution(whole, self.seed()), shape)

@@ -73,14 +73,15 @@ class NetworkBuilder:
                 raise UserError("head and memory_size cannot be set beside a network of your own.")
             return self.network_actors("actor_network", network, leaf_head)
         spec = self.action_spec
-        shared = _made("head", head, spec, Head) if head else head_for(spec, leaf_head)
+        shared = made_by("head", head, spec, Head) if head else head_for(spec, leaf_head)
 
         def make() -> Actor:
             encoder = self.encoder()
             if memory_size:
                 encoder = RecurrentEncoder(self.preprocessor.spec, encoder, memory_size)
-            mlp = self._mlp(encoder.size, layers, shared.size, output_gain=0.01)
-            return self._built(Actor(self.preprocessor, encoder, mlp, shared))
+            gain = 1.0 if shared.is_generative else 0.01
+            mlp = self._mlp(encoder.size, layers, shared.size, output_gain=gain)
+            return Actor(self.preprocessor, encoder, mlp, shared).built()
 
         return make
 
@@ -98,7 +99,7 @@ class NetworkBuilder:
                 output = encoder.example_output()
                 shared.extend(head_of_network(name, output, self.action_spec, default_head))
             head, projection = shared
-            return self._built(Actor(self.preprocessor, encoder, projection, head))
+            return Actor(self.preprocessor, encoder, projection, head).built()
 
         return make
 
@@ -127,7 +128,7 @@ class NetworkBuilder:
 
     def encoder(self) -> Encoder:
         """Makes an encoder. A user's is called once, so that Keras layers in it are built."""
-        encoder = _made("encoder", self._encoder, self.preprocessor.spec, Encoder)
+        encoder = made_by("encoder", self._encoder, self.preprocessor.spec, Encoder)
         if not isinstance(encoder, FlatEncoder | ConvolutionalEncoder):
             features = zeros_of(self.preprocessor.spec, 2)
             output, _ = encoder.unroll(features, tf.ones([2, 1], tf.int32), None)
@@ -137,13 +138,6 @@ class NetworkBuilder:
                     f"{output.shape[1:]}."
                 )
         return encoder
-
-    def _built(self, actor: Actor) -> Actor:
-        """Calls the head once, which checks the mask and builds any Keras layers in it."""
-        head = actor.head
-        output = head.read(tf.zeros([2, head.size]), zeros_of(self.preprocessor.spec.mask, 2))
-        head.mode(output)
-        return actor
 
 
 def default_head(initial_std: float, *, learn_std: bool = True) -> HeadFactory:
@@ -157,7 +151,8 @@ def default_head(initial_std: float, *, learn_std: bool = True) -> HeadFactory:
     return make
 
 
-def _made(name: str, factory: Any, spec: Any, kind: type) -> Any:
+def made_by(name: str, factory: Any, spec: Any, kind: type) -> Any:
+    """Returns `factory(spec)`, and refuses the setting `name` unless that is of this kind."""
     made = factory(spec) if callable(factory) and not isinstance(factory, kind) else None
     if not isinstance(made, kind):
         raise UserError(

@@ -10,6 +10,13 @@ from tfgail.networks.preprocessor import Preprocessor
 from tfgail.storage.names import Module
 
 
+class Identity(Module):
+    """The projection of an actor whose head reads the encoder's output itself."""
+
+    def __call__(self, x: tf.Tensor, *, training: bool = False) -> tf.Tensor:
+        return x
+
+
 class Model(Module):
     """A preprocessor, an encoder, and a projection of the encoder's output, such as an `MLP`."""
 

@@ -107,7 +107,7 @@ class Preprocessor(Module):
 
     def __call__(self, observation: Any) -> Features:
         """Preprocesses observations with any outer axes, which become one."""
-        observation, mask = self._transform(merge_outer_axes(observation, self._layout.given))
+        observation, mask = self._transform(self._merged(observation))
         parts = tf.nest.flatten(observation)
         columns = [self._numbers(parts)]
         if self.normalizer is not None:
@@ -121,7 +121,7 @@ class Preprocessor(Module):
 
     def numbers(self, observation: Any) -> tf.Tensor:
         """Returns the columns that the statistics describe, before standardising."""
-        observation, _ = self._transform(merge_outer_axes(observation, self._layout.given))
+        observation, _ = self._transform(self._merged(observation))
         return self._numbers(tf.nest.flatten(observation))
 
     def update(self, observation: Any, weights: tf.Tensor | None = None) -> None:
@@ -135,15 +135,21 @@ class Preprocessor(Module):
         """Adds every demonstrated step to the statistics, and reads images only if it must."""
         if self.normalizer is None or not self._layout.numbers:
             return
+        table = self.demonstrated_numbers(demonstrations)
+        for block in np.array_split(table, table.nbytes // _BYTES_PER_FIT + 1):
+            self.normalizer.update(block, tf.ones(len(block)))
+
+    def demonstrated_numbers(self, demonstrations: Demonstrations) -> np.ndarray:
+        """Returns `numbers` of every demonstrated step, in order."""
+        if not self._layout.numbers:
+            return np.zeros((demonstrations.num_steps, 0), np.float32)
         steps = [rows(e.observations, slice(len(e))) for e in demonstrations.episodes]
         if self.observation_fn or self.splitter:
             numbers = [self.numbers(each(np.asarray, episode)) for episode in steps]
         else:
             picked = ([leaves(episode)[i] for i in self._layout.numbers] for episode in steps)
             numbers = [np.hstack([np.reshape(x, (len(x), -1)) for x in xs]) for xs in picked]
-        table = np.concatenate(numbers, dtype=np.float32)
-        for block in np.array_split(table, table.nbytes // _BYTES_PER_FIT + 1):
-            self.normalizer.update(block, tf.ones(len(block)))
+        return np.concatenate(numbers, dtype=np.float32)
 
     def mean_observation(self) -> Any:
         """Returns one observation of mean numbers, with zeros wherever no mean is known."""
@@ -158,6 +164,9 @@ class Preprocessor(Module):
                 if id(part) in place:
                     parts[place[id(part)]] = tf.cast(tf.reshape(mean, part.shape), part.dtype)
         return tf.nest.pack_sequence_as(self._layout.given, parts)
+
+    def _merged(self, observation: Any) -> Any:
+        return merge_outer_axes(observation, self._layout.given)
 
     def _transform(self, observation: Any) -> tuple[Any, Any]:
         observation, mask = self.splitter(observation) if self.splitter else (observation, ())

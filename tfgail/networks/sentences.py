@@ -10,12 +10,15 @@ import numpy as np
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 
-_MOST_TOKENS = 256
+_MAX_TOKENS = 256
+_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_PROBES = ("go to the red ball", "open a door")
 
 
 class SentenceEncoder:
     """Maps a sentence to a vector of length 1: the mean of a pretrained model's token vectors.
 
+    A model that gives no token vectors must pool them itself, and its own vector is used.
     A policy that was trained with `tfgail.train.text_encoder` takes such vectors in place of text.
 
     Args:
@@ -44,6 +47,13 @@ class SentenceEncoder:
                 "Face model or a folder with onnx/model.onnx and tokenizer.json, such as "
                 "'Xenova/all-MiniLM-L6-v2'."
             ) from error
+        if unknown := {each.name for each in self._session.get_inputs()} - set(_INPUTS):
+            raise UserError(f"The text encoder {name!r} takes {sorted(unknown)}, beside tokens.")
+        if np.array_equal(self._encoded(_PROBES[0]), self._encoded(_PROBES[1])):
+            raise UserError(
+                f"The text encoder {name!r} gives different sentences the same vector. Name a "
+                "model whose output holds a vector for each token, or one for the sentence."
+            )
         self._encode = functools.lru_cache(100_000)(self._encoded)
 
     def __call__(self, sentence: str) -> np.ndarray:
@@ -51,10 +61,12 @@ class SentenceEncoder:
 
     def _encoded(self, sentence: str) -> np.ndarray:
         encoding: Any = self._tokenizer.encode(sentence)
-        ids = np.array(encoding.ids)[np.array(encoding.attention_mask, bool)][None, :_MOST_TOKENS]
-        offered = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        ids = np.array(encoding.ids)[np.array(encoding.attention_mask, bool)][None, :_MAX_TOKENS]
+        offered = dict(zip(_INPUTS, (ids, ids * 0 + 1, ids * 0), strict=True))
         inputs = {
             each.name: offered[each.name].astype(np.int64) for each in self._session.get_inputs()
         }
-        total = self._session.run(None, inputs)[0][0].sum(0)
+        outputs = self._session.run(None, inputs)
+        tokens = next((x for x in outputs if x.ndim == 3), outputs[0])
+        total = tokens.reshape(-1, tokens.shape[-1]).sum(0)
         return (total / (np.linalg.norm(total) or 1)).astype(np.float32)

@@ -1,6 +1,6 @@
 """Maths over the replicas of a `tf.distribute` strategy. Outside of one, it changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -42,6 +42,20 @@ def own_rows(draw: Callable[[Any], tf.Tensor], shape: Any) -> tf.Tensor:
     if count() == 1:
         return draw(shape)
     return draw(tf.concat([[count()], shape], 0))[_index()]
+
+
+def update_each(variables: Sequence[Any], update: Callable[..., Any], value: tf.Tensor) -> None:
+    """Calls `update(variable, value)` on each copy of each variable."""
+
+    def on_all(strategy: Any, shared: Any) -> None:
+        shared = strategy.experimental_local_results(shared)[0]
+        for variable in variables:
+            strategy.extended.update(variable, update, (shared,))
+
+    if tf.distribute.has_strategy():
+        return tf.distribute.get_replica_context().merge_call(on_all, (value,))
+    for variable in variables:
+        update(variable, value)
 
 
 def _index() -> tf.Tensor:

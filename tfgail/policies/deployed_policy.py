@@ -17,6 +17,7 @@ from tfgail.core import specs
 from tfgail.networks.heads.categorical import CategoricalHead, QHead
 from tfgail.networks.preprocessor import zeros_of
 from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.chunk_policy import ChunkPolicy
 from tfgail.policies.sequence_policy import SequencePolicy
 
 tfd = tfp.distributions
@@ -35,18 +36,25 @@ class DeployedPolicy(TFPolicy):
     Attributes:
         is_stochastic: Whether `sample` applies.
         has_probabilities: For each array of the action, whether `probabilities` describes it.
-        chunk_size: The number of actions that `predict_chunk` returns.
+        queue_options: How the policy plays its chunks, or None if it has none.
     """
 
     def __init__(self, policy: TFPolicy, policy_specs: tuple[Any, Any, Any]) -> None:
         super().__init__(*policy_specs, clip=False)
         self._policy = policy
-        is_ours = isinstance(policy, ActorPolicy | SequencePolicy) and policy.actor is not None
-        self._adapter = _HeadAdapter(policy) if is_ours else _DistributionAdapter(policy)
+        self._adapter: _HeadAdapter | _DistributionAdapter
+        if isinstance(policy, ActorPolicy):
+            self._adapter = _HeadAdapter(policy)
+        elif isinstance(policy, ChunkPolicy | SequencePolicy) and policy.actor is not None:
+            self._adapter = _PlannerAdapter(policy)
+        else:
+            self._adapter = _DistributionAdapter(policy)
         self._mean_observation = _nearest_in_bounds(
             self._adapter.mean_observation(), self.time_step_spec.observation
         )
-        self.is_stochastic, self.chunk_size = self._adapter.is_stochastic, self._adapter.chunk_size
+        self.is_stochastic = self._adapter.is_stochastic
+        queue = policy.planner.queue if isinstance(self._adapter, _PlannerAdapter) else None
+        self.queue_options = queue.options if queue else None
         self.has_probabilities = self._adapter.has_probabilities
 
     def probabilities(self, time_step: TimeStep, state: Any) -> tuple[list[tf.Tensor], Any]:
@@ -61,7 +69,7 @@ class DeployedPolicy(TFPolicy):
 
     def predict_chunk(self, time_step: TimeStep, state: Any) -> tuple[Any, Any]:
         """Returns the greedy plan, [B, chunk_size, *shape] for each array of the action."""
-        assert isinstance(self._adapter, _HeadAdapter)
+        assert isinstance(self._adapter, _PlannerAdapter)
         plan, state = self._run(self._adapter.plan, time_step, state)
         return self._in_bounds(plan), state
 
@@ -96,7 +104,7 @@ class _HeadAdapter:
     def __init__(self, policy: Any) -> None:
         self._policy, self._head = policy, policy.actor.head
         self.mean_observation = policy.actor.preprocessor.mean_observation
-        self.is_stochastic, self.chunk_size = self._head.is_stochastic, self._head.chunk_size
+        self.is_stochastic = self._head.is_stochastic
         example = self._head.probabilities(self._head.read(tf.zeros([1, self._head.size]), ()))
         self.has_probabilities = tuple(each is not None for each in example)
 
@@ -113,16 +121,26 @@ class _HeadAdapter:
         kind = CategoricalHead if isinstance(self._head, QHead) else type(self._head)
         return self._head.codec.unflatten(kind.sample(self._head, output, seed)), state
 
+
+class _PlannerAdapter(_HeadAdapter):
+    """Reads a policy that may play its actions from a queue."""
+
+    def mode(self, time_step: TimeStep, state: Any) -> tuple[Any, Any]:
+        return self._policy.planner.step(time_step.observation, time_step.step_type, state)
+
+    def probabilities(self, time_step: TimeStep, state: Any) -> tuple[Any, Any]:
+        output = self._policy.planner.head_input(time_step.observation, time_step.step_type, state)
+        return self._head.probabilities(output), self.mode(time_step, state)[1]
+
+    def sample(self, time_step: TimeStep, state: Any, seed: tf.Tensor) -> tuple[Any, Any]:
+        return self._policy.planner.step(time_step.observation, time_step.step_type, state, seed)
+
     def plan(self, time_step: TimeStep, state: Any) -> tuple[Any, Any]:
-        output, state = self._policy.head_input(time_step, state)
-        plan = tf.reshape(self._head.plan(output), [-1, self._head.codec.width])
-        return self._head.codec.unflatten(plan, [-1, self.chunk_size]), state
+        return self._policy.planner.predict_chunk(time_step.observation, time_step.step_type, state)
 
 
 class _DistributionAdapter:
     """Reads any other `TFPolicy` through its `distribution`, or its `action` if it has none."""
-
-    chunk_size = 1
 
     def __init__(self, policy: TFPolicy) -> None:
         while isinstance(policy, GreedyPolicy | EpsilonGreedyPolicy):

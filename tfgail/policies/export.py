@@ -1,5 +1,6 @@
 """Saves a policy as a SavedModel that both TF-Agents and plain TensorFlow load."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -57,7 +58,7 @@ def export_policy(
     """
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
-    folder = _target_folder(path)
+    folder = target_folder(path)
     check_finite(policy.variables())
     observation_spec = policy.time_step_spec.observation
     states = naming.state_names(policy.policy_state_spec)
@@ -78,6 +79,7 @@ def export_policy(
         "observation_keys": _keys(inputs, observation_spec),
         "action_keys": _keys(outputs, policy.action_spec),
         "action_names": demonstrations and demonstrations.action_names,
+        "queue": deployed.queue_options and dataclasses.asdict(deployed.queue_options),
         **(facts or {}),
         "variables": [names.get(id(variable)) for variable in deployed.variables()],
     }
@@ -116,7 +118,7 @@ def export_function(
         return {output: function(*tf.nest.pack_sequence_as(nests, list(given.values())))}
 
     signatures = {"serving_default": flat_signature(serve, batched_specs(names, nests))}
-    with files.replacing_folder(_target_folder(path)) as draft:
+    with files.replacing_folder(target_folder(path)) as draft:
         tf.saved_model.save(tf.train.Checkpoint(kept=list(owner.variables)), str(draft), signatures)
         _write_description(draft, signatures, description)
 
@@ -156,7 +158,8 @@ def _keys(names: list[str], spec: Any) -> dict[str, list[Any]]:
     return dict(zip(names, paths, strict=True))
 
 
-def _target_folder(path: str | os.PathLike[str]) -> Path:
+def target_folder(path: str | os.PathLike[str]) -> Path:
+    """Returns the absolute path, and refuses one that holds anything but an earlier export."""
     folder = Path(path).expanduser().resolve()
     if folder.is_file() or (
         folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists()

@@ -13,9 +13,9 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfgail.core import specs
 from tfgail.core.ends import MID
 from tfgail.networks.actor import Actor
+from tfgail.networks.planner import Planner
 from tfgail.networks.preprocessor import Splitter, zeros_of
 from tfgail.networks.transformer.network import RoboticsTransformer
-from tfgail.policies.actor_policy import outer_shape
 
 
 class SequencePolicy(ActorPolicy):
@@ -74,6 +74,11 @@ class SequencePolicy(ActorPolicy):
         is_ours = isinstance(network, RoboticsTransformer) and not self._observation_normalizer
         return network.actor if is_ours else None
 
+    @property
+    def planner(self) -> Planner:
+        """The planner of `actor`, if there is one."""
+        return self._actor_network.planner
+
     def set_actions(self, actions: Any) -> None:
         """Gives the network its targets for the next call; None takes them away."""
         self._actor_network.set_actions(actions)
@@ -89,13 +94,6 @@ class SequencePolicy(ActorPolicy):
     def set_training(self, training: bool) -> None:
         """Sets whether the network is called in training mode."""
         self._training = training
-
-    def head_input(self, time_step: TimeStep, policy_state: Any) -> tuple[tf.Tensor, Any]:
-        """Returns what the head of `actor` reads, and the next state."""
-        output, _, state = self._actor_network.step(
-            time_step.observation, time_step.step_type, policy_state, outer_shape(time_step)
-        )
-        return output, state
 
     def greedy_step(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         """Returns the network's action and next state, without resetting or clipping anything."""

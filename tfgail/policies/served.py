@@ -1,7 +1,9 @@
 """Acts with an exported policy, through its plain signatures."""
 
+import dataclasses
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,11 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core.ends import FIRST
 from tfgail.core.errors import UserError
+from tfgail.core.queue_options import QueueOptions
+from tfgail.networks.action_queue import OPTIONS_VARIABLE
 from tfgail.policies import signature_names as naming
-from tfgail.policies.export import FORMAT_VERSION
+from tfgail.policies.export import FORMAT_VERSION, target_folder
+from tfgail.runtime import files
 
 
 def is_intact(folder: Path) -> bool:
@@ -52,6 +57,7 @@ class ServedPolicy:
         self._state: dict[str, tf.Tensor] = {}
         self._observation_names: list[str] = []
         self._action_spec: Any = None
+        self._changed_entries: dict[str, Any] = {}
 
     @property
     def model(self) -> Any:
@@ -73,12 +79,31 @@ class ServedPolicy:
             raise UserError(f"{path} is damaged. Delete it, or export the policy again.") from error
         if card.get("format_version", 0) > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer tfgail. Upgrade to open it.")
-        return card
+        return card | self._changed_entries
 
     @property
     def signatures(self) -> Any:
         """The SavedModel's concrete functions, by name."""
         return self._model.signatures
+
+    def change_queue(self, **changes: Any) -> None:
+        """Changes how the loaded policy plays its chunks. The folder stays as it is."""
+        if not (stored := self.card.get("queue")):
+            raise UserError(
+                f"--{next(iter(changes))} needs a policy that predicts chunks of actions. "
+                f"{self.path} does not, or was exported by tfgail 0.1.0."
+            )
+        options = QueueOptions(**stored | changes)
+        (variable,) = (x for x in self.variables if OPTIONS_VARIABLE in x.name)
+        variable.assign(options.as_vector())
+        self._changed_entries["queue"] = dataclasses.asdict(options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a copy of the export, with any changes to its queue."""
+        with files.replacing_folder(target_folder(path)) as draft:
+            shutil.copytree(self.path, draft, dirs_exist_ok=True)
+            tf.saved_model.save(self._model, str(draft), dict(self.signatures))
+            files.write_json(draft / "tfgail.json", self.card)
 
     def input_names(self, observation: Any) -> list[str]:
         """Returns the signatures' name for each array of an observation, or of its spec."""

@@ -60,7 +60,7 @@ def policy_signatures(
     if policy.is_stochastic:
         seed = tf.TensorSpec((), tf.int32, *naming.input_names(None, "seed", inputs))
         signatures["sample"] = signature(acting(policy.sample), outputs, seed)
-    if policy.chunk_size > 1:
+    if policy.queue_options:
         signatures["predict_chunk"] = signature(policy.predict_chunk, outputs)
     if states:
 

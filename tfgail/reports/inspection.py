@@ -13,7 +13,7 @@ from tfgail.data import images
 from tfgail.data.action_types import action_types
 from tfgail.data.findings import sample
 from tfgail.reports import charts, markup, profiles
-from tfgail.reports.markup import Markup, number, section, tag
+from tfgail.reports.markup import number
 
 _SHOWN_EPISODES, _SHOWN_FRAMES, _SHOWN_SIDE = 3, 4, 240
 
@@ -106,18 +106,17 @@ def page(name: str, demonstrations: Demonstrations, facts: dict[str, Any]) -> st
     totals = {"Length": np.array([len(e) for e in demonstrations.episodes])}
     totals["Return"] = returns_of(demonstrations)
     histograms = profiles.profiles(demonstrations)["profiles"]
-    return markup.page(
-        name,
-        markup.notes(facts["findings"], "The checks found nothing."),
-        markup.table((), lines_of(facts)),
-        section(
-            "Episodes",
-            [charts.histogram(k, *profiles.histogram([x])) for k, x in totals.items() if len(x)],
-            small=True,
-        ),
-        section("Frames", _frames(demonstrations), small=True),
-        section("States", profiles.figures(histograms["observations"]), small=True),
-        section("Actions", profiles.figures(histograms["actions"]), small=True),
+    return markup.render(
+        "inspection.html",
+        title=name,
+        findings=facts["findings"],
+        lines=lines_of(facts),
+        episodes=[
+            charts.histogram(k, *profiles.histogram([x])) for k, x in totals.items() if len(x)
+        ],
+        frames=_frames(demonstrations),
+        states=profiles.figures(histograms["observations"]),
+        actions=profiles.figures(histograms["actions"]),
     )
 
 
@@ -131,7 +130,8 @@ def _specs(nest: Nest, whole: str) -> dict[str, Any]:
     }
 
 
-def _frames(demonstrations: Demonstrations) -> list[Markup]:
+def _frames(demonstrations: Demonstrations) -> list[tuple[bytes, str, list[str]]]:
+    """Returns a few frames as PNG, each with its place and the observation's texts."""
     figures = []
     for index in np.unique(np.linspace(0, len(demonstrations) - 1, _SHOWN_EPISODES).astype(int)):
         parts = leaves(demonstrations.episodes[index].observations)
@@ -141,7 +141,6 @@ def _frames(demonstrations: Demonstrations) -> list[Markup]:
                 picture = Image.fromarray(frame if frame.shape[2] == 3 else frame[..., 0])
                 picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
                 where = f"Episode {index}, step {step}"
-                said = [f": {part[step]}" for part in parts if part.dtype == object]
-                shown = markup.picture(images.png(np.asarray(picture)), "png", where)
-                figures.append(tag("figure", shown, tag("figcaption", where, said)))
+                texts = [str(part[step]) for part in parts if part.dtype == object]
+                figures.append((images.png(np.asarray(picture)), where, texts))
     return figures

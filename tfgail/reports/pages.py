@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tfgail.reports import charts, markup, profiles
-from tfgail.reports.diagnosis import problems
-from tfgail.reports.markup import Markup, number, section, tag
+from tfgail.reports.diagnosis import diagnose
+from tfgail.reports.markup import number
 from tfgail.reports.record import RunRecord
 from tfgail.runtime import files
 
@@ -18,6 +18,7 @@ _CURVES = {
     "return": "Return",
     "distance": "Distance from the expert's states",
     "held_out_error": "Held-out action error",
+    "held_out_energy_score": "Held-out energy score",
 }
 COLUMNS = (
     "Run",
@@ -37,7 +38,7 @@ def write_report(path: Path, runs: Sequence[RunRecord]) -> None:
 
 
 def row_of(run: RunRecord) -> list[str]:
-    """Under `COLUMNS`."""
+    """Returns the run's cells under `COLUMNS`."""
     summary, success = run.summary, run.summary["success_rate"]
     return [
         str(run.folder),
@@ -58,32 +59,36 @@ def _one(run: RunRecord) -> str:
     accuracy = {f"on the {side}": run.points(f"{side}_accuracy") for side in ("expert", "policy")}
     other = summary["wall_seconds"] - sum(summary["seconds"].values())
     repeat = ["tfgail", "train", "--gin_file", str(run.folder / "operative_config.gin")]
-    return markup.page(
-        run.folder.resolve().name,
-        markup.notes(problems(run), "Nothing looks wrong."),
-        markup.facts(_headlines(run)),
-        section(
-            "Learning",
-            [
-                _animation(run),
-                charts.lines("Return", {"policy": returns}, levels),
-                *(charts.lines(_CURVES[k], {"": run.points(k)}) for k in list(_CURVES)[1:]),
-                charts.lines("Discriminator's accuracy", accuracy),
-                charts.lines("Discriminator's reward", {"": run.points("reward_mean")}),
-                charts.lines("Training loss", {"": run.points("loss")}),
-                charts.bars(
-                    "Where the time went", {**summary["seconds"], "other": max(other, 0)}, "s"
-                ),
-            ],
-        ),
-        [
-            section(title, profiles.figures(each), small=True, lead=charts.legend(each["sides"]))
+    learning = [
+        charts.lines("Return", {"policy": returns}, levels),
+        *(charts.lines(_CURVES[key], {"": run.points(key)}) for key in list(_CURVES)[1:]),
+        charts.lines("Discriminator's accuracy", accuracy),
+        charts.lines("Discriminator's reward", {"": run.points("reward_mean")}),
+        charts.lines("Training loss", {"": run.points("loss")}),
+        charts.bars("Where the time went", {**summary["seconds"], "other": max(other, 0)}, "s"),
+    ]
+    return markup.render(
+        "run.html",
+        title=run.folder.resolve().name,
+        diagnosis=diagnose(run),
+        headlines=_headlines(run),
+        animation=run.animation,
+        no_animation=run.details.get("no_animation"),
+        learning=filter(None, learning),
+        chunks=[_chunks(name, **each) for name, each in run.details.get("chunks", {}).items()],
+        profiles=[
+            (title, profiles.figures(each), charts.colours_of(each["sides"]))
             for field, title in (("observations", "States"), ("actions", "Actions"))
             if (each := run.details.get("profiles", {}).get(field))
         ],
-        tag("h2", "To repeat it"),
-        tag("pre", run.command or shlex.join(repeat)),
+        command=run.command or shlex.join(repeat),
     )
+
+
+def _chunks(name: str, recorded: list[float], plans: list[Any]) -> charts.Chart:
+    predicted = [list(enumerate(values, start)) for start, values in plans]
+    groups = {"recorded": [list(enumerate(recorded))], "predicted": predicted}
+    return charts.curve_groups(name, groups, {})
 
 
 def _headlines(run: RunRecord) -> list[tuple[str, str]]:
@@ -100,36 +105,24 @@ def _headlines(run: RunRecord) -> list[tuple[str, str]]:
     return [*pairs, ("Exported from step", f"{summary['selected_step']:,}")]
 
 
-def _animation(run: RunRecord) -> Markup | None:
-    if run.animation:
-        shown = markup.picture(run.animation, "gif", "The exported policy playing")
-    elif reason := run.details.get("no_animation"):
-        shown = tag("p", f"There is no animation: {reason}", class_="quiet")
-    else:
-        return None
-    return tag("figure", tag("figcaption", tag("b", "The exported policy")), shown)
-
-
 def _several(runs: Sequence[RunRecord]) -> str:
     curves = [
         charts.lines(title, {str(run.folder): run.points(key) for run in runs})
         for key, title in _CURVES.items()
     ]
-    return markup.page(
-        f"{len(runs)} runs",
-        markup.notes(
-            [f"{run.folder}: {problem}" for run in runs for problem in problems(run)],
-            "Nothing looks wrong.",
-        ),
-        markup.table(COLUMNS, map(row_of, runs)),
-        tag("h2", "Over seeds"),
-        markup.table(("Settings", "Seeds", "Mean return", "Deviation", "Worst"), over_seeds(runs)),
-        section("Learning", curves),
+    return markup.render(
+        "comparison.html",
+        title=f"{len(runs)} runs",
+        problems=[f"{run.folder}: {x}" for run in runs for x in diagnose(run).problems],
+        columns=COLUMNS,
+        rows=map(row_of, runs),
+        over_seeds=over_seeds(runs),
+        learning=list(filter(None, curves)),
     )
 
 
 def over_seeds(runs: Sequence[RunRecord]) -> list[list[Any]]:
-    """One row for each group of runs that differ only in their seed."""
+    """Returns one row for each group of runs that differ only in their seed."""
     names = sorted({name for run in runs for name in run.settings} - {"seed"})
     values = {name: {run.settings[name] for run in runs if name in run.settings} for name in names}
     groups = collections.defaultdict(list)
@@ -140,8 +133,8 @@ def over_seeds(runs: Sequence[RunRecord]) -> list[list[Any]]:
     rows = []
     for label, summaries in groups.items():
         returns = np.array([s["return_mean"] for s in summaries if s["return_mean"] is not None])
-        figures = (returns.mean(), None, returns.min()) if len(returns) else (None,) * 3
-        spread = returns.std(ddof=1) if len(returns) > 1 else None
+        mean, worst = (returns.mean(), returns.min()) if len(returns) else (None, None)
+        stddev = returns.std(ddof=1) if len(returns) > 1 else None
         seeds = ", ".join(str(summary["seed"]) for summary in summaries)
-        rows.append([label, seeds, *map(number, (figures[0], spread, figures[2]))])
+        rows.append([label, seeds, *map(number, (mean, stddev, worst))])
     return rows

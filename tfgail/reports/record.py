@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 
 class RunRecord(NamedTuple):
-    """`details` are the training curves, and the `profiles` of the expert and the policy."""
+    """A run's stored files.
+
+    Attributes:
+        folder: The run folder.
+        command: The command line that repeats the run, if it was started by one.
+        settings: Each setting's value, as text.
+        summary: The content of summary.json.
+        details: The content of report.json: the training curves, and the final evaluation's charts.
+        animation: The GIF of the exported policy, if there is one.
+    """
 
     folder: Path
     command: str | None
@@ -18,7 +27,7 @@ class RunRecord(NamedTuple):
     def has_bc_start(self) -> bool:
         return any(k.endswith(".bc_steps") and v != "0" for k, v in self.settings.items())
 
-    def points(self, figure: str) -> list[tuple[float, float]]:
-        """The step and value of a figure from the evaluations, or else from training."""
+    def points(self, metric: str) -> list[tuple[float, float]]:
+        """Returns each step and value of a metric from the evaluations, or else from training."""
         entries = [*self.summary["history"], *self.details.get("curves", ())]
-        return [(entry["step"], entry[figure]) for entry in entries if figure in entry]
+        return [(entry["step"], entry[metric]) for entry in entries if metric in entry]

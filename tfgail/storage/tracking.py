@@ -66,6 +66,13 @@ def exclude_settings(optimizer: Any) -> None:
     vars(optimizer).update(_trackable_children=children, _lookup_dependency=lookup)
 
 
+class Unstored(tf.Module):
+    """A module whose variables are settings: a SavedModel holds them, and a checkpoint does not."""
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return {} if is_checkpoint(save_type) else super()._trackable_children(save_type, **kwargs)
+
+
 class DiscardedOptimizer(tf.__internal__.tracking.Trackable):
     """Consumes the stored state of an Adam optimiser that is no longer needed."""
 

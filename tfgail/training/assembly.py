@@ -113,6 +113,7 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
     with workers.scope():
         agent, generator = build_agent(config, task, training_data, steps)
     traits = traits_of(agent)
+    steps = steps or traits.default_steps
     check_suits(agent, feed.data)
     if config.imitation and traits.learns_from_reward:
         raise UserError(
@@ -165,7 +166,7 @@ def split_demonstrations(
 
 
 def build_agent(
-    config: TrainConfig, task: Task, training_data: Demonstrations | None, steps: int
+    config: TrainConfig, task: Task, training_data: Demonstrations | None, steps: int | None
 ) -> tuple[TFAgent, TFAgent]:
     """Returns the agent that the loop trains, and the one that acts."""
     assert config.feed is not None and config.agent is not None

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfgail.agents import common
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
+from tfgail.agents.random_stream import RandomStream
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.feeds.windows import WindowSampler
 from tfgail.networks.actor import Actor
@@ -31,11 +32,13 @@ def distil(
     steps, batch_size = _IMAGES_OR_WINDOWS if is_costly else _VECTORS
     schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
     updater = GradientUpdater(adam(schedule), variables, _MAX_NORM)
+    stream = RandomStream()
 
     def fit(batches: Any) -> None:
         def objective(index: tf.Tensor) -> tuple[tf.Tensor, Any]:
             observation, action, step_type = tf.nest.map_structure(lambda x: x[index], batches)
-            losses = actor.cloning_losses(observation, action, step_type, training=True)
+            noise_seed = stream.seed()
+            losses = actor.cloning_losses(observation, action, step_type, noise_seed, training=True)
             return common.supervised_means([losses.loss], step_type, None, actor.lookahead)[0], []
 
         updater.run(objective, _STEPS_PER_CALL)

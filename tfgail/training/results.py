@@ -7,7 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfgail.agents.stock import traits_of
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import duration
+from tfgail.evaluation.chunks import predicted_chunks
+from tfgail.evaluation.distance import StateDistance
 from tfgail.evaluation.measurement import Measurement, evaluate_policy
 from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.evaluation.video import VideoRecorder
@@ -100,14 +103,31 @@ class Results:
                         summary["expert_return"] = expert.episodes.return_mean
                 elif components.held_out is not None:
                     shown = leading_steps(components.held_out, _REPLAYED_EPISODES, _REPLAYED_STEPS)
-                    episodes = relabel(FunctionPolicy(self._served()), shown)
+                    episodes = relabel(FunctionPolicy(served := self._served()), shown)
             with self._clock.measure("report"):
                 details = profiles(task.demonstrations, episodes, replayed=not summary["episodes"])
+                details |= self._comparisons(episodes if summary["episodes"] else None, served)
                 details["no_animation"] = recorder.wait() if recorder else None
         summary |= {"finished": True, "wall_seconds": self._checkpoints.wall_seconds}
         with uninterrupted():
             self._report(details, summary)
             return self._folder.write_summary(summary)
+
+    def _comparisons(
+        self, played: Demonstrations | None, served: ServedPolicy | None
+    ) -> dict[str, Any]:
+        """Returns the distance of the `played` episodes from the expert's, and predicted chunks."""
+        task, found = self._components.task, dict[str, Any]()
+        if task.demonstrations is None:
+            return found
+        # The final evaluation keeps no images.
+        if played and all(len(x.shape) < 3 for x in tf.nest.flatten(task.observation_spec)):
+            arguments = task.observation_spec, task.horizon, self._traits.observation_fn
+            found["distance"] = StateDistance(task.demonstrations, *arguments)(played)
+        if self._traits.lookahead and (policy := served or self._served()).card["queue"]:
+            shown = self._components.held_out or task.demonstrations
+            found["chunks"] = predicted_chunks(policy, shown)
+        return found
 
     def _measure(self, policy: Expert, episodes: int, max_steps: int) -> Measurement:
         seeds, task = range(self._seed, self._seed + episodes), self._components.task

@@ -46,7 +46,8 @@ def sequences(arrays: Arrays, table: Table, request: Request) -> Iterator[Sequen
     request.spend(1000 * count, f"{count:,} episodes")
     rows = [_row(arrays, axis, index, count) for index in range(count)]
     scope = Scope.STEPS if "env" in axes else Scope.FILE
-    if table.scope is Scope.EPISODE or (table.listed and not axis):
+    is_listed = table.listed and not axis and not any(map(_ends_midway, rows))
+    if table.scope is Scope.EPISODE or is_listed:
         scope = Scope.EPISODE
     rows, was_padded = padding.trimmed(rows, request)
     if not table.axes or was_padded:
@@ -60,10 +61,18 @@ def sequences(arrays: Arrays, table: Table, request: Request) -> Iterator[Sequen
 
 
 def _ends_midway(row: Arrays) -> bool:
-    """Returns whether a flag turns off again, so that the row holds several episodes."""
+    """Returns whether a flag turns off again or a state jumps, as in a row of several episodes."""
+    linked = evidence.links(row["observations"], row.get("next_observations", ()))
+    if linked is not None and 0.5 < linked.mean() < 1 and not _is_padded(row):
+        return True
     marks = [np.ravel(row[role]) for role in _FLAGS if role in row]
     starts = np.ravel(row.get("episode_starts", ()))
     return any((x[:-1] > x[1:]).any() for x in marks) or bool(starts[1:].any())
+
+
+def _is_padded(row: Arrays) -> bool:
+    blank = evidence.blank_rows(row["observations"], 1)
+    return blank is not None and bool(blank[-1])
 
 
 def _ragged_rows(arrays: Arrays, request: Request) -> Iterator[Sequence]:
@@ -190,14 +199,21 @@ def _is_image_row(shape: tuple[int, ...], dtype: np.dtype) -> bool:
     return len(shape) == 3 and min(shape[::2]) <= 4 and min(shape[1], max(shape[::2])) >= 16
 
 
-def _lists_episodes(arrays: Arrays, table: Table) -> bool:
-    """Returns whether a list's items, whose shapes allow both, are episodes rather than steps."""
+def _lists_episodes(arrays: Arrays, table: Table) -> bool | None:
+    """Returns whether a list's items are episodes rather than steps, or None if both may be."""
     observations, actions = leaves(arrays["observations"])[0], arrays.get("actions")
     if "rewards" in arrays and arrays["rewards"].ndim == 1:
         return False
     flags = [np.ravel(arrays[role]) for role in _FLAGS if role in arrays]
     if observations.shape[1] == 1 and flags:
         return bool(np.any(flags, 0).all())
+    if observations.ndim == 2 and observations.dtype.kind == "f":
+        marks = [arrays[x] for x in (*_PER_STEP_SCALARS[1:], "step") if x in arrays]
+        # An episode's id is its own, and a mark that varies from row to row is a step's.
+        if any(1 < len(np.unique(x)) < len(x) for x in marks):
+            return False
+        if _is_plural(table) and "rewards" not in arrays:
+            return None if evidence.smooth_axis(observations) != 0 else False
     is_sequence = observations.ndim > 2 and not _holds_images([observations])
     return _is_plural(table) or (is_sequence and (actions is None or observations.shape[1] > 1))
 

@@ -8,11 +8,13 @@ import tensorflow as tf
 from tf_agents.networks.network import Network
 
 from tfgail.core.ends import MID
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, notice
 from tfgail.core.factories import parameters_of
 from tfgail.networks.encoders.base import Encoder
 from tfgail.networks.layers import static_shape
 from tfgail.networks.preprocessor import Features, zeros_of
+
+_COMBINER = "preprocessing_combiner"
 
 
 def network_maker(name: str, given: Any, input_spec: Any, action_spec: Any) -> Callable[[], Any]:
@@ -37,9 +39,8 @@ def network_maker(name: str, given: Any, input_spec: Any, action_spec: Any) -> C
             parameters = parameters_of(given)
             arguments = {key: spec for key, spec in offered.items() if key in parameters}
             required = [key for key, x in parameters.items() if _is_required(x)]
-            network = given(
-                **arguments or dict(zip(required, (input_spec, action_spec), strict=False))
-            )
+            arguments = arguments or dict(zip(required, (input_spec, action_spec), strict=False))
+            network = _call(name, given, arguments)
         if not isinstance(network, Network):
             raise UserError(
                 f"{name} must be a TF-Agents Network, or a class or function that makes one from "
@@ -48,6 +49,27 @@ def network_maker(name: str, given: Any, input_spec: Any, action_spec: Any) -> C
         return network
 
     return make
+
+
+def _call(name: str, factory: Any, arguments: dict[str, Any]) -> Any:
+    """Calls `factory`, and gives TF-Agents' networks the combiner that several inputs need."""
+    try:
+        try:
+            return factory(**arguments)
+        except ValueError as error:
+            if _COMBINER not in str(error) or _COMBINER not in parameters_of(factory):
+                raise
+        notice(f"{name} has no {_COMBINER}, so its inputs are flattened and concatenated.")
+        return factory(**arguments, preprocessing_combiner=tf.keras.layers.Lambda(_concatenated))
+    # The user's code may raise anything.
+    except Exception as error:
+        cause = " ".join(str(error).split("In call to configurable")[0].split())
+        raise UserError(f"Cannot make {name}: {type(error).__name__}: {cause}") from error
+
+
+def _concatenated(inputs: Any) -> tf.Tensor:
+    columns = [tf.reshape(x, [-1, x.shape[1:].num_elements()]) for x in tf.nest.flatten(inputs)]
+    return tf.concat([tf.cast(x, tf.float32) for x in columns], -1)
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.action_codec import ActionCodec
+from tfgail.networks.preprocessor import Features, Preprocessor
 from tfgail.storage.names import Module
 
 # Maps a network's output to flat actions, in NumPy.
@@ -26,11 +29,14 @@ class Head(Module):
         size: The width of the network output that it reads.
         codec: Converts between flat actions and the spec's structure, and holds the bounds.
         chunk_size: How many successive actions `plan` predicts.
+        is_generative: Whether it samples by a costly process and has no likelihood. It is then
+            validated by the energy score of its samples.
         weight_prior: Whether BC pretraining puts a Gaussian prior on the network's weights.
     """
 
     size: int
     chunk_size = 1
+    is_generative = False
     weight_prior = False
 
     def __init__(self, spec: Any) -> None:
@@ -41,6 +47,14 @@ class Head(Module):
     def is_stochastic(self) -> bool:
         """Whether `sample` can differ from `mode`."""
         return type(self).sample is not Head.sample
+
+    @property
+    def queue_options(self) -> QueueOptions:
+        """How a policy plays its plans; by default, each to its end."""
+        return QueueOptions(self.chunk_size, self.chunk_size)
+
+    def fit(self, demonstrations: Demonstrations, preprocessor: Preprocessor) -> None:
+        """Takes any statistics that it needs from the data, once `preprocessor` has its own."""
 
     def mode(self, output: tf.Tensor) -> tf.Tensor:
         """Returns the greedy actions, inside the bounds."""
@@ -73,11 +87,17 @@ class Head(Module):
         action = self.sample(output, seed)
         return action, self.log_prob(output, action)
 
-    def plan(self, output: tf.Tensor) -> tf.Tensor:
-        """Returns the greedy chunk of actions, [N, chunk_size, width]."""
+    def plan(self, output: tf.Tensor, index: tf.Tensor | None = None) -> tf.Tensor:
+        """Returns the greedy chunk, [N, chunk_size, width]. `index` counts each episode's plans."""
         return self.mode(output)[:, None]
 
-    def plan_loss(self, output: tf.Tensor, actions: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+    def sample_plan(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Returns a random chunk, [N, chunk_size, width]."""
+        return self.sample(output, seed)[:, None]
+
+    def plan_loss(
+        self, output: tf.Tensor, actions: tf.Tensor, valid: tf.Tensor, seed: tf.Tensor
+    ) -> tf.Tensor:
         """Returns the loss, [N], of chunks. `valid`, [N, chunk_size], is 0 after an episode."""
         return self.loss(output, actions[:, 0])
 
@@ -87,6 +107,10 @@ class Head(Module):
         `mask` is () if all actions are legal.
         """
         return output
+
+    def condition(self, output: tf.Tensor, features: Features) -> tf.Tensor:
+        """Returns the result of `read`. A head that needs the observation too can append it."""
+        return self.read(output, features.mask)
 
     def distribution(self, output: tf.Tensor, outer_shape: list[Any]) -> Any:
         """Returns a nest of TensorFlow Probability distributions, with that batch shape."""

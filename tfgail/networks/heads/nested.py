@@ -113,11 +113,17 @@ class ChunkHead(Head):
             raise UserError("An action mask needs chunk_size = 1, since later masks are unknown.")
         return self._head.read(output, mask)
 
-    def plan(self, output: tf.Tensor) -> tf.Tensor:
+    def plan(self, output: tf.Tensor, index: tf.Tensor | None = None) -> tf.Tensor:
         actions = self._head.mode(tf.reshape(output, [-1, self._head.size]))
         return tf.reshape(actions, [-1, self.chunk_size, self.codec.width])
 
-    def plan_loss(self, output: tf.Tensor, actions: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+    def sample_plan(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        actions = self._head.sample(tf.reshape(output, [-1, self._head.size]), seed)
+        return tf.reshape(actions, [-1, self.chunk_size, self.codec.width])
+
+    def plan_loss(
+        self, output: tf.Tensor, actions: tf.Tensor, valid: tf.Tensor, seed: tf.Tensor
+    ) -> tf.Tensor:
         each = self._head.loss(
             tf.reshape(output, [-1, self._head.size]), tf.reshape(actions, [-1, self.codec.width])
         )

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
@@ -41,6 +42,15 @@ class EfficientNet(Module):
                     f"Cannot load {weights_file} as the Keras weights of {name} without its top "
                     f"({type(error).__name__}: {str(error)[:200]})."
                 ) from error
+        # Keras' ImageNet weights hold these statistics as the mean and the "variance" of a layer,
+        # and expect division by the latter. Any other weights expect what their layer does.
+        self._mean, self._stddev = _IMAGENET_MEAN, _IMAGENET_STD
+        (own,) = (layer for layer in model.layers if isinstance(layer, _LAYERS.Normalization))
+        mean, variance = (x.numpy() for x in own.weights[:2])
+        if weights_file is not None and not np.allclose(
+            (mean, variance), (self._mean, self._stddev)
+        ):
+            self._mean, self._stddev = tuple(mean), tuple(np.maximum(np.sqrt(variance), 1e-7))
         self.channels = model.output.shape[-1]
         layers = model.layers[1:]
         # A layer's name starts with its block's, so the last of each name ends the block.
@@ -59,7 +69,7 @@ class EfficientNet(Module):
     def __call__(self, pixels: tf.Tensor, context: tf.Tensor | None) -> tf.Tensor:
         # Padding to the stride spares Keras' stride-2 layers from needing static sizes.
         padding = [[0, -side % self.stride] for side in pixels.shape[1:3]]
-        outputs = [tf.pad((pixels - _IMAGENET_MEAN) / _IMAGENET_STD, [[0, 0], *padding, [0, 0]])]
+        outputs = [tf.pad((pixels - self._mean) / self._stddev, [[0, 0], *padding, [0, 0]])]
         for name, layer, sources in zip(self._names, self._layers, self._sources, strict=True):
             x = [outputs[source] for source in sources]
             x = layer(x if len(x) > 1 else x[0])

@@ -9,22 +9,24 @@ import tensorflow as tf
 from tf_agents.networks.network import Network
 from tf_agents.specs import tensor_spec
 
-from tfgail.core import chunking, ends, specs
+from tfgail.core import chunking, ends
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_numbers
-from tfgail.networks.action_queue import ActionQueue
+from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.actor import Actor
 from tfgail.networks.augmentation import Augmentation
+from tfgail.networks.builder import HeadFactory, made_by
+from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.nested import ChunkHead, joined
+from tfgail.networks.instructions import read_instruction
 from tfgail.networks.layers import static_shape
-from tfgail.networks.preprocessor import Preprocessor, Splitter, merge_outer_axes, zeros_of
+from tfgail.networks.planner import Planner
+from tfgail.networks.preprocessor import Preprocessor, Splitter
 from tfgail.networks.transformer.action_tokens import TokenProjection, token_heads
 from tfgail.networks.transformer.encoder import TransformerEncoder
 from tfgail.networks.transformer.image_tokenizer import ImageTokenizer
 from tfgail.networks.transformer.observation_tokenizer import (
     ObservationTokenizer,
-    find_instruction,
-    find_vocabulary,
 )
 from tfgail.storage.names import StoredByName
 
@@ -72,9 +74,12 @@ class RoboticsTransformer(StoredByName, Network):
         chunk_steps: How many of them are taken before the next prediction; by default, all.
         observation_and_action_constraint_splitter: Maps an observation to the network's input and
             the mask of legal actions, as in TF-Agents. It needs a `chunk_size` of 1.
+        head: A subclass of `tfgail.Head` such as `tfgail.FlowHead`, or a function that makes one
+            from the action spec. Its own settings replace those from `bins` to `chunk_steps`.
 
     Attributes:
         actor: The preprocessor, encoder and head that it is made of.
+        planner: Acts with `actor`, and plays its chunks.
         lookahead: The number of frames after the history whose actions the loss needs.
     """
 
@@ -108,6 +113,7 @@ class RoboticsTransformer(StoredByName, Network):
         chunk_size: int | None = 1,
         chunk_steps: int | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        head: HeadFactory | None = None,
     ) -> None:
         if chunk_size is None:
             chunk_size = chunking.chunk_size(demonstrations) if demonstrations else 1
@@ -142,19 +148,14 @@ class RoboticsTransformer(StoredByName, Network):
             (input_tensor_spec, output_tensor_spec)
         )
         splitter = observation_and_action_constraint_splitter
-        seen = Preprocessor(observation_spec, None, splitter, standardize=False).spec.observation
-        parts, index = tf.nest.flatten(seen), find_instruction(seen, instruction)
-        skip = [i for i, part in enumerate(parts) if i == index or specs.is_text(part)]
-        has_state = any(i not in skip and not specs.is_image(x) for i, x in enumerate(parts))
+        index, skip, words, has_state = read_instruction(
+            observation_spec, splitter, instruction, vocabulary, demonstrations
+        )
         preprocessor = Preprocessor(
             observation_spec, None, splitter, skip=skip, standardize=has_state
         )
         if demonstrations is not None:
             preprocessor.fit(demonstrations)
-        words: tuple[str, ...] = ()
-        if index is not None and specs.is_text(parts[index]):
-            place = [id(x) for x in tf.nest.flatten(observation_spec)].index(id(parts[index]))
-            words = find_vocabulary(vocabulary, demonstrations, place)
         make_image_tokenizer = functools.partial(
             ImageTokenizer,
             encoder=image_encoder,
@@ -181,17 +182,28 @@ class RoboticsTransformer(StoredByName, Network):
             state_noise=state_noise,
             jitter=augmentation,
         )
-        tokens = token_heads(
-            action_spec, demonstrations, bins=bins, quantile=action_quantile, mixtures=bin_mixtures
-        )
-        head = ChunkHead(joined(action_spec, tokens), chunk_size)
-        head.read(tf.zeros([1, head.size]), zeros_of(spec.mask, 1))
-        queue = ActionQueue(chunk_steps or chunk_size, head.codec.width)
-        state_spec = {**encoder.state_spec, **queue.state_spec}
-        super().__init__(observation_spec, state_spec or (), name="RoboticsTransformer")
-        self.actor = Actor(preprocessor, encoder, TokenProjection(width, tokens, chunk_size), head)
-        self.lookahead = self.actor.lookahead
-        self._frames, self._queue, self._vocabulary = time_sequence_length, queue, words
+        if head is None:
+            tokens = token_heads(
+                action_spec,
+                demonstrations,
+                bins=bins,
+                quantile=action_quantile,
+                mixtures=bin_mixtures,
+            )
+            made: Head = ChunkHead(joined(action_spec, tokens), chunk_size)
+            projection = TokenProjection(width, tokens, chunk_size)
+            options = QueueOptions(chunk_size, chunk_steps or chunk_size)
+        else:
+            made = made_by("head", head, action_spec, Head)
+            projection, options = TokenProjection(width, [made], 1), made.queue_options
+        if demonstrations is not None:
+            made.fit(demonstrations, preprocessor)
+        actor = Actor(preprocessor, encoder, projection, made).built()
+        planner = Planner(actor, options)
+        super().__init__(observation_spec, planner.state_spec, name="RoboticsTransformer")
+        self.actor, self.planner, self.lookahead = actor, planner, actor.lookahead
+        self._frames, self._queue, self._vocabulary = time_sequence_length, planner.queue, words
+        self._loss_seeds = functools.partial(Augmentation, seed + 2**20, train_step_counter)
         # Keras would track plain attributes as the network's own, and a saver would follow them.
         self._latest = types.SimpleNamespace(actions=None)
 
@@ -212,8 +224,9 @@ class RoboticsTransformer(StoredByName, Network):
         return self._latest.losses.loss
 
     def get_aux_info(self) -> dict[str, tf.Tensor]:
-        """Returns the `action_error`, [B, T], of the latest call with targets."""
-        return {"action_error": self._latest.losses.action_error}
+        """Returns the `action_error` and any `energy_score` of the latest call with targets."""
+        metrics = {x: getattr(self._latest.losses, x) for x in ("action_error", "energy_score")}
+        return {name: value for name, value in metrics.items() if tf.is_tensor(value)}
 
     def call(
         self,
@@ -234,19 +247,7 @@ class RoboticsTransformer(StoredByName, Network):
             network_state = self.get_initial_state(outer_shape[0] if outer_shape else None)
         if len(outer_shape) == 2:
             return self._call_on_window(observations, step_type, training), network_state
-        return self.step(observations, step_type, network_state, outer_shape)[1:]
-
-    def step(
-        self, observations: Any, step_type: Any, network_state: Any, outer_shape: list[Any]
-    ) -> tuple[tf.Tensor, Any, Any]:
-        """Reads one new frame, and returns the head's input, the greedy action and the state."""
-        step_type = tf.reshape(step_type, [-1, 1])
-        state = merge_outer_axes(network_state, self.state_spec) or {}
-        output, history = self.actor.unroll(observations, step_type, state)
-        action, queued = self._queue(self.actor.head.plan(output), step_type[:, 0], state)
-        state = {key: history[key] for key in self.actor.encoder.state_spec} | queued
-        state = {key: tf.reshape(x, [*outer_shape, *x.shape[1:]]) for key, x in state.items()}
-        return output, self.actor.head.codec.unflatten(action, outer_shape), state or ()
+        return self.planner.step(observations, tf.reshape(step_type, outer_shape), network_state)
 
     def _call_on_window(self, observations: Any, step_type: tf.Tensor, training: bool) -> Any:
         """With targets, the last `lookahead` frames only supply the ends of the chunks."""
@@ -259,6 +260,7 @@ class RoboticsTransformer(StoredByName, Network):
         if targets is None:
             actions = actor.head.mode(actor(observations, step_type, training=training))
         else:
-            losses = actor.cloning_losses(observations, targets, step_type, training=training)
+            seed = self._loss_seeds(training).seed()
+            losses = actor.cloning_losses(observations, targets, step_type, seed, training=training)
             self._latest.losses, actions = losses, losses.action
         return actor.head.codec.unflatten(actions, [-1, frames])

@@ -4,16 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-import tree
 
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import leaves
-from tfgail.core.errors import UserError
 from tfgail.networks.layers import Dense
 from tfgail.networks.preprocessor import Features
 from tfgail.networks.transformer.image_tokenizer import ImageTokenizer
-from tfgail.networks.transformer.text_embedding import TextEmbedding, vocabulary_of
+from tfgail.networks.transformer.text_embedding import TextEmbedding
 from tfgail.storage.names import Module
 
 _EMBEDDING_SIZE = 64
@@ -88,33 +84,3 @@ class ObservationTokenizer(Module):
         size = instruction.shape[1:].num_elements()
         vector = tf.reshape(tf.cast(instruction, tf.float32), [-1, size])
         return tf.math.l2_normalize(vector, -1) * size**0.5
-
-
-def find_instruction(spec: Any, name: str | None) -> int | None:
-    """Returns the index of the leaf `name`: by default the text, or else an "embedding"."""
-    parts = [("/".join(map(str, path)), part) for path, part in tree.flatten_with_path(spec)]
-    names = [path for path, _ in parts]
-    if name is not None:
-        if name not in names:
-            raise UserError(f"The instruction {name!r} is none of the observations {names}.")
-        return names.index(name)
-    found = [path for path, part in parts if specs.is_text(part)]
-    found = found or [path for path in names if "embedding" in path.lower()]
-    if len(found) > 1:
-        raise UserError(
-            f"Each of {found} could be the instruction. Name one with "
-            "tfgail.RoboticsTransformer.instruction."
-        )
-    return names.index(found[0]) if found else None
-
-
-def find_vocabulary(
-    given: Sequence[str] | None, demonstrations: Demonstrations | None, index: int
-) -> tuple[str, ...]:
-    """Returns the words of `given`, or else of the demonstrations' leaf at `index`."""
-    if given is not None:
-        return tuple(vocabulary_of(given))
-    if demonstrations is None:
-        raise UserError("To read text, the network needs demonstrations or a vocabulary.")
-    episodes = demonstrations.episodes
-    return tuple(vocabulary_of(text for e in episodes for text in leaves(e.observations)[index]))

@@ -1,0 +1,259 @@
+"""Cloning with a generative head over chunks of actions, for demonstrations by people."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.trajectories.trajectory import Trajectory
+
+from tfgail.agents import common, flow_sizes, stock
+from tfgail.agents.arguments import documented
+from tfgail.agents.base import ActorAgent
+from tfgail.agents.bc import BCLossInfo
+from tfgail.agents.cloning import CloningConfig
+from tfgail.agents.flow_actor import ActorConfig, build_actor
+from tfgail.agents.gradient_updater import GradientUpdater, WarmupCosineDecay, adam, compiled
+from tfgail.core import ends, specs
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import LOGGER, UserError, check_integers, check_limits, check_numbers
+from tfgail.core.traits import Traits
+from tfgail.data.conform import conform_to_specs
+from tfgail.networks.augmentation import Augmentation
+from tfgail.networks.frozen_images import FrozenImagePreprocessor
+from tfgail.networks.heads.flow import FlowHead
+from tfgail.networks.preprocessor import Splitter
+from tfgail.policies.chunk_policy import policy_of
+
+# An image costs far more than the head does, so each is trained on with several noises.
+_NOISE_DRAWS_PER_IMAGE = 4
+
+
+@documented
+class FlowAgent(ActorAgent):
+    """Learns to generate chunks of the expert's actions by flow matching (Lipman et al. 2023).
+
+    `train` takes one gradient step on a `Trajectory` of shape [B, train_sequence_length]: the
+    `history` frames that it reads, and then those whose actions complete the chunk. If that length
+    is None, it takes single steps. Arguments that default to None are sized from the data.
+
+    Actions that are all discrete get a categorical head, which already holds any distribution.
+
+    Args:
+        demonstrations: The expert's episodes, which are required. They give the sizes, the
+            statistics and the vocabulary.
+        chunk_size: The number of successive actions in a plan. By default it is 1 unless the
+            demonstrated actions change slowly.
+        chunk_steps: The number of steps that are taken before the next plan.
+        blend: The weight of each plan relative to the next where they overlap, from 0 to 1.
+        delay: The number of steps from an observation until its action takes effect.
+        speed: How many times faster than demonstrated a plan is played.
+        history: The number of frames that it reads, the present one included.
+        width: The width of the hidden layers.
+        blocks: The number of residual blocks.
+        integration_steps: The number of Euler steps that make one plan.
+        temperature: The standard deviation of the fixed noise that the greedy policy starts from.
+        relative_actions: Whether an action that follows a number of the state, as a position
+            target does, is learned relative to that number.
+        angles: The indices of the state's numbers that are angles in radians. By default they are
+            those that wrap around by 2 pi in the demonstrations.
+        instruction: The key of the instruction. By default it is the text, or else the key with
+            "embedding" in it.
+        image_encoder: "small", or a pretrained ResNet: a Hugging Face model such as
+            "timm/resnet18.a1_in1k", or a folder with model.safetensors.
+        tune_image_encoder: Whether a pretrained encoder is trained too. A frozen one's features
+            are computed once.
+        image_size: The longer side that images are resized to: by default at most 96, or 128 for a
+            pretrained encoder.
+        augmentation: Training shifts images by up to this fraction of their size, and changes their
+            brightness by up to this fraction. A frozen encoder's are not augmented.
+        state_noise: The noise that training adds to each number of the state, as a multiple of its
+            typical change in one step.
+        learning_rate: The peak rate of the default optimiser, Adam, which falls along a cosine.
+        weight_decay: The fraction of each kernel that a step removes, over the learning rate.
+        total_steps: The number of steps over which the rate falls.
+        observation_and_action_constraint_splitter: Maps a batch of observations to the network's
+            input and the mask of legal actions, as in TF-Agents. It needs a `chunk_size` of 1.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Any,
+        *,
+        demonstrations: Demonstrations | None = None,
+        chunk_size: int | None = None,
+        chunk_steps: int | None = None,
+        blend: float | None = None,
+        delay: int = 0,
+        speed: float = 1.0,
+        history: int | None = None,
+        width: int | None = None,
+        blocks: int = 3,
+        integration_steps: int = 8,
+        temperature: float | None = None,
+        relative_actions: bool = True,
+        angles: Sequence[int] | None = None,
+        instruction: str | None = None,
+        image_encoder: str = "small",
+        tune_image_encoder: bool = False,
+        image_size: int | None = None,
+        augmentation: float = 0.02,
+        state_noise: float = 0.3,
+        learning_rate: float = 1.5e-3,
+        weight_decay: float = 0.1,
+        total_steps: int | None = None,
+        optimizer: Any = None,
+        gradient_clipping: float | None = None,
+        train_step_counter: tf.Variable | None = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
+    ) -> None:
+        if demonstrations is None:
+            raise UserError("FlowAgent needs demonstrations, from tfgail.load_demonstrations.")
+        check_numbers(0, learning_rate=learning_rate, weight_decay=weight_decay)
+        check_numbers(0, state_noise=state_noise)
+        check_numbers(0, 0.9, augmentation=augmentation)
+        check_limits(gradient_clipping=gradient_clipping)
+        observation_spec, action_spec = tensor_spec.from_spec(
+            (time_step_spec.observation, action_spec)
+        )
+        demonstrations = conform_to_specs(demonstrations, observation_spec, action_spec)
+        splitter = observation_and_action_constraint_splitter
+        given: dict[str, Any] = {"chunk_size": chunk_size, "history": history, "width": width}
+        given = {k: x for k, x in (given | {"total_steps": total_steps}).items() if x is not None}
+        check_integers(1, blocks=blocks, **given)
+        sizes = flow_sizes.sizes_for(demonstrations, observation_spec, masked=bool(splitter))
+        chunk_size, history, width, total_steps, _ = sizes = sizes._replace(**given)
+        has_images = any(map(specs.is_image, tf.nest.flatten(observation_spec)))
+        make_head = functools.partial(
+            FlowHead,
+            chunk_size=chunk_size,
+            chunk_steps=chunk_steps,
+            blend=blend,
+            delay=delay,
+            speed=speed,
+            width=width,
+            blocks=blocks,
+            integration_steps=integration_steps,
+            temperature=temperature,
+            relative_actions=relative_actions,
+            noise_draws=_NOISE_DRAWS_PER_IMAGE if has_images else 1,
+        )
+        config = common.config_from(ActorConfig, locals())
+        actor, changes = build_actor(config, demonstrations, observation_spec, action_spec)
+        frames, preprocessor = history + actor.lookahead, actor.preprocessor
+        frames_read = _frames_read(observation_spec, history, actor.encoder.reads_past_images)
+        traits = Traits(
+            data="offline",
+            learns_from_reward=False,
+            lookahead=actor.lookahead,
+            frames_read=frames_read if frames > 1 else None,
+            batch_size=sizes.batch_size,
+            default_steps=total_steps,
+            validation_metrics=stock.action_error_of,
+            validation_score=stock.usual_score(action_spec, actor.head),
+        )
+        if isinstance(preprocessor, FrozenImagePreprocessor):
+            traits, augmentation = dataclasses.replace(traits, examples=preprocessor.precompute), 0
+        super().__init__(
+            time_step_spec,
+            actor,
+            traits,
+            collect_policy=policy_of(time_step_spec, actor, greedy=False),
+            cloning=CloningConfig(demonstrations),
+            train_sequence_length=frames if frames > 1 else None,
+            train_step_counter=train_step_counter,
+        )
+        self._history, self._augmentation = history, augmentation
+        self._seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
+        assert preprocessor.normalizer is not None
+        scale = flow_sizes.noise_scale(changes, np.asarray(preprocessor.normalizer.scale))
+        self._state_noise = state_noise * np.pad(
+            scale, (0, preprocessor.spec.vector.shape[0] - len(scale))
+        )
+        self._schedule = WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.0)
+        self._weight_decay = 0.0 if optimizer else weight_decay
+        self._updater = GradientUpdater.of(
+            optimizer or adam(self._schedule), [actor], gradient_clipping
+        )
+        # Replicas cannot synchronise inside a nested function.
+        is_replicated = tf.distribute.has_strategy()
+        self._compiled_step = self._step if is_replicated else compiled(self._step, actor)
+        LOGGER.info(
+            "The policy reads %d frames and plans %d steps, with a network %d wide.",
+            *(history, actor.head.chunk_size, width),
+        )
+
+    def stored_parts(self) -> dict[str, Any]:
+        return super().stored_parts() | {"optimizer": self._updater.optimizer}
+
+    def _update(self, experience: Trajectory, weights: Any) -> LossInfo:
+        loss_info = self._compiled_step(experience, weights)
+        self.train_step_counter.assign_add(1)
+        return loss_info
+
+    def _step(self, experience: Trajectory, weights: Any) -> LossInfo:
+        def objective() -> tuple[tf.Tensor, LossInfo]:
+            loss_info = self._loss(experience, weights, training=True)
+            return loss_info.loss, loss_info
+
+        gradients, loss_info = self._updater.gradients(objective)
+        if self._weight_decay:
+            self._updater.shrink_kernels(
+                self._weight_decay * self._schedule(self.train_step_counter)
+            )
+        self._updater.apply(gradients)
+        return loss_info
+
+    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+        step_type = tf.convert_to_tensor(experience.step_type)
+        counted = common.frame_weights(step_type, weights)
+        frames = experience.observation, experience.action, step_type, counted
+        if self.train_sequence_length:
+            common.check_time_axis(self, experience, self.train_sequence_length)
+        else:
+            outer_rank = step_type.shape.rank
+            frames = tf.nest.map_structure(
+                lambda x: tf.reshape(x, [-1, 1, *x.shape[outer_rank:]]), frames
+            )
+        observation, action, step_type, counted = frames
+        augmentation = Augmentation(self._seed, self.train_step_counter, training)
+        output, now = self._head_input(observation, step_type, augmentation), self._history - 1
+        targets, valid = self._actor.chunk_targets(
+            *tf.nest.map_structure(lambda x: x[:, now:], (action, step_type))
+        )
+        losses = self._actor.losses_of(output, targets, valid, augmentation.seed(), training)
+        loss, *metrics = common.supervised_means(
+            losses[:3], tf.fill(tf.shape(output)[:1], ends.MID), counted[:, now], 0
+        )
+        return LossInfo(loss, BCLossInfo(*metrics))
+
+    def _head_input(
+        self, observation: Any, step_type: tf.Tensor, augmentation: Augmentation
+    ) -> tf.Tensor:
+        """Steps through the history as the policy does, with one augmentation for all frames."""
+        actor, state, seeds = self._actor, None, augmentation.fork()
+        for time in range(self._history):
+            # A feed may give only the present frame of an image whose past is not read.
+            frame = tf.nest.map_structure(
+                lambda x, t=time: x[:, min(t, x.shape[1] - 1)], observation
+            )
+            features, changes = actor.preprocessor(frame), seeds()
+            features = features._replace(
+                vector=changes.add_noise(features.vector, self._state_noise),
+                images=tuple(changes.jitter(x, self._augmentation, 1) for x in features.images),
+            )
+            output, state = actor.on_features(features, step_type[:, time, None], state)
+        return output
+
+
+def _frames_read(spec: Any, history: int, reads_past_images: bool) -> list[range]:
+    return [
+        range(history - 1 if specs.is_image(leaf) and not reads_past_images else 0, history)
+        for leaf in tf.nest.flatten(spec)
+    ]

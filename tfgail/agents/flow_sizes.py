@@ -1,0 +1,85 @@
+"""The settings that `FlowAgent` takes from the demonstrations."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfgail.core import chunking, specs
+from tfgail.core.demonstrations import Demonstrations, with_episodes
+from tfgail.core.episode import leaves
+
+_MIN_STEPS, _MAX_STEPS = 3000, 60_000
+# The width for data sets of fewer steps than each limit. It seldom changes when data is added.
+_WIDTHS = ((5000, 128), (200_000, 256), (math.inf, 384))
+# The state noise is a multiple of a column's change per step, but of no more than this.
+_MAX_STEP_CHANGE = 0.1
+
+
+class FlowSizes(NamedTuple):
+    """The defaults of `FlowAgent`'s arguments of these names, and of the feed's batch size."""
+
+    chunk_size: int
+    history: int
+    width: int
+    total_steps: int
+    batch_size: int
+
+
+def sizes_for(demonstrations: Demonstrations, observation_spec: Any, *, masked: bool) -> FlowSizes:
+    """Smooth actions get chunks and a history, and more data gets a wider network for longer.
+
+    An expert whose actions change quickly reacts to each observation. A history would only let
+    its clone copy the last action (de Haan et al. 2019).
+    """
+    parts, steps = tf.nest.flatten(observation_spec), demonstrations.num_steps
+    has_images = any(map(specs.is_image, parts))
+    has_state = any(not (specs.is_image(part) or specs.is_text(part)) for part in parts)
+    chunk_size = 1 if masked else _chunk_size(demonstrations)
+    return FlowSizes(
+        chunk_size=chunk_size,
+        history=2 if chunk_size > 1 or (has_images and not has_state) else 1,
+        width=next(width for limit, width in _WIDTHS if steps < limit),
+        total_steps=int(np.clip(round(steps, -3), _MIN_STEPS, _MAX_STEPS)),
+        batch_size=64 if has_images else 256,
+    )
+
+
+def _chunk_size(demonstrations: Demonstrations) -> int:
+    """Goes by the continuous parts of the action, so that a gripper does not prevent chunks."""
+    episodes = demonstrations.episodes
+    numbers = [tuple(x for x in leaves(e.actions) if x.dtype.kind == "f") for e in episodes]
+    if not numbers[0]:
+        return 1
+    pairs = zip(episodes, numbers, strict=True)
+    continuous = (dataclasses.replace(episode, actions=actions) for episode, actions in pairs)
+    return chunking.chunk_size(with_episodes(demonstrations, continuous))
+
+
+def changes_per_step(table: np.ndarray, demonstrations: Demonstrations) -> np.ndarray:
+    """Returns the differences of successive rows, one for each step, within each episode."""
+    starts = np.cumsum([len(episode) for episode in demonstrations.episodes])[:-1]
+    return np.delete(np.diff(table, axis=0), starts - 1, 0)
+
+
+def find_angles(changes: np.ndarray) -> list[int]:
+    """Returns the columns that sometimes jump by about 2 pi, and otherwise change little."""
+    turns = np.abs(changes) / (2 * math.pi)
+    jumps, is_small = np.abs(turns - 1) < 0.1, turns < 0.25
+    is_angle = jumps.any(0) & (jumps | is_small).all(0) & (2 * jumps.sum(0) < len(changes))
+    return np.flatnonzero(is_angle).tolist()
+
+
+def unwrapped(changes: np.ndarray, angles: list[int]) -> np.ndarray:
+    """Returns the changes with those of the angles brought between -pi and pi."""
+    changes = changes.copy()
+    changes[:, angles] = (changes[:, angles] + math.pi) % (2 * math.pi) - math.pi
+    return changes
+
+
+def noise_scale(changes: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Returns each column's typical change per step, in standard deviations."""
+    typical = np.sqrt(np.square(changes).sum(0) / max(len(changes), 1)) / scale
+    return np.minimum(typical, _MAX_STEP_CHANGE).astype(np.float32)

@@ -1,0 +1,158 @@
+"""Pretrained ResNets (He et al. 2016), read from Hugging Face's safetensors files."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgail.core.errors import UserError
+from tfgail.core.extras import need
+from tfgail.storage.names import Module
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# The fourth stage holds most of the weights, and halves the resolution that control needs.
+_STAGES = 3
+# Variables hold the weights divided by this, so Adam tunes them this much more slowly.
+_TUNING_RATE = 0.03
+_EXAMPLE = "such as 'timm/resnet18.a1_in1k' or 'microsoft/resnet-18'"
+
+
+class ResNet(Module):
+    """Maps images in [0, 1] to the third stage's feature map, whose stride is 16.
+
+    Batch normalisation keeps its pretrained statistics.
+
+    Args:
+        name: A Hugging Face model, or a folder with `model.safetensors`, in the layout of timm,
+            torchvision or Transformers.
+        trainable: Whether the weights are tuned.
+
+    Attributes:
+        channels: The number of channels of the feature map.
+    """
+
+    stride = 16
+
+    def __init__(self, name: str, *, trainable: bool) -> None:
+        super().__init__()
+        weights = {_torchvision_name(key): value for key, value in _download(name).items()}
+        try:
+            self._stem = _Convolution(weights, "conv1", "bn1", 2, trainable)
+            self._blocks = [
+                _Block(weights, f"layer{stage}.{index}", 1 + (stage > 1 and not index), trainable)
+                for stage in range(1, _STAGES + 1)
+                for index in range(_count(weights, f"layer{stage}.{{}}.conv1.weight"))
+            ]
+            self.channels = self._blocks[-1].channels
+            self(tf.zeros([1, 32, 32, 3]))
+        except (KeyError, IndexError, tf.errors.InvalidArgumentError) as error:
+            raise UserError(f"{name!r} is not a plain ResNet. Name one {_EXAMPLE}.") from error
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {"stem": self._stem, "blocks": self._blocks}
+
+    def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
+        """Takes RGB or grey images."""
+        x = tf.nn.relu(self._stem((pixels - _IMAGENET_MEAN) / _IMAGENET_STD))
+        x = tf.nn.max_pool2d(_padded(x, 1), 3, 2, "VALID")
+        for block in self._blocks:
+            x = block(x)
+        return x
+
+
+class _Convolution(Module):
+    """A convolution and its batch normalisation, padded on every side as in PyTorch."""
+
+    def __init__(
+        self, weights: dict[str, np.ndarray], name: str, norm: str, stride: int, trainable: bool
+    ) -> None:
+        super().__init__()
+        gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
+        bias = weights[f"{norm}.bias"] - gain * weights[f"{norm}.running_mean"]
+        kernel = weights[f"{name}.weight"].transpose(2, 3, 1, 0)
+        self._kernel = tf.Variable(kernel / _TUNING_RATE, trainable=trainable, name="kernel")
+        self._bias = tf.Variable(bias / _TUNING_RATE, trainable=trainable, name="bias")
+        self._gain = tf.Variable(gain * _TUNING_RATE, trainable=False, name="gain")
+        self._stride, self.channels = stride, len(bias)
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {"kernel": self._kernel, "bias": self._bias, "gain": self._gain}
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        x = _padded(x, self._kernel.shape[0] // 2)
+        x = tf.nn.conv2d(x, self._kernel * self._gain, self._stride, "VALID")
+        return tf.nn.bias_add(x, self._bias * _TUNING_RATE)
+
+
+class _Block(Module):
+    """A basic block of two convolutions, or a bottleneck of three."""
+
+    def __init__(
+        self, weights: dict[str, np.ndarray], name: str, stride: int, trainable: bool
+    ) -> None:
+        super().__init__()
+        strides = (1, stride, 1) if f"{name}.conv3.weight" in weights else (stride, 1)
+        self._layers = [
+            _Convolution(weights, f"{name}.conv{index}", f"{name}.bn{index}", each, trainable)
+            for index, each in enumerate(strides, 1)
+        ]
+        self._shortcut, shortcut = None, f"{name}.downsample"
+        if f"{shortcut}.0.weight" in weights:
+            names = f"{shortcut}.0", f"{shortcut}.1"
+            self._shortcut = _Convolution(weights, *names, stride, trainable)
+        self.channels = self._layers[-1].channels
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {"layers": self._layers, "shortcut": self._shortcut}
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        y = self._layers[0](x)
+        for layer in self._layers[1:]:
+            y = layer(tf.nn.relu(y))
+        return tf.nn.relu(y + (x if self._shortcut is None else self._shortcut(x)))
+
+
+def _padded(x: tf.Tensor, size: int) -> tf.Tensor:
+    return tf.pad(x, [[0, 0], [size, size], [size, size], [0, 0]]) if size else x
+
+
+def _count(weights: dict[str, np.ndarray], pattern: str) -> int:
+    return next(index for index in itertools.count() if pattern.format(index) not in weights)
+
+
+def _download(name: str) -> dict[str, np.ndarray]:
+    hub, safetensors = (
+        need(module, "vision", "A pretrained image encoder")
+        for module in ("huggingface_hub", "safetensors.numpy")
+    )
+    folder, file = Path(name).expanduser(), "model.safetensors"
+    try:
+        path = folder / file if folder.is_dir() else hub.hf_hub_download(name, file)
+        return {key: x.astype(np.float32) for key, x in safetensors.load_file(path).items()}
+    # Both libraries have exceptions of their own.
+    except Exception as error:
+        raise UserError(
+            f"Cannot load the image encoder {name!r} ({type(error).__name__}). Name a folder with "
+            f"{file} or a Hugging Face model, {_EXAMPLE}."
+        ) from error
+
+
+def _torchvision_name(name: str) -> str:
+    """Translates the name that Transformers gives a weight, and leaves any other as it is."""
+    found = re.search(
+        r"(?:embedder\.embedder|stages\.(\d+)\.layers\.(\d+)\.(?:layer\.(\d)|shortcut))"
+        r"\.(convolution|normalization)\.(\w+)",
+        name,
+    )
+    if not found:
+        return name
+    stage, block, layer, kind, part = found.groups()
+    is_norm = kind == "normalization"
+    module = f"{'bn' if is_norm else 'conv'}{int(layer or 0) + 1}"
+    if stage is None:
+        return f"{module}.{part}"
+    module = module if layer else f"downsample.{int(is_norm)}"
+    return f"layer{int(stage) + 1}.{block}.{module}.{part}"
