@@ -63,6 +63,7 @@ dqn = functools.partial(tfgail.DQNAgent, **REPLAY)
 ddpg = functools.partial(tfgail.DDPGAgent, **REPLAY, **CRITIC, ou_stddev=0.3)
 sac = functools.partial(tfgail.SACAgent, **REPLAY, **CRITIC, initial_temperature=0.02)
 bc = functools.partial(tfgail.BCAgent, learning_rate=0.01)
+flow = functools.partial(tfgail.FlowAgent, learning_rate=0.01, width=32, blocks=1, total_steps=250)
 gail, airl = (adversarial(wrapper, a2c) for wrapper in (tfgail.GAILAgent, tfgail.AIRLAgent))
 THEIRS = {"actor_network": small(ActorDistributionNetwork), "value_network": small(ValueNetwork)}
 SQUASHED = small(
@@ -81,6 +82,8 @@ CASES = {
     "sac, tuple": (sac, "pair", {}),
     "bc, masked dict": (bc, "mixed", MASK),
     "sequence, masked dict": (sequence, "mixed", MASK | {"learning_rate": 0.01}),
+    "flow, masked dict": (flow, "mixed", MASK),
+    "flow, masked choice": (flow, "discrete", MASK),
     "gail, masked dict": (gail, "mixed", MASK),
     "airl, masked dict": (airl, "mixed", MASK),
     "airl with sac": (adversarial(tfgail.AIRLAgent, sac), "continuous", {}),

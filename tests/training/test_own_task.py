@@ -75,6 +75,13 @@ def test_no_generator_takes_an_illegal_action(command, preset, bindings):
     assert summary["return_mean"] > -50 and summary["train_steps"] > 0
 
 
+def test_the_example_trains_its_own_network_by_gin(command):
+    example = f"--gin_file={ROOT}/examples/dispatch.gin"
+    command("demos", "record", "d", example, "--expert=dispatch:expert", "--episodes=20")
+    summary = run_job(example.partition("=")[2], "run", demos="d", steps=1, **QUICK)
+    assert summary["return_mean"] > 1.3 * summary["expert_return"]
+
+
 def test_an_unused_mask_and_a_broken_one_are_pointed_out(command, caplog):
     env = EnvSource(DISPATCH).make()
     episode = one_episode(env, lambda _: sys.modules["dispatch"].expert, 0)

@@ -15,6 +15,7 @@ from tfgail.networks.preprocessor import Features, Preprocessor
 from tfgail.networks.transformer.text_embedding import TextEmbedding
 
 _INSTRUCTION_SIZE = 32
+_MAX_PRODUCTS = 64
 
 
 class ControlEncoder(Encoder):
@@ -27,6 +28,8 @@ class ControlEncoder(Encoder):
         preprocessor: The preprocessor whose features it reads.
         history: The number of frames that it reads, the present one included.
         angles: The columns of the vector that are angles. Their sine and cosine take their place.
+            In a small state, so do their products with each other number, since a position in a
+            turned frame is a sum of those.
         instruction: Where the instruction is, and its words.
         make_camera: Takes an image's shape and the width of the instruction's vector.
 
@@ -62,7 +65,10 @@ class ControlEncoder(Encoder):
         self._has_state = bool(state_size) or not self._cameras
         self.reads_past_images = not self._has_state
         camera_size = sum(camera.size for camera in self._cameras)
-        self._frame_size = state_size + len(angles) if self._has_state else camera_size
+        products = 2 * len(angles) * len(self._others)
+        self._has_products = products <= _MAX_PRODUCTS
+        state_size += len(angles) + self._has_products * products
+        self._frame_size = state_size if self._has_state else camera_size
         self.size = history * self._frame_size + self._has_state * camera_size + instruction_size
         if history > 1:
             self.state_spec = {
@@ -102,7 +108,11 @@ class ControlEncoder(Encoder):
         radians = tf.gather(self._normalizer.scale, list(self._angles))
         angles = tf.gather(features.vector, list(self._angles), axis=1) * radians
         others = tf.gather(features.vector, tf.constant(list(self._others), tf.int32), axis=1)
-        return tf.concat([others, math.sqrt(2) * tf.sin(angles), math.sqrt(2) * tf.cos(angles)], -1)
+        turns = math.sqrt(2) * tf.concat([tf.sin(angles), tf.cos(angles)], -1)
+        if not self._has_products:
+            return tf.concat([others, turns], -1)
+        products = [others * turn[:, None] for turn in tf.unstack(turns, axis=1)]
+        return tf.concat([others, turns, *products], -1)
 
     def _joined(self, stacks: tf.Tensor, features: Features) -> tf.Tensor:
         parts = tf.unstack(stacks, axis=1)

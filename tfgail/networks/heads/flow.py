@@ -159,7 +159,7 @@ class FlowHead(Head):
 
     def _generate(self, output: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         context, anchors, offsets = self._split(output)
-        scaled = flow.integrate(self._network.given(context), noise, self._steps)
+        scaled = flow.integrate(self._network.given(context, traced_once=True), noise, self._steps)
         encoded = self._scaler.decode(scaled, anchors) + _repeated(offsets, self.chunk_size)
         return tf.reshape(self._decoder.mode(encoded), [-1, self.chunk_size, self.codec.width])
 

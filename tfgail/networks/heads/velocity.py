@@ -1,5 +1,6 @@
 """The network inside a flow head."""
 
+import functools
 import math
 from typing import Any
 
@@ -34,6 +35,10 @@ class VelocityNetwork(Module):
         self._output = Dense(width, size, gain=0.0)
         # The noise reaches the output directly, so the hidden layers need not be as wide as it is.
         self._skip = Dense(_TIME_WIDTH, size, gain=0.0)
+        shapes = [None, (blocks + 1) * width], [None, size], [1, 1]
+        self._traced = tf.function(
+            self._velocity, list(map(tf.TensorSpec, shapes)), autograph=False
+        )
 
     def stored_parts(self) -> dict[str, Any]:
         return {
@@ -45,20 +50,23 @@ class VelocityNetwork(Module):
             "skip": self._skip,
         }
 
-    def given(self, context: tf.Tensor) -> Velocity:
-        """Returns the velocity field of each row of `context`, which is projected only once."""
-        projected = self._context(context)
+    def given(self, context: tf.Tensor, *, traced_once: bool = False) -> Velocity:
+        """Returns the velocity field of each row of `context`, which is projected only once.
 
-        def velocity(x: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
-            angles = time * _FREQUENCIES
-            embedded = tf.concat([tf.sin(angles), tf.cos(angles)], -1)
-            first, *biases = tf.split(projected + self._time(embedded), len(self._blocks) + 1, -1)
-            hidden = self._input(x) + first
-            for (inner, outer), bias in zip(self._blocks, biases, strict=True):
-                hidden += outer(_gelu(inner(_normalized(hidden)) + bias))
-            return self._output(_normalized(hidden)) + self._skip(embedded) * x
+        With `traced_once`, all rows share a time, and all calls share a graph. An export holds
+        dozens of such calls, and tracing each would take many seconds.
+        """
+        function = self._traced if traced_once else self._velocity
+        return functools.partial(function, self._context(context))
 
-        return velocity
+    def _velocity(self, projected: tf.Tensor, x: tf.Tensor, time: tf.Tensor) -> tf.Tensor:
+        angles = time * _FREQUENCIES
+        embedded = tf.concat([tf.sin(angles), tf.cos(angles)], -1)
+        first, *biases = tf.split(projected + self._time(embedded), len(self._blocks) + 1, -1)
+        hidden = self._input(x) + first
+        for (inner, outer), bias in zip(self._blocks, biases, strict=True):
+            hidden += outer(_gelu(inner(_normalized(hidden)) + bias))
+        return self._output(_normalized(hidden)) + self._skip(embedded) * x
 
 
 def _normalized(x: tf.Tensor) -> tf.Tensor:
