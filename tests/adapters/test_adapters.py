@@ -27,6 +27,17 @@ def test_gins_bindings_calls_scopes_and_registry():
     gin.clear_config()
 
 
+def test_gins_configuration_is_put_back_and_defaults_do_not_replace_bindings():
+    gin.parse_config("tfgail.RolloutFeed.num_envs = 3")
+    before, key = gin.config_str(), ("", "tfgail.RolloutFeed")
+    with gin_internals.preserved():
+        gin_internals.add_defaults({key: {"num_envs": 1, "rollout_steps": 2}})
+        assert gin_internals.bindings()[key] == {"num_envs": 3, "rollout_steps": 2}
+        gin.finalize()
+    assert gin.config_str() == before and not gin.config_is_locked()
+    assert gin_internals.selector_of(tfgail.BCAgent) == "tfgail.BCAgent"
+
+
 def test_raw_steps_equal_envpools_own():
     envpool = pytest.importorskip("envpool")
     raw, public = (envpool.make_gymnasium("CartPole-v1", num_envs=3, seed=0) for _ in range(2))

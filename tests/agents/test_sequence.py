@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tf_agents.agents.data_converter import AsHalfTransition
+from tf_agents.environments.wrappers import PyEnvironmentBaseWrapper
 from tf_agents.networks.network import Network
 from tf_agents.policies.actor_policy import ActorPolicy
+from tf_agents.specs import BoundedArraySpec
 
 import tfgail
-from tests.helpers import DISCRETE, FIRST, LAST, MID, STEP_SPEC, trajectory
+from tests.helpers import DISCRETE, FIRST, LAST, MID, STEP_SPEC, run_job, trajectory
 
 NUMBER = tf.TensorSpec(())
 STEP_TYPE = [[LAST, FIRST, MID], [MID, MID, LAST]]
@@ -64,6 +66,39 @@ def test_a_network_written_for_rt1_trains(jit_compile, caplog):
     )
     assert int(info.extra.nonfinite_gradients) == int(agent.train_step_counter) == 1
     assert np.isfinite(agent.loss(agent.as_transition(batch)).loss)
+
+
+class OneRow(Outsider):
+    """Acts as RT-1's reference code does: on a batch of one, with rank-1 int32 actions."""
+
+    def __init__(self, input_tensor_spec, **arguments):
+        super().__init__(input_tensor_spec, **arguments)
+        self._state_spec = {"steps": tf.TensorSpec([1], tf.int32)}
+        self.logits = tf.Variable(tf.zeros([4, 2]))
+
+    def call(self, observations, network_state, training=False):
+        if self._actions is not None:
+            labels, logits = self._actions[..., 0], observations @ self.logits
+            self._loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+            return self._actions[:, -1], network_state
+        logits = tf.reshape(observations, [1, 4]) @ self.logits
+        action = tf.argmax(logits, -1, tf.int32)[:, None]
+        return action, {"steps": tf.reshape(network_state["steps"][0, 0] + 1, [1, 1])}
+
+
+def test_a_network_that_acts_on_one_row_gets_through_a_whole_run(tmp_path):
+    class Ranked(PyEnvironmentBaseWrapper):
+        def action_spec(self):
+            return BoundedArraySpec((1,), np.int32, 0, 1)
+
+        def _step(self, action):
+            return self._env.step(action[0])
+
+    def agent(time_step_spec, action_spec):
+        return tfgail.SequenceAgent(time_step_spec, action_spec, OneRow, learning_rate=0.1)
+
+    flags = {"env_wrappers": [Ranked], "agent": agent, "steps": 300, "final_episodes": 4}
+    assert run_job("sequence", tmp_path, env="CartPole-v1", **flags)["return_mean"] > 400
 
 
 def test_a_chunks_targets_stop_at_the_episodes_end():

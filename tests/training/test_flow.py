@@ -13,7 +13,7 @@ from tf_agents.trajectories import time_step as ts
 
 import tfgail
 from tests.helpers import run_job
-from tests.training.test_sequence_presets import Point
+from tests.training import test_sequence_presets  # noqa: F401  It registers Point-v0.
 from tfgail.agents import flow_sizes
 from tfgail.data.recording import one_episode
 from tfgail.networks.encoders.keypoints import spatial_softmax
@@ -139,13 +139,20 @@ def test_the_head_keeps_the_modes_apart_in_other_agents(agent):
 
 def test_it_reads_a_camera_and_an_instruction_and_gives_dict_actions(tmp_path):
     env = gymnasium.make("Point-v0")
-    assert isinstance(env.unwrapped, Point)
     demos = tfgail.Demonstrations(
         one_episode(env, lambda env: lambda _: env.unwrapped.right, seed) for seed in range(200)
     )
-    flags = {"env": "Point-v0", "demos": demos, "steps": 600, "evaluations": 1}
-    rate = "tfgail.FlowAgent.learning_rate = 5e-3"
-    assert run_job("flow", tmp_path, *SMALL, rate, **flags)["success_rate"] > 0.9
+    run_job(
+        "flow", tmp_path, *SMALL, "tfgail.FlowAgent.learning_rate = 5e-3", demos=demos, steps=400
+    )
+    policy, errors = tfgail.load_run(tmp_path).policy, []
+    for seed in range(1000, 1020):
+        action, right = (
+            policy.action(ts.restart(env.reset(seed=seed)[0])).action,
+            env.unwrapped.right,
+        )
+        errors.append([abs(action[key] - right[key]).item() for key in right])
+    assert np.max(errors) < 0.1
 
 
 def test_sizes_and_angles_come_from_the_data():
