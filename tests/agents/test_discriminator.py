@@ -12,6 +12,7 @@ from tests import helpers
 from tests.agents.test_gail import DEMONSTRATIONS, Recorder, frames
 from tests.helpers import CONTINUOUS, DISCRETE, LAST, STEP_SPEC, same, values_of
 from tfgail import AIRLAgent, Demonstrations, Episode, GAILAgent
+from tfgail.agents.reward_scale import RewardScale
 from tfgail.data.builtin import record
 from tfgail.networks.mlp import MLP
 
@@ -187,3 +188,12 @@ def test_the_wrapper_pays_the_learned_reward(num_envs):
     )
     np.testing.assert_allclose(np.ravel(end.reward), expected[:, 0], rtol=1e-4)
     assert end.reward.shape == start.reward.shape and not again.reward.any()
+
+
+def test_the_scale_of_replayed_rewards_carries_no_return_between_samples():
+    rewards = np.random.default_rng(0).normal(5, 2, (4, 500, 2)).astype(np.float32)
+    scale = RewardScale(0.8, None, sampled=True)
+    for batch in map(tf.constant, rewards):
+        scale.update(batch, tf.ones_like(batch, tf.int32), tf.ones_like(batch))
+    # A discounted sum of independent rewards has their variance over 1 - 0.8 ** 2.
+    assert float(scale(tf.constant(1.0))) == pytest.approx(0.6 / rewards.std(), rel=1e-3)

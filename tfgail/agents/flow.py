@@ -32,6 +32,8 @@ from tfgail.policies.chunk_policy import policy_of
 
 # An image costs far more than the head does, so each is trained on with several noises.
 _NOISE_DRAWS_PER_IMAGE = 4
+# An expert that reacts to each observation needs a more exact clone than one that plans ahead.
+_STATE_NOISE, _STATE_NOISE_WITH_CHUNKS = 0.3, 1.5
 
 
 @documented
@@ -73,7 +75,7 @@ class FlowAgent(ActorAgent):
         augmentation: Training shifts images by up to this fraction of their size, and changes their
             brightness by up to this fraction. A frozen encoder's are not augmented.
         state_noise: The noise that training adds to each number of the state, as a multiple of its
-            typical change in one step.
+            typical change in one step. By default it is 1.5, or 0.3 without chunks.
         learning_rate: The peak rate of the default optimiser, Adam, which falls along a cosine.
         weight_decay: The fraction of each kernel that a step removes, over the learning rate.
         total_steps: The number of steps over which the rate falls.
@@ -104,7 +106,7 @@ class FlowAgent(ActorAgent):
         tune_image_encoder: bool = False,
         image_size: int | None = None,
         augmentation: float = 0.02,
-        state_noise: float = 0.3,
+        state_noise: float | None = None,
         learning_rate: float = 1.5e-3,
         weight_decay: float = 0.1,
         total_steps: int | None = None,
@@ -116,7 +118,6 @@ class FlowAgent(ActorAgent):
         if demonstrations is None:
             raise UserError("FlowAgent needs demonstrations, from tfgail.load_demonstrations.")
         check_numbers(0, learning_rate=learning_rate, weight_decay=weight_decay)
-        check_numbers(0, state_noise=state_noise)
         check_numbers(0, 0.9, augmentation=augmentation)
         check_limits(gradient_clipping=gradient_clipping)
         observation_spec, action_spec = tensor_spec.from_spec(
@@ -129,6 +130,9 @@ class FlowAgent(ActorAgent):
         check_integers(1, blocks=blocks, **given)
         sizes = flow_sizes.sizes_for(demonstrations, observation_spec, masked=bool(splitter))
         chunk_size, history, width, total_steps, _ = sizes = sizes._replace(**given)
+        if state_noise is None:
+            state_noise = _STATE_NOISE_WITH_CHUNKS if chunk_size > 1 else _STATE_NOISE
+        check_numbers(0, state_noise=state_noise)
         has_images = any(map(specs.is_image, tf.nest.flatten(observation_spec)))
         make_head = functools.partial(
             FlowHead,

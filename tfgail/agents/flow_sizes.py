@@ -13,7 +13,7 @@ from tfgail.core.episode import leaves
 
 _MIN_STEPS, _MAX_STEPS = 3000, 60_000
 # The width for data sets of fewer steps than each limit. It seldom changes when data is added.
-_WIDTHS = ((5000, 128), (200_000, 256), (math.inf, 384))
+_WIDTHS = ((5000, 128), (200_000, 160), (math.inf, 384))
 # The state noise is a multiple of a column's change per step, but of no more than this.
 _MAX_STEP_CHANGE = 0.1
 

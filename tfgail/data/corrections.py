@@ -11,9 +11,9 @@ from tfgail.data.recording import Demonstrator, copied, stacked
 def corrections(
     env: gymnasium.Env, policy: Demonstrator, expert: Demonstrator, seed: int, max_steps: float
 ) -> list[Episode]:
-    """Plays one episode, and returns each stretch of the expert's control as an episode of its own.
+    """Plays one episode, and returns each of the expert's interventions as an episode of its own.
 
-    The stretches have no rewards, since a part of an episode has no return to compare.
+    The interventions have no rewards, since a part of an episode has no return to compare.
 
     Args:
         env: The environment to play.

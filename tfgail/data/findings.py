@@ -124,7 +124,7 @@ def _overruns(demonstrations: Demonstrations, env: gymnasium.Env) -> str | None:
         )
     return (
         f"{len(lengths)} of {len(demonstrations)} episodes outlast the environment's limit of "
-        f"{limit} steps, so a policy that keeps their pace may be cut off before it is done. "
+        f"{limit} steps, so a policy that acts as slowly may be cut off before it is done. "
         f"tfgail.train.env_kwargs = {{'max_episode_steps': {max(lengths)}}} gives it as long."
     )
 

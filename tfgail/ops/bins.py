@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def to_bins(values: tf.Tensor, low: Any, high: Any, count: int) -> tf.Tensor:
-    """The index of each value's bin; values outside the bounds fall into the outermost."""
+    """Returns the index of each value's bin; values outside the bounds fall into the outermost."""
     fraction = tf.math.divide_no_nan(values - low, high - low)
     return tf.cast(tf.clip_by_value(tf.floor(fraction * count), 0, count - 1), tf.int32)
 

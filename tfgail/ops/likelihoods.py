@@ -8,7 +8,7 @@ _LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 
 
 def log_normal_cdf(x: tf.Tensor) -> tf.Tensor:
-    """log P(N(0, 1) < x), with a finite value and gradient far into the lower tail."""
+    """Returns log P(N(0, 1) < x), with a finite value and gradient far into the lower tail."""
     near, far = tf.maximum(x, -6.0), tf.minimum(x, -6.0)
     inverse = 1 / tf.square(far)
     series = tf.math.log((1 - inverse + 3 * tf.square(inverse)) / -far)

@@ -56,6 +56,6 @@ def n_step(
     """
     counted = tf.cumsum(tf.cast(ends, tf.int32), 1, exclusive=True) == 0
     discounts = tf.where(counted, discounts, 1.0)
-    shares = tf.math.cumprod(discounts, 1, exclusive=True)
-    total = tf.reduce_sum(tf.where(counted, shares * rewards, 0.0), 1)
+    factors = tf.math.cumprod(discounts, 1, exclusive=True)
+    total = tf.reduce_sum(tf.where(counted, factors * rewards, 0.0), 1)
     return total, tf.reduce_prod(discounts, 1), tf.reduce_sum(tf.cast(counted, tf.int32), 1)

@@ -127,7 +127,7 @@ def _overfitting(run: RunRecord) -> _Result:
         is_offline = run.summary["finished"] and not run.summary["env_steps"]
         return (_UNCHECKED, "No error on held-out steps was measured.") if is_offline else None
     name, start = metric.replace("_", " "), curve[0][1]
-    figures = (
+    errors = (
         f"its {name} is {number(seen)} on steps that it trained on and {number(held_out)} on "
         f"held-out ones, where the network started at {number(start)}"
     )
@@ -136,9 +136,9 @@ def _overfitting(run: RunRecord) -> _Result:
     if is_small and (
         held_out <= 0.8 * start or run.settings.get("train.init_from", "None") != "None"
     ):
-        return _PASSED, f"The fit generalises: {figures}."
+        return _PASSED, f"The fit generalises: {errors}."
     return _PROBLEM, (
-        f"The fit looks memorised: {figures}. Record more episodes, and check that the "
+        f"The fit looks memorised: {errors}. Record more episodes, and check that the "
         "observations hold all that the expert went by."
     )
 
