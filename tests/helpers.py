@@ -132,13 +132,20 @@ def same(first, second):
     return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
 
 
-def assert_equal(found, wanted):
+def assert_equal(found, wanted, tolerance=0):
     """Two sets of demonstrations have the same steps and ends."""
+
+    def compare(x, y):
+        if tolerance and np.asarray(x).dtype.kind == "f":
+            np.testing.assert_allclose(x, y, tolerance, tolerance)
+        else:
+            np.testing.assert_array_equal(np.asarray(x), np.asarray(y))
+
     assert len(found) == len(wanted)
     for a, b in zip(found.episodes, wanted.episodes, strict=True):
         assert (a.terminated, a.truncated) == (b.terminated, b.truncated)
         tree.map_structure(
-            lambda x, y: np.testing.assert_array_equal(np.asarray(x), np.asarray(y)),
+            compare,
             (a.observations, a.actions, a.rewards),
             (b.observations, b.actions, b.rewards),
         )

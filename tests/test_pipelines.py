@@ -25,7 +25,7 @@ from tfgail.data.builtin import builtin_demonstrations
 from tfgail.feeds.server import local_server
 
 
-@pytest.mark.parametrize(("name", "steps"), [("dqn", 200), ("ppo", 2048)])
+@pytest.mark.parametrize(("name", "steps"), [("dqn", 200), ("ppo", 8192)])
 def test_two_changed_lines_turn_a_stock_script_into_gail(name, steps, tmp_path, monkeypatch):
     before, after = (ROOT / "examples" / f"{kind}_{name}.py" for kind in ("stock", "gail"))
     difference = difflib.ndiff(before.read_text().splitlines(), after.read_text().splitlines())

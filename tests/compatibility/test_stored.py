@@ -125,7 +125,8 @@ def test_a_recording_holds_its_episodes_and_takes_more(task, behaviour, command)
     flags = [f"--env={env_id(task)}", f"--expert=pinned_tasks:{task}"]
     command("demos", "record", "new", *flags, "--episodes=21")
     command("demos", "record", f"recordings/{task}", *flags, "--episodes=1")
-    assert_equal(*map(tfgail.load_demonstrations, (f"recordings/{task}", "new")))
+    # The task's norms are rounded differently on other processors.
+    assert_equal(*map(tfgail.load_demonstrations, (f"recordings/{task}", "new")), tolerance=1e-6)
 
 
 def test_a_converted_file_holds_its_episodes(behaviour):

@@ -27,7 +27,9 @@ def draw_space(random, depth):
     if kind > 4:
         parts = [draw_space(random, depth - 1) for _ in range(random.integers(1, 4))]
         keys = random.permutation(KEYS).tolist()
-        return spaces.Tuple(parts) if kind == 5 else spaces.Dict(zip(keys, parts, strict=False))
+        return (
+            spaces.Tuple(parts) if kind == 5 else spaces.Dict(dict(zip(keys, parts, strict=False)))
+        )
     if kind < 2:
         shape = tuple(random.integers(1, 4, random.integers(3)).tolist())
         low = random.integers(-5, 5)

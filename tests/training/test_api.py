@@ -14,10 +14,12 @@ from tests import helpers, own_tasks
 from tests.helpers import ROOT
 
 
-def logs(seed, sign=1, episodes=30):
-    """The action is the first observation, times `sign`."""
+def logs(seed, weights=(1, 0), episodes=30):
+    """The action is a weighted sum of the observations."""
     seen = np.random.default_rng(seed).uniform(-1, 1, (episodes, 20, 2)).astype(np.float32)
-    return tfgail.Demonstrations(tfgail.Episode(x, sign * x[:, :1], truncated=True) for x in seen)
+    return tfgail.Demonstrations(
+        tfgail.Episode(x, x @ np.float32(weights)[:, None], truncated=True) for x in seen
+    )
 
 
 def word_logs(path, seed, words):
@@ -39,7 +41,7 @@ def test_runs_in_one_process_leave_each_other_and_the_program_alone(tmp_path):
         steps=300,
         callbacks=[lambda *call: calls.append(call)],
     )
-    second = tfgail.train(["ppo"], env=own_tasks.Corridor, root_dir=tmp_path / "b", steps=5000)
+    second = tfgail.train(["ppo"], env=own_tasks.Corridor, root_dir=tmp_path / "b", steps=20_000)
     assert (gin.config_str(), random.getstate()) == before
     assert [step for step, _ in calls] == list(range(50, 301, 50))
     assert {"loss", "held_out_error"} <= calls[-1][1].keys()
@@ -87,7 +89,7 @@ def test_the_notebook_goes_from_arrays_to_a_served_policy(tmp_path, monkeypatch)
 
 def test_eval_compares_numbers_with_new_logs_and_a_constant(command):
     tfgail.train("bc", demos=logs(0), root_dir="run", steps=500)
-    doubled = logs(1, sign=2)  # Half of these actions lie outside the policy's bounds.
+    doubled = logs(1, (2, 0))  # Half of these actions lie outside the policy's bounds.
     found = json.loads(
         command("eval", "run", "--demos", helpers.save_npz("b.npz", doubled), "--json")
     )
@@ -135,14 +137,12 @@ def test_words_keep_their_meaning_in_new_logs_and_in_a_continued_run(command, tm
     ],
 )
 def test_init_from_continues_offline(tmp_path, caplog, preset, bindings, is_copied):
-    settings = {"evaluations": 1, "steps": 200}
+    settings, (old, new) = {"evaluations": 1, "steps": 200}, (logs(i, (0.5, -0.5)) for i in (0, 1))
     first = tfgail.train(
-        preset, bindings * is_copied, demos=logs(0), root_dir=tmp_path / "a", **settings
+        preset, bindings * is_copied, demos=old, root_dir=tmp_path / "a", **settings
     )
     settings = {"evaluations": 1, "steps": 1, "init_from": first.root_dir}
-    second = tfgail.train(
-        preset, bindings, demos=[logs(0), logs(1)], root_dir=tmp_path / "b", **settings
-    )
+    second = tfgail.train(preset, bindings, demos=[old, new], root_dir=tmp_path / "b", **settings)
     untrained, trained = (entry["held_out_error"] for entry in first.summary["history"])
     assert second.summary["history"][0]["held_out_error"] < min(2 * trained + 0.002, untrained / 2)
     assert "another kind of network" not in caplog.text or not is_copied

@@ -136,7 +136,8 @@ def check_bounded(action_spec: Any) -> None:
     codec = ActionCodec(action_spec)
     if not codec.is_continuous.all() or not np.isfinite([codec.low, codec.high]).all():
         raise UserError(
-            f"SAC and DDPG need continuous actions with finite bounds, not {action_spec}. "
+            "SAC and DDPG need continuous actions with finite bounds, and these are "
+            f"{specs.describe(action_spec)}, with a discrete or an unbounded part. "
             "Use PPO, or for discrete actions DQN."
         )
 

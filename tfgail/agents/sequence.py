@@ -10,6 +10,8 @@ from tf_agents.agents.tf_agent import LossInfo, TFAgent
 from tf_agents.networks.network import Network
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.trajectories.trajectory import Trajectory
+from tf_agents.utils import nest_utils
 
 from tfgail.agents import common, stock
 from tfgail.agents.base import Agent
@@ -196,6 +198,11 @@ class SequenceAgent(Agent):
         return loss_info._replace(extra=loss_info.extra._replace(nonfinite_gradients=total))
 
     def _loss(self, experience: Any, weights: Any, training: bool = False) -> LossInfo:
+        if isinstance(experience, Trajectory):
+            experience = experience.replace(
+                observation=_cast(experience.observation, self.time_step_spec.observation),
+                action=_cast(experience.action, self.action_spec),
+            )
         time_steps, policy_steps, _ = self.as_transition(experience)
         step_type = time_steps.step_type
         if step_type.shape.rank != 2:
@@ -218,6 +225,12 @@ class SequenceAgent(Agent):
         loss, error, score = common.supervised_means(values, step_type, weights, self.lookahead)
         count = tf.identity(self.nonfinite_gradients)
         return LossInfo(loss, SequenceLossInfo(loss, error, count, score))
+
+
+def _cast(values: Any, spec: Any) -> Any:
+    """Gives demonstrations, which store float32 and int64, the dtypes of the spec."""
+    values = nest_utils.prune_extra_keys(spec, values)
+    return tf.nest.map_structure(lambda x, y: tf.cast(x, y.dtype), values, spec, check_types=False)
 
 
 def _zero_nonfinite(gradients: list[tf.Tensor]) -> tuple[list[tf.Tensor], tf.Tensor]:

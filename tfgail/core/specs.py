@@ -31,6 +31,11 @@ def size(spec: Any) -> int:
     return sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(spec))
 
 
+def describe(spec: Any) -> str:
+    """Returns a nest's dtypes and shapes on one line, as in "float32[3] and int64[]"."""
+    return " and ".join(f"{numpy_dtype(x)}{list(x.shape)}" for x in tf.nest.flatten(spec))
+
+
 def is_continuous(spec: Any) -> bool:
     return numpy_dtype(spec).kind == "f"
 

@@ -34,8 +34,10 @@ def load_for_policy(
     """
     observation_spec = exported_specs(policy.path).observation
     name = policy.card.get("task", {}).get("text_encoder")
-    loaded = load_and_describe(source, reading, observation_spec)
+    words = policy.card.get("action_names")
+    # With a spec, the loader would ask for the order of the words, which the policy knows.
+    loaded = load_and_describe(source, reading, None if words else observation_spec)
     loaded = with_embeddings(loaded, SentenceEncoder(name) if name else None)
-    loaded = with_word_order(loaded, policy.card.get("action_names"))
+    loaded = with_word_order(loaded, words)
     fitted = conform_to_specs(loaded, observation_spec, action_spec, in_bounds=in_bounds)
     return subset(fitted, **choosing)

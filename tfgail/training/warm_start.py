@@ -149,7 +149,8 @@ class WarmStart:
         keeps_statistics: bool,
     ) -> None:
         """Fits the output layers, and any that were not copied; all if the inputs have changed."""
-        outputs = set(map(id, trainable_variables(actor.projection, actor.head)))
+        modules = (x for x in (actor.projection, actor.head) if isinstance(x, tf.Module))
+        outputs = {id(variable) for module in modules for variable in module.trainable_variables}
         fitted = [
             variable
             for name, variable in own.items()

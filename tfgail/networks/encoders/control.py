@@ -91,7 +91,8 @@ class ControlEncoder(Encoder):
             state = {"frames": 0.0, "started": 0.0}
         for time in range(steps):
             is_later = tf.cast(step_type[:, time, None] != ends.FIRST, tf.float32)
-            keep = (is_later * state["started"])[..., None]
+            # ONNX cannot convert an ellipsis inside the branch that plans.
+            keep = (is_later * state["started"])[:, :, None]
             present = tf.tile(frames[:, time], [1, self._history - 1, 1])
             stack = tf.concat([keep * state["frames"] + (1 - keep) * present, frames[:, time]], 1)
             state = {"frames": stack[:, 1:], "started": tf.ones_like(is_later)}

@@ -6,7 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.networks.network import Network
+from tf_agents.specs import BoundedTensorSpec
 
+from tfgail.core import specs
 from tfgail.core.ends import MID
 from tfgail.core.errors import UserError, notice
 from tfgail.core.factories import parameters_of
@@ -28,6 +30,7 @@ def network_maker(name: str, given: Any, input_spec: Any, action_spec: Any) -> C
         action_spec: The spec of the action.
     """
     unused = [given] if isinstance(given, Network) else []
+    action_spec = tf.nest.map_structure(_single_precision, action_spec)
     offered = {"input_tensor_spec": input_spec, "observation_spec": input_spec}
     offered |= {"output_tensor_spec": action_spec, "action_spec": action_spec}
 
@@ -49,6 +52,13 @@ def network_maker(name: str, given: Any, input_spec: Any, action_spec: Any) -> C
         return network
 
     return make
+
+
+def _single_precision(spec: Any) -> Any:
+    """TF-Agents' projection networks give only float32. The head casts the action back."""
+    if spec.dtype != tf.float64:
+        return spec
+    return BoundedTensorSpec(spec.shape, tf.float32, *specs.bounds(spec), spec.name)
 
 
 def _call(name: str, factory: Any, arguments: dict[str, Any]) -> Any:

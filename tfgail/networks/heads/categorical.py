@@ -115,7 +115,7 @@ class QHead(CategoricalHead):
     def __init__(self, spec: Any, epsilon: float, *, dueling: bool) -> None:
         if specs.size(spec) != 1 or specs.is_continuous(tf.nest.flatten(spec)[0]):
             raise UserError(
-                f"DQN needs one discrete action, not {spec}. "
+                f"DQN needs one discrete action, not {specs.describe(spec)}. "
                 "Use PPO, or for continuous actions SAC or DDPG."
             )
         super().__init__(spec)
