@@ -26,6 +26,7 @@ from tfgail.runtime.clock import Clock
 MASK = {"observation_and_action_constraint_splitter": lambda x: (x["cue"], x["legal"])}
 ON_POLICY = {"discount_factor": 0.1, "learning_rate": 0.01, "value_learning_rate": 0.01}
 REPLAY = {"discount_factor": 0.1, "learning_rate": 0.005, "n_step": 1}
+WIDE = {"initial_temperature": 0.3}
 CRITIC = {"critic_learning_rate": 0.01}
 
 
@@ -64,7 +65,8 @@ ddpg = functools.partial(tfgail.DDPGAgent, **REPLAY, **CRITIC, ou_stddev=0.3)
 sac = functools.partial(tfgail.SACAgent, **REPLAY, **CRITIC, initial_temperature=0.02)
 bc = functools.partial(tfgail.BCAgent, learning_rate=0.01)
 flow = functools.partial(tfgail.FlowAgent, learning_rate=0.01, width=32, blocks=1, total_steps=250)
-gail, airl = (adversarial(wrapper, a2c) for wrapper in (tfgail.GAILAgent, tfgail.AIRLAgent))
+careful_a2c = functools.partial(a2c, learning_rate=0.004)
+gail, airl = (adversarial(wrapper, careful_a2c) for wrapper in (tfgail.GAILAgent, tfgail.AIRLAgent))
 THEIRS = {"actor_network": small(ActorDistributionNetwork), "value_network": small(ValueNetwork)}
 SQUASHED = small(
     ActorDistributionNetwork,
@@ -86,7 +88,7 @@ CASES = {
     "flow, masked choice": (flow, "discrete", MASK),
     "gail, masked dict": (gail, "mixed", MASK),
     "airl, masked dict": (airl, "mixed", MASK),
-    "airl with sac": (adversarial(tfgail.AIRLAgent, sac), "continuous", {}),
+    "airl with sac": (adversarial(tfgail.AIRLAgent, sac), "continuous", WIDE),
     "ppo, their networks": (ppo, "mixed", MASK | THEIRS),
     "a2c, their networks": (a2c, "continuous", THEIRS),
     "reinforce, their networks": (reinforce, "discrete", THEIRS),

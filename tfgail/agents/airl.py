@@ -13,6 +13,7 @@ from tf_agents.trajectories.time_step import restart
 
 from tfgail.agents.arguments import documented
 from tfgail.agents.gail import GAILAgent
+from tfgail.agents.sac import SACAgent
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, chosen
 from tfgail.core.traits import Traits
@@ -30,6 +31,7 @@ class AIRLAgent(GAILAgent):
 
     The generator is given the logit: the shaped reward less the action's log-probability. So it
     needs a collect policy with a distribution and without memory: PPO, A2C, REINFORCE or SAC.
+    `SACAgent` is given the shaped reward alone, since it adds its own entropy bonus.
 
     Args:
         demonstrations: The expert's episodes, with their actions.
@@ -113,6 +115,8 @@ class AIRLAgent(GAILAgent):
             gamma=self._gamma,
             log_probability=log_probability,
             jit_compile=not isinstance(policy, ActorPolicy) or policy.actor.jit_compile,
+            # A critic that had to learn the entropy term would lag behind the policy, and diverge.
+            rewards_entropy=not isinstance(self._generator, SACAgent),
         )
 
 

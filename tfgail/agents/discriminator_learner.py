@@ -131,7 +131,7 @@ class DiscriminatorLearner(Module):
         is the same as if episodes went on in that state for ever.
         """
         reward_of = adversarial.REWARDS[self._config.reward]
-        logits = self.discriminator.expert_logit(self.discriminator.inputs(steps))
+        logits = self.discriminator.reward_logit(self.discriminator.inputs(steps))
         rewards = tf.reshape(reward_of(logits), tf.shape(steps.terminated))
         if self._config.absorbing_states:
             return rewards - reward_of(self._absorbing_logit)

@@ -180,6 +180,8 @@ class FlowAgent(ActorAgent):
         self._state_noise = state_noise * np.pad(
             scale, (0, preprocessor.spec.vector.shape[0] - len(scale))
         )
+        if isinstance(actor.head, FlowHead):
+            actor.head.scaler.add_anchor_noise(self._state_noise)
         self._schedule = WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.0)
         self._weight_decay = 0.0 if optimizer else weight_decay
         self._updater = GradientUpdater.of(

@@ -16,6 +16,7 @@ from tfgail.agents import common
 from tfgail.agents.base import ActorAgent
 from tfgail.agents.cloning import CloningConfig, InferenceSchedule
 from tfgail.agents.gradient_updater import compiled
+from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import LAST
 from tfgail.core.errors import UserError, check_integers, check_numbers

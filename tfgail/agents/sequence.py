@@ -199,10 +199,7 @@ class SequenceAgent(Agent):
 
     def _loss(self, experience: Any, weights: Any, training: bool = False) -> LossInfo:
         if isinstance(experience, Trajectory):
-            experience = experience.replace(
-                observation=_cast(experience.observation, self.time_step_spec.observation),
-                action=_cast(experience.action, self.action_spec),
-            )
+            experience = _conformed(experience, self.time_step_spec.observation, self.action_spec)
         time_steps, policy_steps, _ = self.as_transition(experience)
         step_type = time_steps.step_type
         if step_type.shape.rank != 2:
@@ -227,10 +224,17 @@ class SequenceAgent(Agent):
         return LossInfo(loss, SequenceLossInfo(loss, error, count, score))
 
 
-def _cast(values: Any, spec: Any) -> Any:
-    """Gives demonstrations, which store float32 and int64, the dtypes of the spec."""
-    values = nest_utils.prune_extra_keys(spec, values)
-    return tf.nest.map_structure(lambda x, y: tf.cast(x, y.dtype), values, spec, check_types=False)
+def _conformed(experience: Trajectory, *specs: Any) -> Trajectory:
+    """Gives demonstrations the specs' dtypes, and the action axis of size 1 that they may drop."""
+
+    def conform(x: Any, spec: Any) -> tf.Tensor:
+        x = tf.cast(x, spec.dtype)
+        is_squeezed = spec.shape == [1] and x.shape.rank == len(experience.step_type.shape)
+        return x[..., None] if is_squeezed else x
+
+    values = nest_utils.prune_extra_keys(specs, (experience.observation, experience.action))
+    observation, action = tf.nest.map_structure(conform, values, specs, check_types=False)
+    return experience.replace(observation=observation, action=action)
 
 
 def _zero_nonfinite(gradients: list[tf.Tensor]) -> tuple[list[tf.Tensor], tf.Tensor]:

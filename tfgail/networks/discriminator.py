@@ -73,6 +73,10 @@ class Discriminator(Module):
         """Returns the log-odds, [N], that each row is the expert's."""
         raise NotImplementedError
 
+    def reward_logit(self, inputs: Inputs) -> tf.Tensor:
+        """Returns the logit, [N], from which the generator's reward is computed."""
+        return self.expert_logit(inputs)
+
     def power_iteration(self) -> None:
         """Updates the estimates of spectral normalisation, before each gradient step."""
         for model in self.models:
@@ -160,12 +164,13 @@ class AIRLDiscriminator(Discriminator):
         gamma: float,
         log_probability: Callable[[Any, Any], tf.Tensor],
         jit_compile: bool,
+        rewards_entropy: bool,
     ) -> None:
         super().__init__(preprocessor, action_spec, InputKind(action=True, next_observation=True))
         self.reward_reads_action = reward_kind.action
         self._reward = self._critic(make_encoder(), make_mlp, reward_kind)
         self.potential = self._critic(make_encoder(), make_mlp, INPUT_KINDS["state"])
-        self._gamma = gamma
+        self._gamma, self._rewards_entropy = gamma, rewards_entropy
         # The policy runs inside the discriminator's update, so it too must suit XLA.
         self._reward.encoder.jit_compile &= jit_compile
         self._log_probability = log_probability
@@ -193,6 +198,11 @@ class AIRLDiscriminator(Discriminator):
         ahead = tf.where(terminated, 0.0, self._gamma * self.potential([later], [], training))
         shaping = ahead - self.potential([now], [], training)
         return self._reward([now], actions, training) + shaping - log_probability
+
+    def reward_logit(self, inputs: Inputs) -> tf.Tensor:
+        """Leaves out - log pi unless `rewards_entropy`, for a generator that adds it itself."""
+        logit = self.expert_logit(inputs)
+        return logit if self._rewards_entropy else logit + inputs.fixed[1]
 
     def reward(self, observation: Any, action: Any = None) -> tf.Tensor:
         """Returns the learned reward, [N], without the shaping."""

@@ -79,6 +79,14 @@ class ChunkScaler(Module):
         self._scale.assign(np.where(is_number, np.maximum(scale, _MIN_SCALE), 0.5).astype("f"))
         return int(is_relative.sum())
 
+    def add_anchor_noise(self, deviations: np.ndarray) -> None:
+        """Widens the scales for training on states with noise of these standard deviations.
+
+        The noise moves the anchors, and could otherwise dwarf what is left of a precise action.
+        """
+        noise = self._slope * self.anchors(tf.constant(deviations[None], tf.float32))
+        self._scale.assign(tf.sqrt(tf.square(self._scale) + tf.square(noise)))
+
     def anchors(self, states: tf.Tensor) -> tf.Tensor:
         """Returns each number's anchor, [N, width], from standardised states."""
         if not states.shape[1]:

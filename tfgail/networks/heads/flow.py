@@ -90,14 +90,14 @@ class FlowHead(Head):
         )
         self._steps, self._temperature = integration_steps, temperature
         self._is_relative, self._draws = relative_actions, noise_draws
-        self._scaler = ChunkScaler(self.codec, chunk_size)
-        self._numbers = chunk_size * self._scaler.width
+        self.scaler = ChunkScaler(self.codec, chunk_size)
+        self._numbers = chunk_size * self.scaler.width
         self._network = VelocityNetwork(self._numbers, context_size, width, blocks)
         noise = tf.random.normal([_NOISE_TABLE_ROWS, self._numbers])
         self._noise_table = tf.Variable(noise, trainable=False, name="noise_table")
 
     def stored_parts(self) -> dict[str, Any]:
-        return {"scaler": self._scaler, "network": self._network, "noise": self._noise_table}
+        return {"scaler": self.scaler, "network": self._network, "noise": self._noise_table}
 
     @property
     def queue_options(self) -> QueueOptions:
@@ -110,9 +110,7 @@ class FlowHead(Head):
             states = preprocessor.normalizer.normalize(states).numpy()
         actions = np.concatenate([self.codec.flatten(episode.actions) for episode in episodes])
         steps_left = np.concatenate([np.arange(len(episode))[::-1] for episode in episodes])
-        count = self._scaler.fit(
-            states if self._is_relative else states[:, :0], actions, steps_left
-        )
+        count = self.scaler.fit(states if self._is_relative else states[:, :0], actions, steps_left)
         if count:
             LOGGER.info("%d of the action's numbers are learned relative to the state.", count)
 
@@ -120,7 +118,7 @@ class FlowHead(Head):
         """Appends the anchors of relative actions, and offsets that rule out illegal choices."""
         if tf.nest.flatten(features.mask) and self.chunk_size > 1:
             raise UserError("An action mask needs chunk_size = 1, since later masks are unknown.")
-        anchors = self._scaler.anchors(features.vector)
+        anchors = self.scaler.anchors(features.vector)
         offsets = self._decoder.read(tf.zeros_like(anchors), features.mask)
         return tf.concat([output, anchors, offsets], -1)
 
@@ -144,7 +142,7 @@ class FlowHead(Head):
         self, output: tf.Tensor, actions: tf.Tensor, valid: tf.Tensor, seed: tf.Tensor
     ) -> tf.Tensor:
         context, anchors, _ = self._split(output)
-        data = self._scaler.encode(actions, anchors)
+        data = self.scaler.encode(actions, anchors)
         context, data = (_repeated(x, self._draws) for x in (context, data))
         rows = tf.shape(data)[0]
         noise = replicas.own_rows(
@@ -154,17 +152,17 @@ class FlowHead(Head):
             lambda shape: tf.random.stateless_uniform(shape, -1 - seed), [rows, 1]
         )
         errors = flow.squared_errors(self._network.given(context), data, noise, time)
-        errors = tf.reshape(errors, [-1, self._draws, self.chunk_size, self._scaler.width])
+        errors = tf.reshape(errors, [-1, self._draws, self.chunk_size, self.scaler.width])
         return tf.reduce_sum(tf.reduce_mean(errors, [1, 3]) * valid, -1) / tf.reduce_sum(valid, -1)
 
     def _generate(self, output: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         context, anchors, offsets = self._split(output)
         scaled = flow.integrate(self._network.given(context, traced_once=True), noise, self._steps)
-        encoded = self._scaler.decode(scaled, anchors) + _repeated(offsets, self.chunk_size)
+        encoded = self.scaler.decode(scaled, anchors) + _repeated(offsets, self.chunk_size)
         return tf.reshape(self._decoder.mode(encoded), [-1, self.chunk_size, self.codec.width])
 
     def _split(self, output: tf.Tensor) -> list[tf.Tensor]:
-        return tf.split(output, [self.size, self._scaler.width, self._scaler.width], -1)
+        return tf.split(output, [self.size, self.scaler.width, self.scaler.width], -1)
 
 
 class _UnitsHead(Head):
