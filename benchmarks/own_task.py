@@ -7,6 +7,7 @@ three play the same fresh episodes. Finished runs are reused.
 """
 
 import argparse
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -74,13 +75,13 @@ def main() -> None:
 def measure(row: str, seed: int, runs: Path) -> str:
     """Returns the exported policy's score, or on CartPole its return."""
     import tfgail
-    from examples import dispatch
     from tfgail.data.recording import one_episode
     from tfgail.envs.source import EnvSource
     from tfgail.evaluation.measurement import evaluate_policy
     from tfgail.policies.function_policy import FunctionPolicy
     from tfgail.policies.served import ServedPolicy
 
+    dispatch = importlib.import_module("examples.dispatch")  # mypy knows it as "dispatch".
     task, presets, bindings = ROWS[row]
     given: dict[str, Any] = {"root_dir": runs / f"{row}-{seed}", "seed": seed, "animation": False}
     if task == "cartpole":

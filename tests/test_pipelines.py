@@ -34,8 +34,12 @@ def test_two_changed_lines_turn_a_stock_script_into_gail(name, steps, tmp_path, 
     monkeypatch.setattr(sys, "argv", ["", str(steps), demos])
     result = runpy.run_path(str(after))
     assert isinstance(result["agent"], tfgail.GAILAgent) and np.isfinite(result["loss_info"].loss)
-    # An untrained discriminator's loss is within 0.002 of chance, log(2), on the script's own data.
-    assert result["loss_info"].extra.discriminator_loss < np.log(2) - 0.02
+    # An untrained discriminator's rewards differ by about 0.0001 between the two actions.
+    batch = next(iter(tfgail.load_demonstrations(demos).as_dataset(256, 2, seed=0)))
+    right, wrong = (
+        result["agent"].rewards(batch.replace(action=x)) for x in (batch.action, 1 - batch.action)
+    )
+    assert np.mean((right - wrong)[:, 0]) > 0.0007
 
 
 @pytest.mark.parametrize(
