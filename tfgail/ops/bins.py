@@ -16,10 +16,11 @@ def centers(bins: tf.Tensor, low: Any, high: Any, count: int) -> tf.Tensor:
 
 
 def logistic_log_mass(bins: tf.Tensor, mean: tf.Tensor, scale: tf.Tensor, count: int) -> tf.Tensor:
-    """The log of a logistic distribution's mass in each of `count` bins that cover [-1, 1].
+    """Returns the log of a logistic distribution's mass in each of `count` bins that cover [-1, 1].
 
     The outermost bins take the tails (Salimans et al. 2017). It uses
     sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)), which cannot cancel to 0.
+    TensorFlow Probability's `QuantizedDistribution` takes twice as long (benchmarks/libraries.py).
     """
     width = 2 / count / scale
     lower = (2 * tf.cast(bins, tf.float32) / count - 1 - mean) / scale

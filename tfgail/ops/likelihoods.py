@@ -1,4 +1,7 @@
-"""Log-likelihoods and policy losses, for each sample."""
+"""Log-likelihoods and policy losses, for each sample.
+
+TensorFlow Probability's forms of these take longer to compile (benchmarks/libraries.py).
+"""
 
 import math
 
@@ -22,7 +25,7 @@ def log_normal_cdf(x: tf.Tensor) -> tf.Tensor:
 def clipped_normal_log_prob(
     value: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor, at_low: tf.Tensor, at_high: tf.Tensor
 ) -> tf.Tensor:
-    """The log-likelihood of a normal sample that was clipped (Fujita and Maeda 2018).
+    """Returns the log-likelihood of a normal sample that was clipped (Fujita and Maeda 2018).
 
     A value on a bound stands for the whole tail beyond it. All arguments broadcast.
     """
@@ -32,20 +35,20 @@ def clipped_normal_log_prob(
 
 
 def clipped_surrogate_loss(log_ratio: tf.Tensor, advantage: tf.Tensor, clip: float) -> tf.Tensor:
-    """PPO's objective, negated (Schulman et al. 2017)."""
+    """Returns PPO's objective, negated (Schulman et al. 2017)."""
     ratio = tf.exp(tf.minimum(log_ratio, 10.0))
     return -tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip, 1 + clip) * advantage)
 
 
 def kl_estimate(log_ratio: tf.Tensor) -> tf.Tensor:
-    """An unbiased, non-negative estimate of KL(old, new) from log(new / old) under old."""
+    """Estimates KL(old, new) from log(new / old) under old, without bias or negative values."""
     return tf.math.expm1(tf.minimum(log_ratio, 10.0)) - log_ratio
 
 
 def squashed_normal(
     mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """tanh(mean + std * noise), [N, D], and its log-density, [N] (Haarnoja et al. 2018)."""
+    """Returns tanh(mean + std * noise), [N, D], and its log-density (Haarnoja et al. 2018)."""
     raw = mean + tf.exp(log_std) * noise
     log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))  # log(1 - tanh^2), stably
     each = -tf.square(noise) / 2 - log_std - _LOG_SQRT_2PI - log_slope

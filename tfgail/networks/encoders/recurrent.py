@@ -18,7 +18,7 @@ _UPDATE_GATE_OFFSET = -1.5
 class RecurrentEncoder(Encoder):
     """Appends the state of a GRU (Cho et al. 2014) to the output of `encoder`, which it reads.
 
-    The cell is two matrix products on flat parameters, which XLA compiles and runs faster than
+    The cell is two matrix products on flat parameters, which XLA runs faster than
     Keras' `GRUCell` (benchmarks/libraries.py).
     """
 

@@ -19,8 +19,8 @@ ILLEGAL = -1e9
 class CategoricalHead(Head):
     """An independent categorical distribution for each element of a discrete array.
 
-    The likelihood is a plain log-softmax, which traces several times faster than TensorFlow
-    Probability's (benchmarks/libraries.py).
+    The likelihood is TensorFlow's log-softmax, whose values for each class also show which are
+    masked. TensorFlow Probability's is about as fast (benchmarks/libraries.py).
     """
 
     def __init__(self, spec: Any) -> None:
