@@ -15,12 +15,12 @@ FIRST, MID, LAST = (int(t) for t in (ts.StepType.FIRST, ts.StepType.MID, ts.Step
 
 
 def is_step(step_type: Any) -> Any:
-    """Whether a frame is a real step, and not a boundary."""
+    """Returns whether a frame is a real step, and not a boundary."""
     return step_type != LAST
 
 
 def is_termination(next_step_type: Any, discount: Any) -> Any:
-    """Whether a step ended the task itself, as opposed to running out of time."""
+    """Returns whether a step ended the task itself, as opposed to running out of time."""
     return (next_step_type == LAST) & (discount == 0)
 
 

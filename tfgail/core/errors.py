@@ -43,7 +43,7 @@ def check_limits(**settings: Any) -> None:
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.5) -> str:
-    """A sentence that suggests what was meant, with a space before it; or nothing."""
+    """Returns a sentence that suggests what was meant, with a space before it; or nothing."""
     spellings = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name.lower(), spellings, 1, likeness)
     return f" Did you mean {spellings[close[0]]!r}?" if close else ""

@@ -27,7 +27,7 @@ def is_image(spec: Any) -> bool:
 
 
 def size(spec: Any) -> int:
-    """The count of numbers in one value of a nest of specs."""
+    """Returns the count of numbers in one value of a nest of specs."""
     return sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(spec))
 
 
@@ -41,7 +41,7 @@ def is_continuous(spec: Any) -> bool:
 
 
 def bounds(spec: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest values, in the spec's shape; infinite where there is no bound.
+    """Returns the lowest and highest values, in the spec's shape; infinite where there is no bound.
 
     A bound near the largest float is how many environments spell "none".
     """
@@ -53,7 +53,7 @@ def bounds(spec: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def centre_and_radius(spec: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The flat affine map from [-1, 1] onto the bounds; a radius of 1 where that is undefined."""
+    """Returns the flat affine map from [-1, 1] onto the bounds; without any, a radius of 1."""
     low, high = (bound.reshape(-1) for bound in bounds(spec))
     bounded = np.isfinite(low) & np.isfinite(high)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)

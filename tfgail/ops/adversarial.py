@@ -20,7 +20,7 @@ REWARDS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 def discriminator_loss(
     on_expert: tf.Tensor, on_policy: tf.Tensor, policy_weights: tf.Tensor
 ) -> tf.Tensor:
-    """Binary cross-entropy of expert logits ([N] each), with both sides counting equally."""
+    """Returns the binary cross-entropy of expert logits ([N] each); both sides count equally."""
     expert_loss = tf.reduce_mean(tf.nn.softplus(-on_expert))
     return (expert_loss + weighted_mean(tf.nn.softplus(on_policy), policy_weights)) / 2
 
@@ -28,7 +28,7 @@ def discriminator_loss(
 def gradient_penalty(
     critic: Callable[[Any], tf.Tensor], expert: Any, policy: Any, expert_fraction: tf.Tensor
 ) -> tf.Tensor:
-    """|gradient|^2, [N], at mixtures of two nests of [N, ...] samples.
+    """Returns |gradient|^2, [N], at mixtures of two nests of [N, ...] samples.
 
     Centred on zero, it lets the discriminator go flat once the two sides agree. Centred on one, it
     would go on rewarding the policy for some arbitrary direction. Integers cannot be mixed, and
@@ -57,7 +57,7 @@ def gradient_penalty(
 def absorbing_logit(
     expert_rate: tf.Tensor, policy_rate: tf.Tensor, lowest: tf.Tensor, highest: tf.Tensor
 ) -> tf.Tensor:
-    """The best expert logit for the state that follows a termination (Kostrikov et al. 2019).
+    """Returns the best expert logit for the absorbing state (Kostrikov et al. 2019).
 
     That state is a single point, so the ideal discriminator is known there: the log-ratio of
     the two sides' terminations per step. It is held between the `lowest` and `highest` logits of

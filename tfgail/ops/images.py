@@ -4,7 +4,7 @@ import tensorflow as tf
 
 
 def fitted_size(height: int, width: int, side: int) -> tuple[int, int]:
-    """The same proportions, with `side` as the longer side."""
+    """Returns the same proportions, with `side` as the longer side."""
     scale = side / max(height, width)
     return max(round(height * scale), 1), max(round(width * scale), 1)
 

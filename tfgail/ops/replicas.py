@@ -33,7 +33,7 @@ def fraction_of(weights: tf.Tensor) -> tf.Tensor | float:
 
 
 def once(value: tf.Tensor) -> tf.Tensor:
-    """Zero on all replicas but one, so that their sum is `value`."""
+    """Returns zero on all replicas but one, so that their sum is `value`."""
     return value if count() == 1 else value * tf.cast(_index() == 0, value.dtype)
 
 

@@ -10,7 +10,7 @@ def advantages(
     values: tf.Tensor,
     lambda_value: float,
 ) -> tf.Tensor:
-    """Generalised advantage estimation (Schulman et al. 2016).
+    """Returns generalised advantage estimates (Schulman et al. 2016).
 
     Args:
         rewards: The reward of each step.
@@ -34,7 +34,7 @@ def advantages(
 def returns_so_far(
     rewards: tf.Tensor, restarts: tf.Tensor, gamma: float, initial: tf.Tensor
 ) -> tf.Tensor:
-    """R[t] = gamma R[t - 1] + r[t] from `initial` ([B]), starting afresh at each restart."""
+    """Returns R[t] = gamma R[t - 1] + r[t], from `initial` ([B]) and from 0 at each restart."""
     kept = tf.where(restarts, 0.0, tf.constant(gamma, tf.float32))
     return tf.transpose(
         tf.scan(

@@ -74,5 +74,5 @@ def _normalized(x: tf.Tensor) -> tf.Tensor:
 
 
 def _gelu(x: tf.Tensor) -> tf.Tensor:
-    """Is the sigmoid approximation, written with tanh, which XLA computes faster."""
+    """Returns the sigmoid approximation, written with tanh, which XLA computes faster."""
     return 0.5 * x * (1 + tf.tanh(0.851 * x))
