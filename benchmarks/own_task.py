@@ -77,6 +77,7 @@ def measure(row: str, seed: int, runs: Path) -> str:
     import tfgail
     from tfgail.data.recording import one_episode
     from tfgail.envs.source import EnvSource
+    from tfgail.envs.spaces import specs_of
     from tfgail.evaluation.measurement import evaluate_policy
     from tfgail.policies.function_policy import FunctionPolicy
     from tfgail.policies.served import ServedPolicy
@@ -100,8 +101,9 @@ def measure(row: str, seed: int, runs: Path) -> str:
 
     expert: Callable[[Any], Any] = dispatch.expert if is_masked else to_origin
     run = tfgail.train(presets, bindings, demos=play(expert, RECORDED), **given)
-    policy = FunctionPolicy(ServedPolicy(run.root_dir))
-    ours = evaluate_policy(policy, source.make, FRESH, 100).episodes.return_mean
+    served = ServedPolicy(run.root_dir)
+    served.check_fits(*specs_of(env))
+    ours = evaluate_policy(FunctionPolicy(served), source.make, FRESH, 100).episodes.return_mean
     low, high = (play(act, FRESH).return_mean for act in (guess, expert))
     return f"{(ours - low) / (high - low):.3f}"
 
