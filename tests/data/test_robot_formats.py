@@ -2,6 +2,7 @@
 
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
@@ -103,7 +104,10 @@ def test_a_depth_video_gives_millimetres():
     info = {"is_depth_map": True, "video.depth_min": 0.0, "video.depth_max": 8.19}
     lerobot(BASICS, {CAMERA: {"dtype": "video", "info": info}})
     options = {"x265-params": "lossless=1:log-level=none"}
-    write_video([np.full((64, 64), 500, "u2")] * 6, "libx265", "gray12le", "gray12le", options)
+    frames = [np.full((64, 64), 500, "u2")] * 6
+    # This encoder can leave its thread's x87 registers unusable, which later crashes TensorFlow.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(write_video, frames, "libx265", "gray12le", "gray12le", options).result()
     wanted = np.full((6, 64, 64, 1), 1000, "u2")
     np.testing.assert_array_equal(steps(read("set"), key="images_top"), wanted, strict=True)
 
