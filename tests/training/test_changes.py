@@ -32,7 +32,7 @@ def cloned(tmp_path_factory):
 
 def test_new_demonstrations_replace_the_policy_that_suited_the_old(cloned, tmp_path):
     run = shutil.copytree(cloned, tmp_path / "run")
-    settings = {"demos": logs(1, sign=-1), "evaluations": 4, "allow_changes": True}
+    settings = {"demos": logs(1, (-1, 0)), "evaluations": 4, "allow_changes": True}
     with pytest.raises(UserError, match="Give a larger --steps"):
         run_job("bc", run, steps=400, **settings)
     assert served(run, POINT) == pytest.approx(0.5, abs=0.1)
