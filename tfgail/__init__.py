@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfgail.agents.bc import BCAgent
     from tfgail.agents.ddpg import DDPGAgent
     from tfgail.agents.dqn import DQNAgent
+    from tfgail.agents.fine_tuning import FineTuningAgent
     from tfgail.agents.flow import FlowAgent
     from tfgail.agents.gail import GAILAgent
     from tfgail.agents.ppo import PPOAgent
@@ -46,6 +47,7 @@ __all__ = [
     "Demonstrations",
     "Encoder",
     "Episode",
+    "FineTuningAgent",
     "FlowAgent",
     "FlowHead",
     "GAILAgent",
@@ -82,6 +84,7 @@ _HOMES = {
     "ConvolutionalEncoder": "networks.encoders.convolutional",
     "Head": "networks.heads.base",
     "Traits": "core.traits",
+    "FineTuningAgent": "agents.fine_tuning",
     "FlowAgent": "agents.flow",
     "FlowHead": "networks.heads.flow",
     "GAILAgent": "agents.gail",

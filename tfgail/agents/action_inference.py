@@ -9,7 +9,7 @@ from tfgail.agents.gradient_updater import GradientUpdater, adam
 from tfgail.agents.random_stream import RandomStream
 from tfgail.core.transitions import Transitions
 from tfgail.networks.builder import default_head
-from tfgail.networks.encoders.base import FlatEncoder
+from tfgail.networks.fixed_features import FixedFeatures
 from tfgail.networks.heads.nested import head_for
 from tfgail.networks.mlp import MLP
 from tfgail.networks.normalizer import Normalizer
@@ -34,13 +34,15 @@ class InverseDynamics(Module):
 
     def __init__(self, preprocessor: Preprocessor, action_spec: Any, expert: Transitions) -> None:
         super().__init__()
-        self._preprocessor, self._encoder = preprocessor, FlatEncoder(preprocessor.spec)
+        self._preprocessor = preprocessor
+        self._features = FixedFeatures(preprocessor, expert.observation)
         self._head = head_for(action_spec, default_head(_STD, learn_std=False))
         # One step changes little, so the change is standardised by itself.
-        self._change = Normalizer([self._encoder.size])
-        change = self._encode(expert.next_observation) - self._encode(expert.observation)
+        self._change = Normalizer([self._features.size])
+        encode = self._features.in_blocks
+        change = encode(expert.next_observation) - encode(expert.observation)
         self._change.update(change, tf.ones(len(change)))
-        inputs, outputs = 2 * self._encoder.size, self._head.size
+        inputs, outputs = 2 * self._features.size, self._head.size
         self._mlp = MLP(inputs, _LAYERS, outputs, output_gain=0.01, activation="relu")
         self._updater = GradientUpdater(adam(_LEARNING_RATE), self._mlp.trainable_variables)
         self._random = RandomStream()
@@ -48,6 +50,7 @@ class InverseDynamics(Module):
 
     def stored_parts(self) -> dict[str, Any]:
         return {
+            "features": self._features,
             "change": self._change,
             "mlp": self._mlp,
             "head": self._head,
@@ -78,10 +81,7 @@ class InverseDynamics(Module):
 
         self._updater.run(objective, updates)
 
-    def _encode(self, observation: Any) -> tf.Tensor:
-        return self._encoder(self._preprocessor(observation))
-
     def _inputs(self, steps: Transitions) -> tf.Tensor:
-        before, after = self._encode(steps.observation), self._encode(steps.next_observation)
+        before, after = self._features(steps.observation), self._features(steps.next_observation)
         change = tf.clip_by_value(self._change.normalize(after - before), -CLIP, CLIP)
         return tf.concat([before, change], -1)

@@ -55,6 +55,7 @@ class AIRLAgent(GAILAgent):
         gradient_clipping: float | None = 10.0,
         discriminator_encoder: EncoderFactory | None = None,
         bc_steps: int = 0,
+        discriminator_augmentation: float = 0.0,
     ) -> None:
         super().__init__(
             generator,
@@ -72,6 +73,7 @@ class AIRLAgent(GAILAgent):
             gradient_clipping=gradient_clipping,
             discriminator_encoder=discriminator_encoder,
             bc_steps=bc_steps,
+            discriminator_augmentation=discriminator_augmentation,
         )
 
     @property

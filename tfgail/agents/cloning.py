@@ -18,12 +18,13 @@ from tfgail.core.demonstrations import Demonstrations, has_actions
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
 from tfgail.data.conform import conform_to_specs
 from tfgail.networks.actor import Actor
+from tfgail.networks.channels_last import has_large_images
 from tfgail.networks.mlp import MLP
 from tfgail.ops.moments import weighted_mean
 from tfgail.storage.names import Module
 
-BATCH_SIZE = 256
-_LEARNING_RATE = 3e-3
+BATCH_SIZE, _IMAGE_BATCH_SIZE = 256, 32
+_LEARNING_RATE, _IMAGE_LEARNING_RATE = 3e-3, 1e-3
 # Python regains control, and so notices Ctrl-C, after this many steps.
 _STEPS_PER_CALL = 500
 # A Gaussian prior on the weights smooths a continuous policy between a few demonstrated steps.
@@ -87,6 +88,7 @@ class Cloning(Module):
         super().__init__()
         self._actor, self._config, self._random = actor, config, random
         self._steps_taken = tf.Variable(0, trainable=False, name="cloning_steps")
+        self._has_images = has_large_images(actor.preprocessor.spec.observation)
         self.inference: InverseDynamics | None = None
         if (demonstrations := config.demonstrations) is None:
             return
@@ -101,10 +103,11 @@ class Cloning(Module):
             self._expert = ExpertSteps(demonstrations, *specs, paired=infers)
         if infers:
             self.inference = InverseDynamics(
-                actor.preprocessor, actor.head.codec.spec, self._expert.all
+                actor.preprocessor, actor.head.codec.spec, self._expert.for_statistics()
             )
         if config.bc_steps:
-            schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, config.bc_steps)
+            rate = _IMAGE_LEARNING_RATE if self._has_images else _LEARNING_RATE
+            schedule = tf.keras.optimizers.schedules.CosineDecay(rate, config.bc_steps)
             exploration = {id(v) for v in actor.head.variables if v.name.startswith("log_std")}
             variables = [v for v in trainable_variables(actor) if id(v) not in exploration]
             self._updater = GradientUpdater(adam(schedule), variables, None, [actor])
@@ -166,8 +169,9 @@ class Cloning(Module):
     def _pretrain_stage(self, steps: int, then: Callable[[], Any]) -> None:
         def run() -> None:
             per_call = min(steps, _STEPS_PER_CALL)
+            size = _IMAGE_BATCH_SIZE if self._has_images else BATCH_SIZE
             for done in range(0, steps, per_call):
-                batches = self._expert.sample_indices(self._random, [per_call, BATCH_SIZE])
+                batches = self._expert.sample_indices(self._random, [per_call, size])
                 self._compiled_fit(batches, tf.constant(min(steps - done, per_call)))
             then()
 

@@ -9,17 +9,19 @@ from tfgail.agents import common
 from tfgail.agents.expert import ExpertSteps
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled, trainable_variables
 from tfgail.agents.random_stream import RandomStream
+from tfgail.core import frames
 from tfgail.core.errors import check_integers, check_limits, check_numbers, chosen
 from tfgail.core.transitions import Transitions
+from tfgail.networks.channels_last import has_large_images
 from tfgail.networks.discriminator import Discriminator, Inputs
-from tfgail.ops import adversarial
+from tfgail.ops import adversarial, images
 from tfgail.ops.moments import weighted_mean
 from tfgail.storage.names import Module
 
 # The fraction of the termination counts and of the absorbing logit that survives each update.
 _DECAY = 0.7
 # The penalty costs three times the cross-entropy for each sample, and is smooth, so a few will do.
-_MAX_INTERPOLATIONS = 256
+_MAX_INTERPOLATIONS, _IMAGE_INTERPOLATIONS = 256, 16
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -34,6 +36,7 @@ class DiscriminatorConfig:
     discriminator_batch_size: int
     discriminator_updates: int | None
     discriminator_epochs: int | None
+    discriminator_augmentation: float
     gradient_penalty: float
     gradient_clipping: float | None
 
@@ -47,6 +50,7 @@ class DiscriminatorConfig:
             discriminator_learning_rate=self.discriminator_learning_rate,
             gradient_penalty=self.gradient_penalty,
         )
+        check_numbers(0, 0.5, discriminator_augmentation=self.discriminator_augmentation)
         check_integers(1, discriminator_batch_size=self.discriminator_batch_size)
         for name in ("discriminator_updates", "discriminator_epochs"):
             if getattr(self, name) is not None:
@@ -77,13 +81,15 @@ class DiscriminatorLearner(Module):
             discriminator.models,
         )
         self._random = RandomStream()
+        has_images = has_large_images(discriminator.preprocessor.spec.observation)
+        self._interpolations = _IMAGE_INTERPOLATIONS if has_images else _MAX_INTERPOLATIONS
         self._absorbing_logit = tf.Variable(0.0, trainable=False, name="absorbing_logit")
         # The policy's recent terminations and steps.
         self._recent = tf.Variable([0.0, 0.0], trainable=False, name="recent")
         self.rewards = compiled(self._rewards, *discriminator.models)
         self._compiled_update = compiled(self._update, *discriminator.models)
         if config.observation_statistics == "demonstrations":
-            discriminator.preprocessor.update(expert.all.observation)
+            discriminator.preprocessor.update(expert.for_statistics().observation)
 
     def stored_parts(self) -> dict[str, Any]:
         return {
@@ -123,6 +129,21 @@ class DiscriminatorLearner(Module):
     def _expert_inputs(self, indices: tf.Tensor) -> Inputs:
         return self.discriminator.inputs(self._expert.gather(indices))
 
+    def _augmented(self, inputs: Inputs) -> Inputs:
+        """Shifts each row's images at random: alike for an observation and its successor."""
+        fraction = self._config.discriminator_augmentation
+        if not fraction:
+            return inputs
+        rows = tf.shape(tf.nest.flatten(inputs.smooth)[0])[0]
+        draws = fraction * (2 * self._random.uniform([rows, 2]) - 1)
+
+        def shifted(x: tf.Tensor) -> tf.Tensor:
+            if not frames.has_image_shape(tuple(x.shape[1:])):
+                return x
+            return images.shifted(x, tf.cast(tf.round(draws * x.shape[1:3].as_list()), tf.int32))
+
+        return inputs._replace(smooth=tf.nest.map_structure(shifted, inputs.smooth))
+
     def _rewards(self, steps: Transitions) -> tf.Tensor:
         """Returns each step's reward, less the absorbing state's.
 
@@ -153,6 +174,7 @@ class DiscriminatorLearner(Module):
             self.discriminator.power_iteration()
             expert = self._expert_inputs(expert_batches[index])
             policy, weight = common.gather((inputs, weights), batches[index])
+            expert, policy = self._augmented(expert), self._augmented(policy)
             metrics = self._loss(expert, policy, weight, fractions[index], training=True)
             return metrics.loss, tf.stack(metrics)
 
@@ -175,7 +197,7 @@ class DiscriminatorLearner(Module):
         on_expert, on_policy = (logit(side, training=training) for side in (expert, policy))
         loss = adversarial.discriminator_loss(on_expert, on_policy, weights)
         if self._config.gradient_penalty:
-            count = tf.minimum(tf.size(weights), _MAX_INTERPOLATIONS)
+            count = tf.minimum(tf.size(weights), self._interpolations)
             few_expert, few_policy, few_weights, fractions = tf.nest.map_structure(
                 lambda x: x[:count], (expert, policy, weights, fractions)
             )

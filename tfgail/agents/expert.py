@@ -1,5 +1,6 @@
 """The expert's steps as tensors that compiled code can sample from."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import tensorflow as tf
 
 from tfgail.agents import common
 from tfgail.agents.random_stream import RandomStream
+from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, step_weights, transitions_of
-from tfgail.core.episode import duration, has_final
+from tfgail.core.episode import concatenate, duration, has_final
 from tfgail.core.errors import UserError
 from tfgail.core.transitions import Transitions
 from tfgail.data.conform import conform_to_specs
@@ -16,6 +18,7 @@ from tfgail.data.terminations import without_accidental_terminations
 
 # Weighted steps are drawn through a table that repeats each in proportion to its weight.
 _TABLE_ROWS_PER_STEP, _TABLE_ROWS = 16, (2**16, 2**24)
+_MAX_COPIED_NUMBERS = 100_000_000
 
 
 class ExpertSteps:
@@ -34,7 +37,15 @@ class ExpertSteps:
         paired: bool = False,
     ) -> None:
         demonstrations = conform_to_specs(demonstrations, observation_spec, action_spec)
-        steps, episodes = transitions_of(demonstrations, paired=paired), demonstrations.episodes
+        episodes = demonstrations.episodes
+        # Each observation is held once, and the steps point to theirs.
+        observations = concatenate([episode.observations for episode in episodes])
+        starts = np.cumsum([0] + [len(e) + has_final(e) for e in episodes], dtype=np.int32)
+        pointing = (
+            dataclasses.replace(episode, observations=np.arange(start, stop, dtype=np.int32))
+            for episode, start, stop in zip(episodes, starts, starts[1:], strict=False)
+        )
+        steps = transitions_of(Demonstrations(pointing), paired=paired)
         self.count = len(steps.terminated)
         if not self.count:
             raise UserError(
@@ -42,7 +53,8 @@ class ExpertSteps:
             )
         intended = without_accidental_terminations(demonstrations).episodes
         self.termination_rate = sum(e.terminated for e in intended) / sum(map(duration, episodes))
-        self.all: Transitions = tf.nest.map_structure(tf.constant, steps)
+        self._steps, self._observations = tf.nest.map_structure(tf.constant, (steps, observations))
+        self._paired, self._size = paired, specs.size(observation_spec)
         lengths = np.array([len(e) - (paired and not has_final(e)) for e in episodes], np.int32)
         self.max_length, stops = int(lengths.max()), lengths.cumsum(dtype=np.int32)
         self._episode_bounds = np.repeat([stops - lengths, stops], lengths, 1)
@@ -62,7 +74,19 @@ class ExpertSteps:
         return tf.cast(tf.round(tf.linspace(0.0, self.count - 1.0, count)), tf.int32)
 
     def gather(self, indices: tf.Tensor) -> Transitions:
-        return common.gather(self.all, indices)
+        steps = common.gather(self._steps, indices)
+        now, later = steps.observation, steps.next_observation
+        return steps._replace(
+            observation=common.gather(self._observations, now),
+            next_observation=common.gather(self._observations, later) if self._paired else (),
+        )
+
+    def for_statistics(self) -> Transitions:
+        """Returns all the steps, or evenly spaced ones where all would be too large to copy."""
+        count = max(_MAX_COPIED_NUMBERS // self._size, 1)
+        return self.gather(
+            self.spaced_indices(count) if count < self.count else tf.range(self.count)
+        )
 
     def windows(self, indices: tf.Tensor, length: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the indices of the window that leads up to each step, and which are real.

@@ -27,6 +27,7 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_numbers, chosen, notice
 from tfgail.core.traits import Traits
 from tfgail.core.transitions import Transitions
+from tfgail.data.terminations import with_last_state_held
 from tfgail.networks import discriminator as discriminators
 from tfgail.networks.builder import EncoderFactory, NetworkBuilder
 from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
@@ -68,6 +69,8 @@ class GAILAgent(Agent):
         absorbing_states: Whether to score the state after a termination like any other, and measure
             every reward from that score, so that the reward's sign favours neither ending an
             episode nor prolonging it.
+        hold_last_state: Whether each demonstration ends at a goal in which the expert would stay,
+            as people's recordings do. Its last state is then repeated, and it counts as terminated.
         discriminator_inputs: "state_action", or without the expert's actions "state" or
             "state_next_state".
         observation_fn: A TensorFlow function from a batch of observations to what the
@@ -89,6 +92,8 @@ class GAILAgent(Agent):
             default, as many as two passes over the experience would take.
         discriminator_epochs: In place of that, the number of shuffled passes over the experience.
         discriminator_interval: The number of calls of `train` between discriminator updates.
+        discriminator_augmentation: Training shifts both sides' images at random, by up to this
+            fraction of their size.
         gradient_penalty: The weight of the penalty on the discriminator's gradient at random
             interpolations of expert and policy samples.
         gradient_clipping: The greatest global norm of the discriminator's gradients, or None.
@@ -129,6 +134,8 @@ class GAILAgent(Agent):
         gradient_clipping: float | None = 10.0,
         discriminator_encoder: EncoderFactory | None = None,
         bc_steps: int = 0,
+        hold_last_state: bool = False,
+        discriminator_augmentation: float = 0.0,
     ) -> None:
         config = common.config_from(DiscriminatorConfig, locals())
         generator = _checked(generator)
@@ -173,7 +180,9 @@ class GAILAgent(Agent):
         )
         self._paired = discriminator.kind.next_observation
         read_actions = action_spec if discriminator.kind.action else None
-        expert = ExpertSteps(demonstrations, observation_spec, read_actions, paired=self._paired)
+        self._holds_last_state = hold_last_state
+        shown = with_last_state_held(demonstrations) if hold_last_state else demonstrations
+        expert = ExpertSteps(shown, observation_spec, read_actions, paired=self._paired)
         self._learner = DiscriminatorLearner(discriminator, expert, config)
         self._reward_scale = None
         if normalize_rewards:
@@ -201,6 +210,7 @@ class GAILAgent(Agent):
             generator=self._generator,
             observation_fn=preprocessor.observation_fn,
             on_warm_start=self._on_warm_start,
+            holds_last_state=self._holds_last_state,
         )
 
     def stored_parts(self) -> dict[str, Any]:

@@ -16,6 +16,19 @@ def has_image_shape(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and min(shape[:2]) >= _MIN_IMAGE_SIDE
 
 
+def layout_by_shape(shape: tuple[int, ...]) -> str | None:
+    """Returns the layout that one value of this shape would have if it were an image."""
+    if len(shape) == 2:
+        return "hw" if has_image_shape((*shape, 1)) else None
+    if len(shape) == 4:
+        inner = layout_by_shape(shape[1:])
+        return f"s{inner}" if inner and shape[0] <= 16 else None
+    last, first = has_image_shape(shape), has_image_shape(shape[::-1])
+    if last and first:
+        first = shape[0] != shape[1] and shape[0] < shape[2] and 2 * shape[0] <= shape[1]
+    return "chw" if first else "hwc" if last else None
+
+
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
     """Returns whether one value of this shape and dtype is a [height, width, channels] of uint8."""
     return has_image_shape(shape) and dtype == np.uint8

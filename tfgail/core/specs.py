@@ -19,11 +19,15 @@ def is_text(spec: Any) -> bool:
 
 def is_image(spec: Any) -> bool:
     """An image is [height, width, channels], of bytes or of floats bounded by 0 and 1."""
-    dtype = numpy_dtype(spec)
-    if is_continuous(spec):
-        low, high = bounds(spec)
-        dtype = np.dtype(np.uint8) if (low == 0).all() and (high == 1).all() else dtype
-    return frames.is_image(tuple(spec.shape), dtype)
+    return frames.has_image_shape(tuple(spec.shape)) and holds_pixels(spec)
+
+
+def holds_pixels(spec: Any) -> bool:
+    """Returns whether its values are bytes, or floats that are bounded by 0 and 1."""
+    if not is_continuous(spec):
+        return numpy_dtype(spec) == np.uint8
+    low, high = bounds(spec)
+    return bool((low == 0).all() and (high == 1).all())
 
 
 def size(spec: Any) -> int:

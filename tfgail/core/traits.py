@@ -36,6 +36,9 @@ class Traits:
             if the agent has no such network.
         on_warm_start: Is called once `--init_from` has set the policy's weights, before
             `initialize`.
+        on_clone: If it fine-tunes a frozen clone, is called with that clone's episodes before
+            `initialize`. The untrained policy then stays a candidate for export.
+        holds_last_state: Whether the state in which an episode ends counts as lasting for ever.
     """
 
     data: str | None = None
@@ -54,6 +57,8 @@ class Traits:
     observation_fn: Callable[[Any], Any] | None = None
     actor: Callable[[], Any] | None = None
     on_warm_start: Callable[[], Any] = lambda: None
+    on_clone: Callable[[Any], Any] | None = None
+    holds_last_state: bool = False
 
     def __post_init__(self) -> None:
         if self.data not in _DATA:

@@ -3,7 +3,10 @@
 import dataclasses
 import weakref
 
+import numpy as np
+
 from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
+from tfgail.core.episode import Episode, has_final, rows
 from tfgail.core.errors import UserError, notice
 
 # An expert whose mean episode is this fraction of the time limit is trying to survive.
@@ -42,6 +45,26 @@ def without_accidental_terminations(demonstrations: Demonstrations) -> Demonstra
             "--terminations intended."
         )
     return with_episodes(demonstrations, survivors)
+
+
+def with_last_state_held(demonstrations: Demonstrations) -> Demonstrations:
+    """Makes each episode half as long again with its last step, and then terminates it.
+
+    People stop recording once they reach the goal, so the goal is otherwise their rarest state.
+    """
+
+    def held(episode: Episode) -> Episode:
+        steps = np.arange(len(episode) + (len(episode) + 1) // 2 + 1)
+        last = len(episode) - 1
+        return dataclasses.replace(
+            episode,
+            observations=rows(episode.observations, np.minimum(steps, last + has_final(episode))),
+            actions=rows(episode.actions, np.minimum(steps[:-1], last)),
+            rewards=None,
+            terminated=True,
+        )
+
+    return with_episodes(demonstrations, map(held, demonstrations.episodes))
 
 
 def relabel_time_limits(demonstrations: Demonstrations, time_limit: int | None) -> Demonstrations:

@@ -20,8 +20,8 @@ from tfgail.policies.py_policies import as_py_policy
 # These limit the sample on which the held-out error is measured, and the size of its batches.
 _MAX_WINDOWS, _MAX_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
 _MIN_EPISODES, _MAX_EPISODES, _TARGET_STEPS = 8, 32, 8000
-# Episodes run as one batch and are kept whole, so few fit in memory if observations are this large.
-_IMAGE_TASK_SIZE = 1000
+# Episodes run as one batch and are kept whole, so few fit in memory if observations are large.
+_MAX_NUMBERS = 150_000_000
 
 
 class EvaluationResult(NamedTuple):
@@ -55,10 +55,11 @@ class Evaluator(Protocol):
 
 def default_num_episodes(task: Task) -> int:
     """Returns the episodes per evaluation: more where they are short, and so cheap and noisy."""
-    if task.demonstrations is None or task.size > _IMAGE_TASK_SIZE:
+    if task.demonstrations is None:
         return _MIN_EPISODES
     length = np.mean([duration(episode) for episode in task.demonstrations.episodes])
-    return int(np.clip(_TARGET_STEPS / length, _MIN_EPISODES, _MAX_EPISODES))
+    wanted = min(_TARGET_STEPS / length, _MAX_NUMBERS / (task.horizon * task.size))
+    return int(np.clip(wanted, _MIN_EPISODES, _MAX_EPISODES))
 
 
 class EpisodeEvaluator:
@@ -84,15 +85,7 @@ class EpisodeEvaluator:
         self._episodes = episodes
         self._seed = seed
         self._policy = as_py_policy(agent.policy, seed)
-        self._distance = None
-        if name == "distance":
-            assert task.demonstrations is not None
-            self._distance = StateDistance(
-                task.demonstrations,
-                task.observation_spec,
-                task.horizon,
-                traits_of(agent).observation_fn,
-            )
+        self._distance = StateDistance.of(task, traits_of(agent)) if name == "distance" else None
 
     def __call__(self, *, final: bool = False) -> EvaluationResult:
         count = 3 * self._episodes if final else self._episodes

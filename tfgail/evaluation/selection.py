@@ -44,6 +44,7 @@ class PolicySelector:
         patience: The number of evaluations without a new best after which the run stops, or None.
         settle_steps: The number of steps after which the run stops if the distance is small and has
             barely fallen, or None.
+        keeps_first: Whether the policy of step 0 stays a candidate, however it ranks.
         report: Is called with each evaluation's metrics.
         clock: Records the time that evaluations take.
         async_evaluator: Takes over the periodic evaluations. Any candidate for which it returns no
@@ -59,6 +60,7 @@ class PolicySelector:
         interval: int,
         patience: int | None,
         settle_steps: int | None = None,
+        keeps_first: bool = False,
         report: Callable[[dict[str, float]], None],
         clock: Clock,
         async_evaluator: AsyncEvaluator | None = None,
@@ -69,6 +71,7 @@ class PolicySelector:
         self._interval = interval
         self._patience = patience
         self._settle_steps = settle_steps
+        self._keeps_first = keeps_first
         self._report = report
         self._clock = clock
         self._async_evaluator = async_evaluator
@@ -131,8 +134,9 @@ class PolicySelector:
     def _record(self, step: int, weights: Weights, result: EvaluationResult) -> None:
         state = self._state
         score = 0.0 if self._evaluator.name == "latest" else result.score
-        candidates = [Candidate(step, score, weights), *state.candidates]
-        state.candidates = sorted(candidates, key=_rank)[:_NUM_CANDIDATES]
+        ranked = sorted([Candidate(step, score, weights), *state.candidates], key=_rank)
+        first = [x for x in ranked[_NUM_CANDIDATES:] if self._keeps_first and x.step == 0]
+        state.candidates = ranked[:_NUM_CANDIDATES] + first
         state.history.append({"step": step, **result.metrics})
         state.history.sort(key=lambda entry: entry["step"])
         self._report(result.metrics)
@@ -155,7 +159,7 @@ class PolicySelector:
             return False
         earlier = min((e["distance"] for e in history if e["step"] <= cutoff), default=np.inf)
         return (
-            candidates[-1].score <= _SETTLED_DISTANCE
+            candidates[_NUM_CANDIDATES - 1].score <= _SETTLED_DISTANCE
             and earlier - candidates[0].score <= _MIN_IMPROVEMENT
         )
 

@@ -13,7 +13,7 @@ class OnlineFeed:
     Attributes:
         num_envs: The number of parallel environments.
         rollout_steps: The length of a rollout, or None if it is a whole episode.
-        replay_blocks: The replay's capacity in rounds, or 0 for an on-policy feed.
+        replay_blocks: The replay's capacity in blocks, or 0 for an on-policy feed.
     """
 
     online = True

@@ -41,6 +41,8 @@ class ReplayFeed(OnlineFeed):
             of uniformly.
         priority_exponent: The power of the TD error that gives a priority (alpha).
         importance_exponent: The exponent of the importance weights (beta), from 0 to 1.
+        compact_images: Whether stacked frames are stored once, and each environment's steps are
+            fetched on their own. It suits images, and costs time without them.
     """
 
     data = "replay"
@@ -58,6 +60,7 @@ class ReplayFeed(OnlineFeed):
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.5,
+        compact_images: bool = False,
     ) -> None:
         check_integers(
             1,
@@ -75,10 +78,16 @@ class ReplayFeed(OnlineFeed):
         self.rollout_steps = rollout_steps
         self._shape = (updates, batch_size)
         self.replay_blocks = -(-capacity // (num_envs * rollout_steps))
+        self.replay_blocks *= num_envs if compact_images else 1
+        self._compact_images = compact_images
         self._warmup_steps = warmup_steps
         self._prioritized = prioritized
         self._priority_exponent = priority_exponent
         self._importance_exponent = importance_exponent
+
+    def use_one_environment(self) -> None:
+        self.replay_blocks //= self.num_envs if self._compact_images else 1
+        super().use_one_environment()
 
     def default_steps(self, task_size: int) -> int:
         return min(max(12_000 * task_size, 50_000), 240_000)
@@ -103,7 +112,7 @@ class ReplayFeed(OnlineFeed):
     @contextlib.contextmanager
     def _learner(self, context: FeedContext, collect_fn: CollectFn) -> Iterator[Iterator[Batch]]:
         width = context.agent.train_sequence_length
-        with serve_replay(self.replay_blocks, width, context) as replay:
+        with serve_replay(self.replay_blocks, width, context, self._compact_images) as replay:
             yield self._batches(collect_fn, replay, context.clock)
 
     def _batches(self, collect_fn: CollectFn, replay: ReplayTable, clock: Clock) -> Iterator[Batch]:

@@ -11,7 +11,9 @@ import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core import ends
+from tfgail.core.episode import rows
 from tfgail.core.errors import UserError
+from tfgail.feeds import frame_stacks
 from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.server import TableClient, serve_table
 
@@ -48,9 +50,13 @@ class ReplayTable:
         blocks: The table's capacity in blocks.
         width: The number of frames in a window.
         seed: The seed for sampling within blocks.
+        compact_images: Whether each row is a block of its own, whose stacked frames are packed.
     """
 
-    def __init__(self, client: TableClient, blocks: int, width: int, seed: int) -> None:
+    def __init__(
+        self, client: TableClient, blocks: int, width: int, seed: int, compact_images: bool = False
+    ) -> None:
+        self._is_compact = compact_images
         self._client = client
         self._blocks = blocks
         self._width = width
@@ -62,8 +68,23 @@ class ReplayTable:
         self._priorities = np.zeros((0, 0))
 
     def add(self, frames: Trajectory) -> None:
-        """Stores [B, T] frames as one block. The shape must be the same in every call."""
+        """Stores [B, T] frames. The shape must be the same in every call."""
+        if not self._is_compact:
+            return self._add_block(frames)
+        for row in range(len(frames.step_type)):
+            self._add_block(rows(frames, np.s_[row : row + 1]))
+
+    def _add_block(self, frames: Trajectory) -> None:
         leaves = tree.flatten(frames)
+        self._stacks = {
+            index: leaf.shape[2:]
+            for index, leaf in enumerate(leaves)
+            if self._is_compact and frame_stacks.can_stack(leaf.shape[2:], leaf.dtype)
+        }
+        for index in self._stacks:  # Each one's shift becomes a further column.
+            planes, shift = frame_stacks.pack(leaves[index][0])
+            leaves[index] = planes[None]
+            leaves.append(np.array(shift))
         real = ends.is_step(frames.step_type[:, : frames.step_type.shape[1] - self._width + 1])
         if not real.any():
             return
@@ -110,7 +131,13 @@ class ReplayTable:
         block, offset = np.divmod(picks, fractions.shape[1])
         row, start = np.divmod(offset[..., None], self._starts)
         index = block[..., None], row, start + np.arange(self._width)
-        leaves = [blocks[name][index] for name in (self._layout.names or ())[1:]]
+        columns = [blocks[name] for name in self._layout.names[1:]]
+        for leaf in reversed(self._stacks):
+            for planes, shift in zip(columns[leaf], columns.pop(), strict=True):
+                frame_stacks.unpack(planes[0], shift)
+        leaves = [column[index] for column in columns]
+        for leaf, image_shape in self._stacks.items():
+            leaves[leaf] = frame_stacks.in_shape(leaves[leaf], image_shape)
         block_probabilities = np.array([sample.info.probability for sample in samples])
         return WindowSample(
             tree.unflatten_as(self._structure, leaves),
@@ -161,7 +188,9 @@ def table(blocks: int) -> reverb.Table:
 
 
 @contextlib.contextmanager
-def serve_replay(blocks: int, width: int, context: FeedContext) -> Iterator[ReplayTable]:
+def serve_replay(
+    blocks: int, width: int, context: FeedContext, compact_images: bool = False
+) -> Iterator[ReplayTable]:
     """Yields a replay of `width`-frame windows that is saved and restored with the run."""
     with contextlib.ExitStack() as stack:
         client = context.replay
@@ -169,7 +198,7 @@ def serve_replay(blocks: int, width: int, context: FeedContext) -> Iterator[Repl
             saved = next(context.restored.glob(REPLAY), None) if context.restored else None
             client = local = stack.enter_context(serve_table(table(blocks), context.scratch, saved))
             context.savers.append(lambda folder: local.save(folder / REPLAY))
-        replay = ReplayTable(client, blocks, width, context.seed)
+        replay = ReplayTable(client, blocks, width, context.seed, compact_images)
         if context.restored:
             replay.restore(context.restored)
         context.savers.append(replay.save)

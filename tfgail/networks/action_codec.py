@@ -89,6 +89,13 @@ class ActionCodec:
         return tf.reduce_mean(tf.where(self.is_continuous, squares, tf.minimum(squares, 1.0)), -1)
 
 
+def continuous_columns(spec: Any) -> np.ndarray:
+    """Returns whether each column of an encoded action is a number, and not part of a choice."""
+    parts = tf.nest.flatten(spec)
+    widths = [specs.size(leaf) * (class_count(leaf) or 1) for leaf in parts]
+    return np.repeat(list(map(specs.is_continuous, parts)), widths)
+
+
 def class_count(spec: Any) -> int:
     """Returns the most values that an element of a discrete array can take, or 0 for floats."""
     if specs.is_continuous(spec):

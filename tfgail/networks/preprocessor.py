@@ -11,6 +11,7 @@ from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import each, leaves, rows
 from tfgail.core.errors import UserError
+from tfgail.networks.channels_last import ChannelsLast
 from tfgail.networks.normalizer import Normalizer
 from tfgail.ops.text import bag_of_words
 from tfgail.storage.names import Module
@@ -88,6 +89,7 @@ class Preprocessor(Module):
             if function is not None and not callable(function):
                 raise UserError(f"{name} must be a function, not {function!r}.")
         self.observation_fn, self.splitter = observation_fn, splitter
+        self._changes_numbers = not isinstance(observation_fn, ChannelsLast | None)
         self._layout = _layout(spec, *self._transformed_specs(spec), skip)
         parts = tf.nest.flatten(self.spec.observation)
         width = sum(specs.size(parts[index]) for index in self._layout.numbers)
@@ -154,7 +156,7 @@ class Preprocessor(Module):
     def mean_observation(self) -> Any:
         """Returns one observation of mean numbers, with zeros wherever no mean is known."""
         parts = tf.nest.flatten(zeros_of(self._layout.given))
-        if self.normalizer is not None and not self.observation_fn:
+        if self.normalizer is not None and not self._changes_numbers:
             # A splitter passes arrays on unchanged, so each can be traced back to its leaf.
             place = {id(part): index for index, part in enumerate(parts)}
             kept, _ = self._transform(tf.nest.pack_sequence_as(self._layout.given, parts))
@@ -183,7 +185,8 @@ class Preprocessor(Module):
             return known.get(id(x)) or tf.TensorSpec(x.shape[1:], x.dtype)
 
         observation, mask = self._transform(zeros)
-        if self.observation_fn:  # Its results are numbers, whatever they were before.
+        # A user's function gives numbers, whatever they were before.
+        if self._changes_numbers:
             known = {}
         return tf.nest.map_structure(spec_of, (observation, mask))
 

@@ -39,6 +39,7 @@ class ChunkPolicy(StoredByName, TFPolicy):
         )
         self._greedy = greedy
         self.actor, self.planner, self._queue = actor, planner, planner.queue
+        self.queue_options = actor.head.queue_options
 
     def stored_parts(self) -> dict[str, Any]:
         return {"actor": self.actor}

@@ -12,6 +12,7 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import specs
 from tfgail.core.ends import MID
+from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.actor import Actor
 from tfgail.networks.planner import Planner
 from tfgail.networks.preprocessor import Splitter, zeros_of
@@ -78,6 +79,11 @@ class SequencePolicy(ActorPolicy):
     def planner(self) -> Planner:
         """The planner of `actor`, if there is one."""
         return self._actor_network.planner
+
+    @property
+    def queue_options(self) -> QueueOptions | None:
+        """How it plays the chunks of `actor`, if there is one."""
+        return self.actor.head.queue_options if self.actor else None
 
     def set_actions(self, actions: Any) -> None:
         """Gives the network its targets for the next call; None takes them away."""

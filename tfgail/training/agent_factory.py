@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.agents.dqn.dqn_agent import DqnAgent
 from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.networks.network import Network
 
 from tfgail.adapters import gin_registry
 from tfgail.agents import common
+from tfgail.agents.dqn import DQNAgent
 from tfgail.core.errors import UserError, notice
 from tfgail.core.factories import parameters_of
 from tfgail.envs.action_mask import MaskSplitter
@@ -17,6 +19,7 @@ from tfgail.envs.task import Task
 from tfgail.networks.encoders.network import network_maker
 from tfgail.networks.masked_network import MaskedNetwork
 from tfgail.networks.preprocessor import Preprocessor
+from tfgail.training.train_config import TrainConfig
 
 _SPLITTER = "observation_and_action_constraint_splitter"
 _ACTORS = ("actor_net", "actor_network", "cloning_network")
@@ -30,7 +33,7 @@ def task_arguments(task: Task) -> dict[str, Any]:
 
 def make_agent(factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAgent:
     """Calls `factory` with those of the offered arguments that it names."""
-    named, bound = parameters_of(factory), _bound_arguments(factory)
+    named, bound = parameters_of(factory), bound_arguments(factory)
     arguments = {name: value for name, value in offered.items() if name in named}
     if bound.get(_SPLITTER):  # The user's own decides what their networks see.
         arguments.pop(_SPLITTER, None)
@@ -50,9 +53,22 @@ def make_agent(factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAge
     return agent
 
 
-def _bound_arguments(factory: Any) -> dict[str, Any]:
+def takes_only_discrete_actions(config: TrainConfig) -> bool:
+    """Returns whether the run's reinforcement learner is a DQN, of tfgail's or of TF-Agents'."""
+    factory = config.generator or config.agent
+    bases = getattr(getattr(factory, "func", factory), "__mro__", ())
+    return DQNAgent in bases or DqnAgent in bases
+
+
+def is_tfgails(factory: Any) -> bool:
+    """Returns whether it is one of tfgail's own classes, and not a subclass or a function."""
+    return getattr(getattr(factory, "func", factory), "__module__", "").startswith("tfgail.")
+
+
+def bound_arguments(factory: Any) -> dict[str, Any]:
+    """Returns the arguments that gin or a `functools.partial` gives to `factory`."""
     if isinstance(factory, functools.partial):
-        return _bound_arguments(factory.func) | factory.keywords
+        return bound_arguments(factory.func) | factory.keywords
     return gin_registry.bound_arguments(factory)
 
 

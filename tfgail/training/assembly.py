@@ -31,6 +31,8 @@ from tfgail.evaluation.evaluators import (
 from tfgail.feeds.feed import Feed, check_suits
 from tfgail.policies.expert import Expert, load_expert
 from tfgail.training.agent_factory import make_agent, task_arguments
+from tfgail.training.fine_tuning import FineTuning, fine_tuning_of
+from tfgail.training.image_defaults import with_image_defaults
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.task import load_task
 from tfgail.training.train_config import TrainConfig
@@ -94,16 +96,18 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
     queries_expert = feed.online and feed.data == "offline"
     needs_demos = not feed.online or (config.imitation and not queries_expert)
     task = load_task(config, needs_env=feed.online, needs_demos=needs_demos)
+    folder, start_seed = _folder(config, task, name), seed_for(config, SeedStream.START)
+    config = with_image_defaults(config, task, folder)
+    assert config.feed is not None
+    feed = config.feed()
     if feed.online and task.source and task.source.is_single:
         _use_one_environment(config, feed)
     if config.expert is not None and not queries_expert:
         raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
     expert = _expert(config, task) if queries_expert else None
-    name = f"{name}_{task.env_id or stem_of(config.demos)}_seed{config.seed}"
-    root = config.root_dir or Path("runs", re.sub(r"[^\w.-]", "-", name))
-    folder, warm_start = RunFolder(Path(root).expanduser()), None
-    if config.init_from is not None:
-        warm_start = WarmStart(config.init_from, task, seed_for(config, SeedStream.START))
+    fine_tuning, warm_start = fine_tuning_of(config, task, folder), None
+    if config.init_from is not None and not fine_tuning:
+        warm_start = WarmStart(config.init_from, task, start_seed)
         task = warm_start.task
     training_data, held_out = task.demonstrations, None
     if training_data is not None:
@@ -111,7 +115,7 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
 
     steps = config.steps or feed.default_steps(task.size)
     with workers.scope():
-        agent, generator = build_agent(config, task, training_data, steps)
+        agent, generator = build_agent(config, task, training_data, steps, fine_tuning)
     traits = traits_of(agent)
     steps = steps or traits.default_steps
     check_suits(agent, feed.data)
@@ -136,6 +140,8 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
             name, agent, task, config.eval_episodes or default_num_episodes(task), seed
         )
     start = functools.partial(warm_start, agent, training_data) if warm_start else agent.initialize
+    if fine_tuning:
+        start = functools.partial(fine_tuning.start, agent, task, folder, start_seed)
     return Components(
         folder,
         task,
@@ -166,27 +172,46 @@ def split_demonstrations(
 
 
 def build_agent(
-    config: TrainConfig, task: Task, training_data: Demonstrations | None, steps: int | None
+    config: TrainConfig,
+    task: Task,
+    training_data: Demonstrations | None,
+    steps: int | None,
+    fine_tuning: FineTuning | None,
 ) -> tuple[TFAgent, TFAgent]:
     """Returns the agent that the loop trains, and the one that acts."""
     assert config.feed is not None and config.agent is not None
     tf.keras.utils.set_random_seed(seed_for(config, SeedStream.WEIGHTS))
-    offered = task_arguments(task) | {
-        "demonstrations": training_data,
-        "total_steps": None if config.feed().online else steps,
-    }
-    if config.generator is not None:
-        offered["generator"] = make_agent(config.generator, offered)
-    agent = make_agent(config.agent, offered)
+    offered = task_arguments(task) | {"demonstrations": training_data}
+    if steps is not None:  # Otherwise the agent's own total_steps sets the run's length.
+        offered["total_steps"] = None if config.feed().online else steps
+    make_learner = fine_tuning.make if fine_tuning else make_agent
+    if config.generator is None:
+        agent = make_learner(config.agent, offered)
+    else:
+        offered["generator"] = make_learner(config.generator, offered)
+        agent = make_agent(config.agent, offered)
     return agent, traits_of(agent).generator or offered.get("generator", agent)
 
 
-def assemble_collector(config: TrainConfig) -> tuple[Task, TFAgent]:
-    """Builds only the task and the agent that acts, which need no demonstrations."""
+def assemble_collector(config: TrainConfig) -> tuple[Task, Feed, TFAgent]:
+    """Builds the task, the feed and the agent that acts, with demonstrations only for a clone."""
+    reading = config if config.clone else dataclasses.replace(config, demos=None)
+    task = load_task(reading, needs_env=True, needs_demos=bool(config.clone))
+    folder, offered = _folder(config, task, "collector"), task_arguments(task)
+    config = with_image_defaults(config, task, folder)
     factory = config.generator or config.agent
-    assert factory is not None
-    task = load_task(dataclasses.replace(config, demos=None), needs_env=True, needs_demos=False)
-    return task, make_agent(factory, task_arguments(task) | {"bc_steps": 0, "bc_weight": 0.0})
+    assert factory is not None and config.feed is not None
+    if fine_tuning := fine_tuning_of(config, task, folder):
+        agent = fine_tuning.make(factory, offered | {"demonstrations": task.demonstrations})
+    else:
+        agent = make_agent(factory, offered | {"bc_steps": 0, "bc_weight": 0.0})
+    return task, config.feed(), agent
+
+
+def _folder(config: TrainConfig, task: Task, name: str) -> RunFolder:
+    name = f"{name}_{task.env_id or stem_of(config.demos)}_seed{config.seed}"
+    root = config.root_dir or Path("runs", re.sub(r"[^\w.-]", "-", name))
+    return RunFolder(Path(root).expanduser())
 
 
 def _expert(config: TrainConfig, task: Task) -> Expert:

@@ -26,7 +26,10 @@ _ONLY_AT_THE_START = re.compile(
 )
 _SWITCHED_OFF = ("None", "0", None)
 # These decide the shape of the blocks in a replay.
-_REPLAY_LAYOUT = {"capacity", "num_envs", "rollout_steps", "n_step", "sequence_length"}
+_REPLAY_LAYOUT = {
+    *("capacity", "num_envs", "rollout_steps", "n_step", "sequence_length", "compact_images"),
+    "residual_steps",
+}
 # These decide what the stored experience means.
 _EXPERIENCE = {"env", "env_kwargs", "env_wrappers", "action_mask", "imitation", "expert"}
 # These are the settings of `tfgail.train` that leave the meaning of a score alone.

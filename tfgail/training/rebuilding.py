@@ -19,6 +19,8 @@ from tfgail.training import training_data
 from tfgail.training.assembly import build_agent, split_demonstrations
 from tfgail.training.checkpoints import restore_newest
 from tfgail.training.exported_weights import EXPLORATION, exported_weights, takes_these_actions
+from tfgail.training.fine_tuning import fine_tuning_of
+from tfgail.training.image_defaults import with_image_defaults
 from tfgail.training.recorded_logs import load_for_policy
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.task import load_task
@@ -56,7 +58,9 @@ def rebuild_agent(
         except UserError as error:
             missing = error
     try:
-        agent, _ = build_agent(config, task, data, summary["step_limit"])
+        config = with_image_defaults(config, task, folder)
+        fine_tuning = fine_tuning_of(config, task, folder)
+        agent, _ = build_agent(config, task, data, summary["step_limit"], fine_tuning)
         restore_exported(agent, folder, served)
     except UserError as error:
         if missing is None:

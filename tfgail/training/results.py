@@ -122,8 +122,7 @@ class Results:
             return found
         # The final evaluation keeps no images.
         if played and all(len(x.shape) < 3 for x in tf.nest.flatten(task.observation_spec)):
-            arguments = task.observation_spec, task.horizon, self._traits.observation_fn
-            found["distance"] = StateDistance(task.demonstrations, *arguments)(played)
+            found["distance"] = StateDistance.of(task, self._traits)(played)
         if self._traits.lookahead and (policy := served or self._served()).card["queue"]:
             shown = self._components.held_out or task.demonstrations
             found["chunks"] = predicted_chunks(policy, shown)

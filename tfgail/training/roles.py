@@ -38,12 +38,12 @@ def serve(config: TrainConfig, listen: str, port: int) -> None:
 def collect(config: TrainConfig) -> None:
     """Runs a collector, which needs no demonstrations."""
     assert config.feed is not None
-    feed = online_feed(config.feed())
+    online_feed(config.feed())
     # The run's seed would make all collectors act alike. Seeding happens only once, because it
     # destroys a variable container's client.
     tf.random.set_seed(secrets.randbits(30))
-    task, agent = assemble_collector(_with_learners_env(config))
-    run_collector(config, task, feed, agent)
+    task, feed, agent = assemble_collector(_with_learners_env(config))
+    run_collector(config, task, online_feed(feed), agent)
 
 
 def evaluate(config: TrainConfig) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgail.agents.stock import traits_of
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
 from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
@@ -281,6 +282,7 @@ class Run:
             interval=max(interval, 1),
             patience=config.patience,
             settle_steps=settle_steps,
+            keeps_first=traits_of(components.agent).on_clone is not None,
             report=report,
             async_evaluator=async_evaluator,
             clock=self.clock,

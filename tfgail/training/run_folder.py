@@ -35,6 +35,7 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.policy = root / "policy"
+        self.clone = root / "clone"
         self.checkpoints = root / "checkpoints"
         self.events = root / "tensorboard"
         self.report = root / "report.html"

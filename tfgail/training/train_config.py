@@ -18,6 +18,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
 
     agent: Callable[..., Any] | None = None
     generator: Callable[..., Any] | None = None
+    clone: Callable[..., Any] | None = None
     feed: Callable[[], Feed] | None = None
     imitation: bool = True
 
@@ -39,6 +40,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
     use_actions: bool = True
     expert: str | Callable[[Any], Any] | None = None
     init_from: str | None = None
+    fine_tune: bool | None = None
     steps: int | None = None
     seed: int = 0
 
@@ -63,10 +65,11 @@ class TrainConfig(ClusterConfig, ReadOptions):
                 "No agent and feed are set. Give a preset such as gail_ppo.gin as the first "
                 "--gin_file; an overlay such as from_scratch.gin comes after it."
             )
-        if self.generator is not None and not callable(self.generator):
-            raise UserError(
-                f"generator must be a class, such as @tfgail.PPOAgent, not {self.generator!r}."
-            )
+        for name, example in (("generator", "PPOAgent"), ("clone", "FlowAgent")):
+            if (value := getattr(self, name)) is not None and not callable(value):
+                raise UserError(
+                    f"{name} must be a class, such as @tfgail.{example}, not {value!r}."
+                )
         for name in ("root_dir", "default_env", "action_mask", "init_from", "text_encoder"):
             value = getattr(self, name)
             if value is not None and not (value and isinstance(value, str | os.PathLike)):

@@ -9,7 +9,7 @@ import tree
 
 from tfgail.core.episode import Nest
 from tfgail.core.errors import UserError
-from tfgail.core.frames import Frames, has_image_shape
+from tfgail.core.frames import Frames, layout_by_shape
 from tfgail.data.request import Request
 
 _RANKS = {"hw": 2, "hwc": 3, "bgr": 3, "chw": 3, "shwc": 4, "schw": 4}
@@ -23,19 +23,6 @@ _DESCRIPTIONS = {
 }
 # Smaller matrices of small integers are boards and grids, and not grey images.
 _MIN_GREY_SIDE, _MAX_CELL_CODE = 32, 31
-
-
-def layout_by_shape(shape: tuple[int, ...]) -> str | None:
-    """Returns the layout that one value of this shape would have if it were an image."""
-    if len(shape) == 2:
-        return "hw" if has_image_shape((*shape, 1)) else None
-    if len(shape) == 4:
-        inner = layout_by_shape(shape[1:])
-        return f"s{inner}" if inner and shape[0] <= 16 else None
-    last, first = has_image_shape(shape), has_image_shape(shape[::-1])
-    if last and first:
-        first = shape[0] != shape[1] and shape[0] < shape[2] and 2 * shape[0] <= shape[1]
-    return "chw" if first else "hwc" if last else None
 
 
 def to_channels_last(rows: np.ndarray, layout: str) -> np.ndarray:

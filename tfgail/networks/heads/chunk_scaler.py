@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgail.core import specs
-from tfgail.networks.action_codec import ActionCodec, class_count
+from tfgail.networks.action_codec import ActionCodec, continuous_columns
 from tfgail.storage.names import Module
 
 # An action is relative to a number of the state that explains this fraction of its variance.
@@ -56,12 +55,7 @@ class ChunkScaler(Module):
             steps_left: How many steps follow each one in its episode, [N].
         """
         encoded = self._codec.encode(tf.constant(actions)).numpy().astype(np.float64)
-        is_number = np.concatenate(
-            [
-                np.full(specs.size(leaf) * (class_count(leaf) or 1), specs.is_continuous(leaf))
-                for leaf in tf.nest.flatten(self._codec.spec)
-            ]
-        )
+        is_number = continuous_columns(self._codec.spec)
         states = states if states.shape[1] else np.zeros((len(states), 1))
         explained = np.square(_standardized(states).T @ _standardized(encoded) / len(states))
         columns, is_relative = explained.argmax(0), is_number & (explained.max(0) > _MIN_EXPLAINED)

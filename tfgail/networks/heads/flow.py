@@ -84,10 +84,7 @@ class FlowHead(Head):
             chunk_steps = max(int(chunk_size * _CHUNK_STEPS_FRACTION), 1)
         blend = _BLEND if blend is None else blend
         self._queue_options = QueueOptions(chunk_size, chunk_steps, blend, delay, speed)
-        self._decoder = head_for(
-            spec,
-            lambda leaf: _UnitsHead(leaf) if specs.is_continuous(leaf) else CategoricalHead(leaf),
-        )
+        self._decoder = decoder_for(spec)
         self._steps, self._temperature = integration_steps, temperature
         self._is_relative, self._draws = relative_actions, noise_draws
         self.scaler = ChunkScaler(self.codec, chunk_size)
@@ -163,6 +160,11 @@ class FlowHead(Head):
 
     def _split(self, output: tf.Tensor) -> list[tf.Tensor]:
         return tf.split(output, [self.size, self.scaler.width, self.scaler.width], -1)
+
+
+def decoder_for(spec: Any) -> Head:
+    """Returns the head whose `mode` undoes `ActionCodec.encode`."""
+    return head_for(spec, lambda x: _UnitsHead(x) if specs.is_continuous(x) else CategoricalHead(x))
 
 
 class _UnitsHead(Head):

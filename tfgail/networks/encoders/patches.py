@@ -1,0 +1,66 @@
+"""The encoder that the adversarial and reinforcement presets give to large images."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgail.networks.encoders.base import Encoder
+from tfgail.networks.layers import Conv2D, Dense
+from tfgail.networks.preprocessor import Features
+from tfgail.storage.names import Module
+
+_FILTERS, _FEATURES = 32, 64
+_MIN_PATCH, _MAX_PATCHES, _MAX_FINAL_SIDE = 4, 24, 7
+
+
+class PatchEncoder(Encoder):
+    """Encodes each image by a layer over patches, 3 x 3 convolutions of stride 2, and a dense one.
+
+    The first layer is a matrix product, which on a CPU costs far less than a convolution over all
+    the pixels. The result is normalised and bounded, as in DrQ (Kostrikov et al. 2021).
+    """
+
+    def __init__(self, spec: Features) -> None:
+        super().__init__(spec)
+        self._stacks = [_PatchStack(image.shape) for image in spec.images]
+        self.size = spec.vector.shape[0] + _FEATURES * len(self._stacks)
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {"images": self._stacks}
+
+    def __call__(self, features: Features, training: bool = False) -> tf.Tensor:
+        encoded = [stack(x) for stack, x in zip(self._stacks, features.images, strict=True)]
+        return tf.concat([features.vector, *encoded], -1)
+
+
+class _PatchStack(Module):
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        height, width, channels = shape
+        self._patch = max(_MIN_PATCH, math.ceil(max(height, width) / _MAX_PATCHES))
+        self._padding = -height % self._patch, -width % self._patch
+        self._first = Dense(self._patch**2 * channels, _FILTERS // 2, gain=2.0)
+        height, width = (math.ceil(side / self._patch) for side in (height, width))
+        self._layers, channels = [], _FILTERS // 2
+        while max(height, width) > _MAX_FINAL_SIDE:
+            options = {"kernel_initializer": tf.keras.initializers.Orthogonal(math.sqrt(2))}
+            self._layers.append(Conv2D(channels, _FILTERS, strides=2, activation="relu", **options))
+            height, width, channels = math.ceil(height / 2), math.ceil(width / 2), _FILTERS
+        self._size = height * width * channels
+        self._last = Dense(self._size, _FEATURES)
+
+    def stored_parts(self) -> dict[str, Any]:
+        return {"patches": self._first, "convolutions": self._layers, "output": self._last}
+
+    def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
+        if any(self._padding):
+            pixels = tf.pad(pixels, [[0, 0], [0, self._padding[0]], [0, self._padding[1]], [0, 0]])
+        x = self._first(tf.nn.space_to_depth(pixels, self._patch))
+        # What all patches share is mostly background, which would drown a small object.
+        x = tf.nn.relu(x - tf.reduce_mean(x, [1, 2], keepdims=True) + self._first.bias)
+        for layer in self._layers:
+            x = layer(x)
+        x = self._last(tf.reshape(x, [-1, self._size]))
+        return tf.tanh(x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + 1e-3))

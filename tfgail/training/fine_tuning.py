@@ -1,0 +1,128 @@
+"""Provides the clone that a run fine-tunes: by training it first, or from another run's export."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tf_agents.agents.tf_agent import TFAgent
+from tqdm import tqdm
+
+from tfgail.adapters import gin_registry
+from tfgail.agents.stock import traits_of
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError, notice
+from tfgail.core.run_state import RunState
+from tfgail.envs.task import Task
+from tfgail.evaluation.episodes import play_task
+from tfgail.feeds.feed import FeedContext, check_suits
+from tfgail.feeds.offline import DemonstrationFeed
+from tfgail.policies.exported_tf_policy import ExportedTFPolicy
+from tfgail.policies.py_policies import as_py_policy
+from tfgail.policies.served import ServedPolicy
+from tfgail.runtime import files
+from tfgail.runtime.clock import Clock
+from tfgail.training.agent_factory import make_agent, takes_only_discrete_actions
+from tfgail.training.loop import run_loop
+from tfgail.training.run_folder import RunFolder
+from tfgail.training.train_config import TrainConfig
+
+_EPISODES = 8
+# The clone takes the place of a generator's own cloning.
+_NO_CLONING = {"bc_steps": 0, "bc_weight": 0.0, "infer_actions": False}
+# Only flow heads, transformers and fine-tuned policies have variables of these names.
+_MARKS = ("noise_table", "age_bias", "residual_strength")
+
+
+class FineTuning:
+    """Wraps a run's reinforcement learner around a clone, and starts it.
+
+    Args:
+        config: The run's settings.
+        export: The SavedModel of the clone, or None to train `config.clone`.
+    """
+
+    def __init__(self, config: TrainConfig, export: ServedPolicy | None) -> None:
+        self._config, self._export = config, export
+
+    def make(self, factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAgent:
+        """Returns a `FineTuningAgent` whose generator `factory` makes."""
+
+        def generator(time_step_spec: Any, action_spec: Any) -> TFAgent:
+            specs = {"time_step_spec": time_step_spec, "action_spec": action_spec}
+            return make_agent(factory, specs | _NO_CLONING)
+
+        if self._export is None:
+            assert self._config.clone is not None
+            given = {key: x for key, x in offered.items() if key != "total_steps"}
+            self._cloner = make_agent(self._config.clone, given)
+            check_suits(self._cloner, "offline")
+            self._clone = self._cloner.policy
+        else:
+            self._clone = ExportedTFPolicy(self._export)
+        arguments = {"clone": self._clone, "generator": generator, "demonstrations": None}
+        wrapper = gin_registry.configurable("tfgail.FineTuningAgent")
+        return make_agent(wrapper, {**offered, **arguments})
+
+    def start(self, agent: TFAgent, task: Task, folder: RunFolder, seed: int) -> None:
+        """Trains the clone or copies its export into the folder, and initialises `agent`."""
+        if self._export is None:
+            assert task.demonstrations is not None
+            self._train_clone(task, task.demonstrations, folder.root, seed)
+            episodes = task.demonstrations
+        else:
+            if self._export.path != folder.clone:
+                with files.replacing_folder(folder.clone) as draft:
+                    shutil.copytree(self._export.path, draft, dirs_exist_ok=True)
+            notice(
+                f"{self._export.path} stays frozen, and a residual on its actions is learned. "
+                "tfgail.train.fine_tune = False would clone its actions into this agent's network."
+            )
+            episodes = play_task(task, as_py_policy(self._clone, seed), _EPISODES, seed)
+        on_clone = traits_of(agent).on_clone
+        assert on_clone is not None
+        on_clone(episodes)
+        agent.initialize()
+
+    def _train_clone(self, task: Task, data: Demonstrations, scratch: Path, seed: int) -> None:
+        agent, state, clock = self._cloner, RunState(), Clock()
+        steps = traits_of(agent).default_steps
+        context = FeedContext(
+            agent, task.make_environment, data, True, seed, clock, scratch=scratch
+        )
+        agent.initialize()
+        bar = tqdm(desc="Cloning", total=steps, unit=" steps", unit_scale=True, disable=None)
+        with bar, DemonstrationFeed().open(context) as batches:
+            hooks = [lambda _: bar.update(state.steps - bar.n)]
+            run_loop(agent.train, batches, hooks, state, steps, clock, online=False)
+
+
+def fine_tuning_of(config: TrainConfig, task: Task, folder: RunFolder) -> FineTuning | None:
+    """Returns how the run fine-tunes a clone, or None if it does not."""
+    assert config.feed is not None
+    learns_online = config.feed().data != "offline"
+    if not learns_online and (config.clone or config.fine_tune):
+        raise UserError("clone and fine_tune need an adversarial or a reinforcement preset.")
+    is_resumed = folder.read_record() is not None
+    if is_resumed and folder.clone.exists():
+        source: Any = folder.clone
+    elif config.init_from is None or (is_resumed and config.clone):
+        if config.fine_tune and not config.clone:
+            raise UserError("fine_tune needs a policy to start from: give --init_from.")
+        return FineTuning(config, None) if config.clone else None
+    elif is_resumed or not learns_online or config.fine_tune is False:
+        return None
+    else:
+        source = config.init_from
+    export = ServedPolicy(source)
+    export.check_fits(task.observation_spec, task.action_spec)
+    is_wanted = is_resumed or config.fine_tune or config.clone
+    if is_wanted or (_is_beyond_an_mlp(export) and not takes_only_discrete_actions(config)):
+        return FineTuning(config, export)
+    return None
+
+
+def _is_beyond_an_mlp(export: ServedPolicy) -> bool:
+    """Returns whether a generator's own network would lose much of what the policy can do."""
+    has_mark = any(mark in variable.name for variable in export.variables for mark in _MARKS)
+    return has_mark or bool(export.card.get("queue"))
