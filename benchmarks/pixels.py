@@ -24,8 +24,8 @@ class _PendulumCamera(gymnasium.ObservationWrapper):
 
     def __init__(self) -> None:
         super().__init__(gymnasium.make("Pendulum-v1", render_mode="rgb_array"))
-        self._pendulum: Any = self.unwrapped
-        self._pendulum.screen_dim = 2 * _SIDE
+        pendulum: Any = self.unwrapped
+        self._pendulum, pendulum.screen_dim = pendulum, 2 * _SIDE
         self.observation_space = gymnasium.spaces.Box(0, 255, (_SIDE, _SIDE), np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:

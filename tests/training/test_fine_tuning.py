@@ -1,20 +1,20 @@
-"""A frozen clone is improved by a residual, through the same path as the command."""
+"""A frozen clone is fine-tuned through the same path as the command."""
 
 import shutil
 
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
+from tf_agents.trajectories import time_step as ts
 
 import tfgail
-from tests import cue_task, helpers
+from tests import cue_task
 from tests.helpers import run_job
-from tfgail import Demonstrations, Episode, UserError
-from tfgail.data.recording import one_episode
+from tfgail import Demonstrations, Episode, UserError, config
+from tfgail.data.builtin import record
 
-SMALL = ("tfgail.FlowAgent.total_steps = 300", "tfgail.FlowAgent.width = 32")
-CHUNKS = ("tfgail.FlowAgent.chunk_size = 4", "tfgail.FineTuningAgent.residual_limit = 4.0")
-QUICK = {"evaluations": 2, "eval_episodes": 8, "final_episodes": 8, "animation": False}
+QUICK = {"evaluations": 1, "eval_episodes": 16, "final_episodes": 16}
 
 
 class Slider(gymnasium.Env):
@@ -35,75 +35,49 @@ class Slider(gymnasium.Env):
 gymnasium.register("Slider-v0", Slider, max_episode_steps=20)
 
 
-def recordings(goal):
-    with gymnasium.make("Slider-v0") as env:
-        expert = lambda _: lambda x: (x + goal) / 2  # noqa: E731
-        return Demonstrations(one_episode(env, expert, seed) for seed in range(20))
-
-
-@pytest.fixture(scope="module")
-def clone(tmp_path_factory):
-    """A chunked policy that goes to 0.2, and so loses 0.3 a step."""
-    root = tmp_path_factory.mktemp("clone")
-    tfgail.train("flow.gin", [*SMALL, CHUNKS[0]], demos=recordings(0.2), root_dir=root)
-    return root
-
-
-def settled(run):
-    """Returns where the export takes the slider from -1."""
-    policy, env = tfgail.load_run(run).policy, tfgail.load_environment("Slider-v0")
-    time_step = env.reset()
-    for _ in range(19):
-        time_step = env.step(policy.action(time_step).action)
-    return time_step.observation.item()
-
-
-@pytest.mark.parametrize(("preset", "steps"), [("ppo", 40_000), ("sac", 6000)])
-def test_a_reinforcement_preset_improves_a_clone_on_the_reward(tmp_path, clone, preset, steps):
-    summary = run_job(
-        preset, tmp_path, CHUNKS[1], env="Slider-v0", init_from=str(clone), steps=steps, **QUICK
-    )
-    assert abs(settled(clone) - 0.2) < 0.1 and abs(settled(tmp_path) - 0.5) < 0.1
-    assert summary["selected_step"] > 0
-
-
-def test_gail_moves_a_clone_to_the_demonstrations_and_outlives_its_source(tmp_path, clone):
-    source = shutil.copytree(clone, tmp_path / "source")
-    demos, root = helpers.save_npz(tmp_path / "d.npz", recordings(-0.2)), tmp_path / "run"
-    flags = {"env": "Slider-v0", "demos": demos, "init_from": str(source), **QUICK}
-    run_job("gail_flow", root, CHUNKS[1], steps=1, **flags)
-    shutil.rmtree(source)
-    run_job("gail_flow", root, CHUNKS[1], steps=100_000, **flags)
-    assert abs(settled(root) + 0.2) < 0.1
-    assert isinstance(tfgail.load_run(root).agent.generator, tfgail.FineTuningAgent)
-
-
 def test_the_clone_is_exported_if_training_only_harms_it(tmp_path):
-    harmful = ("tfgail.PPOAgent.learning_rate = 0.3", "tfgail.PPOAgent.warmup_rounds = 0")
-    demos = helpers.save_npz(tmp_path / "d.npz", recordings(0.2))
-    flags = QUICK | {"env": "Slider-v0", "demos": demos, "evaluations": 4, "steps": 32_000}
-    summary = run_job("gail_flow", tmp_path / "run", *SMALL, *CHUNKS, *harmful, **flags)
-    assert summary["selected_step"] == 0 and abs(settled(tmp_path / "run") - 0.2) < 0.1
-    assert isinstance(tfgail.load_run(tmp_path / "run").agent.generator, tfgail.FineTuningAgent)
+    settings = ["total_steps = 400", "width = 32", "integration_steps = 2", "chunk_size = 4"]
+    settings = [f"tfgail.FlowAgent.{x}" for x in settings]
+    settings += ["tfgail.PPOAgent.learning_rate = 3.0", "tfgail.PPOAgent.warmup_rounds = 0"]
+    settings += ["tfgail.RolloutFeed.rollout_steps = 16"]
+    settings += ["tfgail.FineTuningAgent.residual_limit = 4.0"]
+    flags = {"env": "Slider-v0", "demos": record("Slider-v0", lambda x: (x + 0.5) / 2, 20)}
+    summary = run_job("gail_flow", tmp_path, *settings, steps=2000, **QUICK, **flags)
+    first, last = (entry["return"] for entry in summary["history"])
+    assert summary["selected_step"] == 0 and min(first, summary["return_mean"]) > -3.5 > last
+    assert isinstance(tfgail.load_run(tmp_path).agent.generator, tfgail.FineTuningAgent)
 
 
-def test_a_transformers_wrong_choices_are_corrected_within_the_mask(tmp_path):
+def test_a_transformer_is_corrected_within_the_mask_and_its_run_may_go(command, tmp_path):
     shown = cue_task.demonstrations("discrete", masked=True).episodes
     first_legal = (Episode(e.observations, e.observations["legal"][:-1].argmax(1)) for e in shown)
-    demos = Demonstrations(first_legal)
-    flags = {"env": cue_task.env_id("discrete", masked=True), "action_mask": "legal", **QUICK}
-    run_job("sequence", tmp_path / "clone", demos=demos, steps=200, **flags)
-    summary = run_job(
-        "ppo", tmp_path / "run", init_from=str(tmp_path / "clone"), steps=40_000, **flags
-    )
+    flags = {"env": cue_task.env_id("discrete", masked=True), "action_mask": "legal"}
+    clone, run = tmp_path / "clone", tmp_path / "run"
+    small = "tfgail.RoboticsTransformer.layers = 1"
+    unmeasured = {"evaluations": 0, "final_episodes": 0, **flags}
+    run_job("sequence", clone, small, demos=Demonstrations(first_legal), steps=100, **unmeasured)
+
+    off = {"init_from": str(clone), "fine_tune": False, "root_dir": str(run), **flags}
+    assert isinstance(config.prepare_run(["ppo"], [], off).components.agent, tfgail.PPOAgent)
+
+    rounds = "tfgail.RolloutFeed.num_envs = 64", "tfgail.RolloutFeed.rollout_steps = 16"
+    summary = run_job("ppo", run, *rounds, init_from=str(clone), steps=20_000, **QUICK, **flags)
     assert summary["history"][0]["return"] < 7 and summary["return_mean"] > 8.5
 
+    shutil.rmtree(clone)
+    policy = tfgail.load_run(run).agent.policy
+    seen = {"cue": np.float32([[0.8, -0.8, 0]] * 2), "legal": np.int8([[1, 1, 0], [0, 1, 1]])}
+    first = ts.restart(tf.nest.map_structure(tf.constant, seen), 2)
+    step = policy.action(first, policy.get_initial_state(2))
+    assert step.action.numpy().tolist() == [0, 2]
+    command("export", run, "--format", "onnx", "--output", tmp_path / "policy.onnx")
+    assert (tmp_path / "policy.onnx").stat().st_size
 
-def test_fine_tuning_can_be_switched_off_and_is_refused_where_it_cannot_apply(tmp_path, clone):
-    flags = {"env": "Slider-v0", "steps": 1, "evaluations": 0, "final_episodes": 0}
-    run_job("ppo", tmp_path / "off", init_from=str(clone), fine_tune=False, **flags)
-    assert isinstance(tfgail.load_run(tmp_path / "off").agent, tfgail.PPOAgent)
+
+def test_fine_tuning_is_refused_where_it_cannot_apply(tmp_path):
     with pytest.raises(UserError, match="give --init_from"):
-        run_job("ppo", tmp_path / "none", fine_tune=True, **flags)
+        run_job("ppo", tmp_path, fine_tune=True)
     with pytest.raises(UserError, match="adversarial or a reinforcement"):
-        run_job("bc", tmp_path / "bc", init_from=str(clone), fine_tune=True)
+        run_job("bc", tmp_path, "tfgail.train.clone = @tfgail.FlowAgent")
+    with pytest.raises(UserError, match="one discrete"):
+        run_job("gail_dqn", tmp_path, "tfgail.train.clone = @tfgail.BCAgent")

@@ -58,7 +58,7 @@ def default_num_episodes(task: Task) -> int:
     if task.demonstrations is None:
         return _MIN_EPISODES
     length = np.mean([duration(episode) for episode in task.demonstrations.episodes])
-    wanted = min(_TARGET_STEPS / length, _MAX_NUMBERS / (task.horizon * task.size))
+    wanted = min(_TARGET_STEPS / float(length), _MAX_NUMBERS / (task.horizon * task.size))
     return int(np.clip(wanted, _MIN_EPISODES, _MAX_EPISODES))
 
 
