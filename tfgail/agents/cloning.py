@@ -19,6 +19,7 @@ from tfgail.core.errors import UserError, check_integers, check_limits, check_nu
 from tfgail.data.conform import conform_to_specs
 from tfgail.networks.actor import Actor
 from tfgail.networks.channels_last import has_large_images
+from tfgail.networks.heads.categorical import CategoricalHead
 from tfgail.networks.mlp import MLP
 from tfgail.ops.moments import weighted_mean
 from tfgail.storage.names import Module
@@ -29,6 +30,9 @@ _LEARNING_RATE, _IMAGE_LEARNING_RATE = 3e-3, 1e-3
 _STEPS_PER_CALL = 500
 # A Gaussian prior on the weights smooths a continuous policy between a few demonstrated steps.
 _PRIOR_VARIANCE = 0.25
+# A convolutional network learns a few choices by heart, and would then explore no other. A bonus
+# for entropy (Pereyra et al. 2017) leaves each of the others a chance of about 1%.
+_CONFIDENCE_PENALTY = 0.25
 # A recurrent policy is cloned on windows, which hold about four times a batch's steps in all.
 _WINDOW_LENGTH, _WINDOW_OVERLAP = 32, 4
 _MAX_EVALUATED_STEPS = 4096
@@ -203,4 +207,6 @@ class Cloning(Module):
         action = self.inference(steps) if self.inference else actor.head.codec.flatten(steps.action)
         output = actor(steps.observation, step_type, training=training)
         losses = actor.head.cloning_loss(output, tf.stop_gradient(action))
+        if self._has_images and isinstance(actor.head, CategoricalHead):
+            losses -= _CONFIDENCE_PENALTY * actor.head.entropy(output)
         return weighted_mean(losses, tf.reshape(weights, [-1]))
