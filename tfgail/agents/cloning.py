@@ -148,6 +148,8 @@ class Cloning(Module):
             return tf.constant(0.0)
         if indices is None:
             indices = self._expert.spaced_indices(min(self._expert.count, _MAX_EVALUATED_STEPS))
+        elif self._has_images and not actor.is_recurrent:
+            indices = indices[:_IMAGE_BATCH_SIZE]
         return self._loss(actor, indices, training=False)
 
     def pretrain(self, then: Callable[[], Any] = lambda: None) -> None:

@@ -14,7 +14,7 @@ from tfgail.core.errors import check_integers, check_limits, check_numbers, chos
 from tfgail.core.transitions import Transitions
 from tfgail.networks.channels_last import has_large_images
 from tfgail.networks.discriminator import Discriminator, Inputs
-from tfgail.ops import adversarial, images
+from tfgail.ops import adversarial
 from tfgail.ops.moments import weighted_mean
 from tfgail.storage.names import Module
 
@@ -129,20 +129,19 @@ class DiscriminatorLearner(Module):
     def _expert_inputs(self, indices: tf.Tensor) -> Inputs:
         return self.discriminator.inputs(self._expert.gather(indices))
 
-    def _augmented(self, inputs: Inputs) -> Inputs:
-        """Shifts each row's images at random: alike for an observation and its successor."""
+    def _augmented(self, sides: tuple[Inputs, Inputs]) -> tuple[Inputs, Inputs]:
+        """Rolls all images by one random offset, which costs far less than one for each."""
         fraction = self._config.discriminator_augmentation
         if not fraction:
-            return inputs
-        rows = tf.shape(tf.nest.flatten(inputs.smooth)[0])[0]
-        draws = fraction * (2 * self._random.uniform([rows, 2]) - 1)
+            return sides
+        offset = fraction * (2 * self._random.uniform([2]) - 1)
 
-        def shifted(x: tf.Tensor) -> tf.Tensor:
+        def rolled(x: tf.Tensor) -> tf.Tensor:
             if not frames.has_image_shape(tuple(x.shape[1:])):
                 return x
-            return images.shifted(x, tf.cast(tf.round(draws * x.shape[1:3].as_list()), tf.int32))
+            return tf.roll(x, tf.cast(tf.round(offset * x.shape[1:3].as_list()), tf.int32), [1, 2])
 
-        return inputs._replace(smooth=tf.nest.map_structure(shifted, inputs.smooth))
+        return tf.nest.map_structure(rolled, sides)
 
     def _rewards(self, steps: Transitions) -> tf.Tensor:
         """Returns each step's reward, less the absorbing state's.
@@ -174,7 +173,7 @@ class DiscriminatorLearner(Module):
             self.discriminator.power_iteration()
             expert = self._expert_inputs(expert_batches[index])
             policy, weight = common.gather((inputs, weights), batches[index])
-            expert, policy = self._augmented(expert), self._augmented(policy)
+            expert, policy = self._augmented((expert, policy))
             metrics = self._loss(expert, policy, weight, fractions[index], training=True)
             return metrics.loss, tf.stack(metrics)
 
