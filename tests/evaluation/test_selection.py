@@ -58,12 +58,12 @@ def test_an_episode_that_drags_on_counts_no_more_than_another():
     assert distance(with_stray(10)) == distance(with_stray(1000)) > 0.5
 
 
-@pytest.mark.parametrize(("steps", "episodes"), [(1000, 8), (400, 20), (50, 32)])
-def test_short_episodes_are_evaluated_in_greater_numbers(steps, episodes):
-    assert (
-        default_num_episodes(types.SimpleNamespace(demonstrations=walk(steps=steps), size=2))
-        == episodes
-    )
+@pytest.mark.parametrize(
+    ("steps", "size", "episodes"), [(1000, 2, 8), (400, 2, 20), (50, 2, 32), (50, 10**6, 8)]
+)
+def test_short_episodes_are_evaluated_in_greater_numbers_if_they_fit(steps, size, episodes):
+    task = types.SimpleNamespace(demonstrations=walk(steps=steps), size=size, horizon=steps)
+    assert default_num_episodes(task) == episodes
 
 
 def select(scores, final_scores=None, patience=None, settle_steps=None):

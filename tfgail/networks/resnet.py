@@ -82,8 +82,11 @@ class _Convolution(Module):
         return {"kernel": self._kernel, "bias": self._bias, "gain": self._gain}
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        x = _padded(x, self._kernel.shape[0] // 2)
-        x = tf.nn.conv2d(x, self._kernel * self._gain, self._stride, "VALID")
+        x, stride = _padded(x, self._kernel.shape[0] // 2), self._stride
+        if self._kernel.shape[0] == 1:
+            # oneDNN's gradient of a strided 1 x 1 convolution crashes on some processors.
+            x, stride = x[:, ::stride, ::stride], 1
+        x = tf.nn.conv2d(x, self._kernel * self._gain, stride, "VALID")
         return tf.nn.bias_add(x, self._bias * _TUNING_RATE)
 
 
