@@ -18,22 +18,27 @@ def main() -> None:
     from tfgail.cli.quiet import quiet_start
 
     quiet_start()
+    print("| Run | SavedModel, ms | TFLite, ms | ONNX, ms |\n|---|---|---|---|")
+    for run in runs:
+        print(f"| {run.name} | " + " | ".join(f"{t:.3f}" for t in milliseconds(run)) + " |")
+
+
+def milliseconds(run: Path) -> list[float]:
+    """Times an episode's first action, for which a chunked policy makes a whole plan."""
     from tfgail.policies import portable
     from tfgail.policies.example_inputs import ExampleInputs
     from tfgail.policies.served import ServedPolicy
 
-    print("| Run | SavedModel, ms | TFLite, ms | ONNX, ms |\n|---|---|---|---|")
-    for run in runs:
-        policy = ServedPolicy(run)
-        runners = [portable.saved_runner(policy)]
-        for kind, (_, open_runner) in portable.KINDS.items():
-            with tempfile.TemporaryDirectory() as folder:
-                portable.convert(run, kind, Path(folder, "model"))
-                runners.append(open_runner(Path(folder, "model").read_bytes()))
-        examples = ExampleInputs(policy.path, policy.signatures)
-        inputs = examples.draw(1) | examples.initial_state(1)
-        times = medians([functools.partial(runner, inputs) for runner in runners], repeats=300)
-        print(f"| {run.name} | " + " | ".join(f"{1000 * t:.3f}" for t in times) + " |", flush=True)
+    policy = ServedPolicy(run)
+    runners = [portable.saved_runner(policy)]
+    for kind, (_, open_runner) in portable.KINDS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            portable.convert(run, kind, Path(folder, "model"))
+            runners.append(open_runner(Path(folder, "model").read_bytes()))
+    examples = ExampleInputs(policy.path, policy.signatures)
+    inputs = examples.draw(1) | examples.initial_state(1)
+    seconds = medians([functools.partial(runner, inputs) for runner in runners], repeats=300)
+    return [1000 * x for x in seconds]
 
 
 if __name__ == "__main__":

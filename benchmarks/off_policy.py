@@ -14,7 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.throughput import HERE, last_line
+from benchmarks.peers import last_line
+from benchmarks.throughput import HERE
 from tfgail.cli.quiet import quiet_start
 
 TASKS = {"dqn": "CartPole-v1", "sac": "Pendulum-v1"}

@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import peers
+from benchmarks.peers import last_line
 
 HERE = Path(__file__).parent
 TASKS = ("CartPole-v1", "HalfCheetah-v4")
@@ -46,13 +46,6 @@ def main() -> None:
                 tries = [last_line(*peer, env_id, demos, PEER_ROUNDS, n) for n in thread_counts]
                 theirs.append(max(tries, key=lambda result: result["rate"]))
         report(env_id, ours, theirs)
-
-
-def last_line(*command: Any) -> dict[str, Any]:
-    result = subprocess.run([str(part) for part in command], capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(result.stderr)
-    return json.loads(result.stdout.splitlines()[-1])
 
 
 def write_demonstrations(env_id: str, path: Path) -> Path:
