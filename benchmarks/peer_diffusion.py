@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--down_dims", type=int, nargs="+", default=[32, 64])
     parser.add_argument("--batch_size", type=int, default=64)
     parser.add_argument("--learning_rate", type=float, default=2e-3)
-    parser.add_argument("--prediction_type", default="epsilon")
+    parser.add_argument("--prediction_type", default="sample")
     parser.add_argument("--denoising_steps", type=int, default=10)
     options = parser.parse_args()
     import torch

@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/pixels"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=300)
-    parser.add_argument("--bot_episodes", type=int, default=50)
+    parser.add_argument("--bot_episodes", type=int, default=30)
     parser.add_argument("--gin_file", action="append")
     parser.add_argument("--gin_param", action="append", default=[])
     options = parser.parse_args()

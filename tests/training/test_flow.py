@@ -163,6 +163,8 @@ def test_sizes_and_angles_come_from_the_data():
     jerky = tfgail.Demonstrations([tfgail.Episode(*random.normal(size=(2, 500, 2)))])
     assert sizes(jerky).chunk_size == sizes(detours(), masked=True).chunk_size == 1
     assert sizes(detours()).chunk_size >= 8
+    many = [tfgail.Demonstrations(list(jerky.episodes) * n) for n in (1, 12, 200)]
+    assert [sizes(x).weight_decay for x in many] == [3.0, 1.0, 0.1]
     turning = np.arange(100) / 5
     table = np.stack([turning, turning % (2 * np.pi), turning % 5, random.normal(size=100)], 1)
     assert flow_sizes.find_angles(np.diff(table, axis=0)) == [1]

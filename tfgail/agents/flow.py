@@ -32,8 +32,8 @@ from tfgail.policies.chunk_policy import policy_of
 
 # An image costs far more than the head does, so each is trained on with several noises.
 _NOISE_DRAWS_PER_IMAGE = 4
-# An expert that reacts to each observation needs a more exact clone than one that plans ahead.
-_STATE_NOISE, _STATE_NOISE_WITH_CHUNKS = 0.3, 1.5
+# Without chunks there is none: an expert that reacts to each observation needs an exact clone.
+_STATE_NOISE_WITH_CHUNKS = 1.5
 
 
 @documented
@@ -75,7 +75,7 @@ class FlowAgent(ActorAgent):
         augmentation: Training shifts images by up to this fraction of their size, and changes their
             brightness by up to this fraction. A frozen encoder's are not augmented.
         state_noise: The noise that training adds to each number of the state, as a multiple of its
-            typical change in one step. By default it is 1.5, or 0.3 without chunks.
+            typical change in one step. By default it is 1.5, or 0 without chunks.
         learning_rate: The peak rate of the default optimiser, Adam, which falls along a cosine.
         weight_decay: The fraction of each kernel that a step removes, over the learning rate.
         total_steps: The number of steps over which the rate falls.
@@ -108,7 +108,7 @@ class FlowAgent(ActorAgent):
         augmentation: float = 0.02,
         state_noise: float | None = None,
         learning_rate: float = 1.5e-3,
-        weight_decay: float = 0.1,
+        weight_decay: float | None = None,
         total_steps: int | None = None,
         optimizer: Any = None,
         gradient_clipping: float | None = None,
@@ -117,7 +117,7 @@ class FlowAgent(ActorAgent):
     ) -> None:
         if demonstrations is None:
             raise UserError("FlowAgent needs demonstrations, from tfgail.load_demonstrations.")
-        check_numbers(0, learning_rate=learning_rate, weight_decay=weight_decay)
+        check_numbers(0, learning_rate=learning_rate, weight_decay=weight_decay or 0)
         check_numbers(0, 0.9, augmentation=augmentation)
         check_limits(gradient_clipping=gradient_clipping)
         observation_spec, action_spec = tensor_spec.from_spec(
@@ -129,9 +129,11 @@ class FlowAgent(ActorAgent):
         given = {k: x for k, x in (given | {"total_steps": total_steps}).items() if x is not None}
         check_integers(1, blocks=blocks, **given)
         sizes = flow_sizes.sizes_for(demonstrations, observation_spec, masked=bool(splitter))
-        chunk_size, history, width, total_steps, _ = sizes = sizes._replace(**given)
+        chunk_size, history, width, total_steps, *_ = sizes._replace(**given)
+        if weight_decay is None:
+            weight_decay = sizes.weight_decay
         if state_noise is None:
-            state_noise = _STATE_NOISE_WITH_CHUNKS if chunk_size > 1 else _STATE_NOISE
+            state_noise = _STATE_NOISE_WITH_CHUNKS if chunk_size > 1 else 0.0
         check_numbers(0, state_noise=state_noise)
         has_images = any(map(specs.is_image, tf.nest.flatten(observation_spec)))
         make_head = functools.partial(

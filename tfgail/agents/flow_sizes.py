@@ -16,6 +16,8 @@ _MIN_STEPS, _MAX_STEPS = 3000, 60_000
 _WIDTHS = ((5000, 128), (200_000, 160), (math.inf, 384))
 # The state noise is a multiple of a column's change per step, but of no more than this.
 _MAX_STEP_CHANGE = 0.1
+# Weight decay acts as a prior, so it is this over the number of steps, within these limits.
+_PRIOR_STEPS, _MIN_DECAY, _MAX_DECAY = 6000, 0.1, 3.0
 
 
 class FlowSizes(NamedTuple):
@@ -25,6 +27,7 @@ class FlowSizes(NamedTuple):
     history: int
     width: int
     total_steps: int
+    weight_decay: float
     batch_size: int
 
 
@@ -38,11 +41,13 @@ def sizes_for(demonstrations: Demonstrations, observation_spec: Any, *, masked: 
     has_images = any(map(specs.is_image, parts))
     has_state = any(not (specs.is_image(part) or specs.is_text(part)) for part in parts)
     chunk_size = 1 if masked else _chunk_size(demonstrations)
+    decay = float(np.clip(_PRIOR_STEPS / steps, _MIN_DECAY, _MAX_DECAY))
     return FlowSizes(
         chunk_size=chunk_size,
         history=2 if chunk_size > 1 or (has_images and not has_state) else 1,
         width=next(width for limit, width in _WIDTHS if steps < limit),
         total_steps=int(np.clip(round(steps, -3), _MIN_STEPS, _MAX_STEPS)),
+        weight_decay=_MIN_DECAY if has_images else decay,
         batch_size=64 if has_images else 256,
     )
 

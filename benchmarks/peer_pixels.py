@@ -1,0 +1,91 @@
+"""Times `imitation`'s GAIL on pixel_speed.py's workload, with networks of the same sizes.
+
+Usage: peer_pixels.py DEMOS.npz ROUNDS THREADS. The last line printed is JSON.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from typing import Any
+
+import camera_task
+import numpy as np
+import torch
+from imitation.algorithms.adversarial.gail import GAIL
+from imitation.data.types import Transitions
+from imitation.rewards.reward_nets import RewardNet
+from imitation.util import logger
+from imitation.util.networks import build_mlp
+from imitation.util.util import make_vec_env
+from stable_baselines3 import PPO
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+
+class Encoder(BaseFeaturesExtractor):
+    """The layers of tfgail's `PatchEncoder`, in the memory order that is fastest on a CPU."""
+
+    def __init__(self, observation_space: Any) -> None:
+        super().__init__(observation_space, 64)
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(3, 16, 4, 4), nn.ReLU()),
+            *(nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(6 * 6 * 32, 64), nn.Tanh()),
+        ).to(memory_format=torch.channels_last)
+
+    def forward(self, images: Any) -> Any:
+        return self.layers(images)
+
+
+class Discriminator(RewardNet):
+    def __init__(self, observation_space: Any, action_space: Any) -> None:
+        super().__init__(observation_space, action_space)
+        self.encoder = Encoder(observation_space)
+        self.head = build_mlp(64 + action_space.n, (64, 64), squeeze_output=True)
+
+    def forward(self, state: Any, action: Any, next_state: Any, done: Any) -> Any:
+        return self.head(torch.cat([self.encoder(state), action], 1))
+
+
+def main(demos: str, rounds: int, threads: int) -> None:
+    torch.set_num_threads(threads)
+    data = np.load(demos)
+    expert = Transitions(
+        obs=data["observations"].transpose(0, 3, 1, 2),
+        acts=data["actions"],
+        infos=np.array([{}] * len(data["actions"])),
+        next_obs=data["next_observations"].transpose(0, 3, 1, 2),
+        dones=data["terminals"],
+    )
+    random, options = np.random.default_rng(0), {"channels_first": True}
+    envs = make_vec_env(camera_task.ENV_ID, rng=random, n_envs=16, env_make_kwargs=options)
+    policy = {"features_extractor_class": Encoder, "share_features_extractor": False}
+    generator = PPO(
+        "CnnPolicy",
+        envs,
+        n_steps=64,
+        batch_size=128,
+        n_epochs=3,
+        policy_kwargs=policy,
+        device="cpu",
+    )
+    with tempfile.TemporaryDirectory() as logs:
+        trainer = GAIL(
+            demonstrations=expert,
+            demo_batch_size=64,
+            n_disc_updates_per_round=8,
+            venv=envs,
+            gen_algo=generator,
+            reward_net=Discriminator(envs.observation_space, envs.action_space),
+            allow_variable_horizon=True,
+            log_dir=logs,
+            custom_logger=logger.configure(logs, format_strs=[]),
+        )
+        marks: list[float] = []
+        trainer.train(16 * 64 * (rounds + 1), lambda _: marks.append(time.perf_counter()))
+    print(json.dumps({"rate": 16 * 64 * rounds / (marks[-1] - marks[0])}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
