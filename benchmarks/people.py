@@ -41,8 +41,8 @@ def main() -> None:
             options.gin_file, options.gin_param, demos=demonstrations, root_dir=folder, seed=seed
         ).summary
         figures = measure(ServedPolicy(folder), make_env, FIRST_SEED, options.episodes)
-        for name in ("held_out_error", "held_out_energy_score"):
-            figures[name] = summary.get(name) and round(summary[name], 3)
+        offline = "held_out_error", "held_out_energy_score"
+        figures |= {name: round(summary[name], 3) for name in offline if summary.get(name)}
         minutes = round(summary["wall_seconds"] / 60, 1)
         print(json.dumps({"run": folder.name, "minutes": minutes, **figures}), flush=True)
 

@@ -87,9 +87,7 @@ def bare_seconds() -> float:
 
     preprocessor = Preprocessor(tf.TensorSpec(camera_task.SHAPE, tf.uint8))
     encoder = PatchEncoder(preprocessor.spec)
-    images = tf.constant(
-        np.random.default_rng(0).integers(0, 256, (_BATCH, *camera_task.SHAPE), "B")
-    )
+    images = tf.cast(tf.random.uniform([_BATCH, *camera_task.SHAPE], 0, 256), tf.uint8)
 
     @tf.function
     def forward(images: tf.Tensor) -> tf.Tensor:

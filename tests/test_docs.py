@@ -1,5 +1,6 @@
 import dataclasses
 import re
+import runpy
 import shlex
 
 import numpy as np
@@ -61,3 +62,8 @@ def test_every_run_setting_and_preset_is_documented():
     presets = ROOT / "gin_configs"
     names += [path.relative_to(presets) for path in presets.rglob("*.gin")]
     assert not [name for name in names if f"`{name}`" not in manual]
+
+
+def test_the_api_reference_follows_the_docstrings():
+    script = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    assert script["PAGE"].read_text() == script["page"](), "Run: python docs/make_api.py"
