@@ -12,8 +12,8 @@ import tfgail
 PAGE = Path(__file__).with_name("api.md")
 _PREAMBLE = """# API reference
 
-`python docs/make_api.py` writes this page from the docstrings. [Python](python.md) shows the names in use. Members that
-come from TF-Agents' or Keras' base classes are left out."""
+`python docs/make_api.py` writes this page from the docstrings. [Python](python.md) shows the
+names in use. Inherited members are left out."""
 
 
 def page() -> str:
