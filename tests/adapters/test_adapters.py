@@ -10,7 +10,7 @@ from tensorflow.python.eager import context
 
 import tfgail
 import tfgail.config
-from tfgail.adapters import distribute_internals, gin_internals
+from tfgail.adapters import distribute_internals, gin_internals, onnx_internals
 from tfgail.adapters.envpool_internals import RawStepper
 
 
@@ -70,3 +70,18 @@ def test_the_worker_index_is_the_strategys_own(monkeypatch):
     monkeypatch.setattr(strategy.extended, "_id_in_cluster", 2)  # Raises if there is none.
     assert distribute_internals.worker_index(strategy) == 2
     assert distribute_internals.worker_index(tf.distribute.get_strategy()) == 0
+
+
+def test_a_convolution_in_a_branch_converts_to_onnx():
+    tf2onnx, runtime = map(pytest.importorskip, ("tf2onnx", "onnxruntime"))
+    kernel = tf.Variable(tf.ones([3, 3, 1, 1]))
+
+    @tf.function
+    def function(x):
+        y = tf.cond(tf.reduce_sum(x) > 0, lambda: tf.nn.conv2d(x, kernel, 1, "SAME"), lambda: -x)
+        return {"y": y}
+
+    traced = function.get_concrete_function(tf.TensorSpec([None, 2, 2, 1], name="x"))
+    session = runtime.InferenceSession(onnx_internals.to_onnx(tf2onnx, traced, 17))
+    for value, expected in ((1, 4), (-2, 2)):
+        assert (session.run(["y"], {"x": np.full((1, 2, 2, 1), value, "f")})[0] == expected).all()

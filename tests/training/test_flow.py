@@ -103,6 +103,29 @@ def test_every_format_plays_the_plan_with_the_options_of_its_export(run, command
         inputs["observation"] += 1  # A queued action does not depend on it.
 
 
+@pytest.mark.parametrize("agent", ["FlowAgent", "SequenceAgent"])
+def test_a_plan_from_angles_and_a_camera_converts_to_onnx(tmp_path, agent):
+    random, angle = np.random.default_rng(0), np.arange(40) / 3 % (2 * np.pi)
+    observations = {
+        "camera": random.integers(0, 256, (40, 32, 32, 3), np.uint8),
+        "state": np.float32(np.stack([angle, random.normal(size=40)], 1)),
+    }
+    actions = {"arm": np.float32(np.sin(angle)), "grip": np.int32(angle > 3)}
+    demonstrations = tfgail.Demonstrations([tfgail.Episode(observations, actions)])
+    spec = {key: tf.TensorSpec(x.shape[1:], x.dtype) for key, x in observations.items()}
+    action_spec = {key: BoundedTensorSpec((), x.dtype, -1, 1) for key, x in actions.items()}
+    sizes = {"chunk_size": 4, "width": 8, "blocks": 1, "integration_steps": 1}
+    head, flow = functools.partial(tfgail.FlowHead, **sizes), sizes | {"history": 2, "angles": [0]}
+    network = functools.partial(tfgail.RoboticsTransformer, width=8, layers=1, head=head)
+    make = getattr(tfgail, agent)
+    settings = flow if agent == "FlowAgent" else {"actor_network": network}
+    agent = make(ts.time_step_spec(spec), action_spec, demonstrations=demonstrations, **settings)
+    for variable in agent.policy.trainable_variables:
+        variable.assign_add(0.1 * tf.random.normal(variable.shape))
+    tfgail.export_policy(agent.policy, tmp_path / "policy")
+    assert portable.convert(tmp_path / "policy", "onnx", tmp_path / "policy.onnx") > 0.99
+
+
 @pytest.mark.parametrize("agent", ["BCAgent", "SequenceAgent"])
 def test_the_head_keeps_the_modes_apart_in_other_agents(agent):
     """The action is -1 or 1 at random, and a gripper goes with its sign."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgail.adapters import onnx_internals
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 from tfgail.policies import signature_names as naming
@@ -113,9 +114,8 @@ def _to_onnx(policy: ServedPolicy, signature: str) -> bytes:
         outputs = serve(**dict(zip(specs, inputs, strict=True)))
         return {names[name]: x for name, x in outputs.items()}
 
-    traced = tf.function(function, autograph=False)
-    model, _ = tf2onnx.convert.from_function(traced, list(specs.values()), opset=_ONNX_OPSET)
-    return model.SerializeToString()
+    traced = tf.function(function, autograph=False).get_concrete_function(*specs.values())
+    return onnx_internals.to_onnx(tf2onnx, traced, _ONNX_OPSET)
 
 
 def _onnx_runner(model: bytes) -> Runner:
