@@ -32,10 +32,10 @@ class Encoder(BaseFeaturesExtractor):
             *(nn.Conv2d(3, 16, 4, 4), nn.ReLU()),
             *(nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1), nn.ReLU()),
             *(nn.Flatten(), nn.Linear(6 * 6 * 32, 64), nn.Tanh()),
-        ).to(memory_format=torch.channels_last)
+        )
 
     def forward(self, images: Any) -> Any:
-        return self.layers(images)
+        return self.layers(images.contiguous(memory_format=torch.channels_last))
 
 
 class Discriminator(RewardNet):
