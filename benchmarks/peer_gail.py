@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 import time
+from typing import Any
 
 STARTED = time.perf_counter()
 
@@ -14,23 +15,12 @@ STARTED = time.perf_counter()
 def main(env_id: str, demos: str, rounds: int, threads: int) -> None:
     import numpy as np
     import torch
-    from imitation.algorithms.adversarial.gail import GAIL
-    from imitation.data.types import Transitions
     from imitation.rewards.reward_nets import BasicRewardNet
-    from imitation.util import logger
     from imitation.util.networks import RunningNorm
     from imitation.util.util import make_vec_env
     from stable_baselines3 import PPO
 
     torch.set_num_threads(threads)
-    data = np.load(demos)
-    expert = Transitions(
-        obs=data["observations"],
-        acts=data["actions"],
-        infos=np.array([{}] * len(data["actions"])),
-        next_obs=data["next_observations"],
-        dones=data["terminals"],
-    )
     envs = make_vec_env(env_id, rng=np.random.default_rng(0), n_envs=16)
     generator = PPO("MlpPolicy", envs, n_steps=256, batch_size=64, n_epochs=5, device="cpu")
     discriminator = BasicRewardNet(
@@ -39,10 +29,30 @@ def main(env_id: str, demos: str, rounds: int, threads: int) -> None:
         hid_sizes=(64, 64),
         normalize_input_layer=RunningNorm,
     )
+    print(json.dumps(time_gail(envs, generator, discriminator, np.load(demos), 1024, rounds)))
+
+
+def time_gail(
+    envs: Any, generator: Any, discriminator: Any, data: Any, batch_size: int, rounds: int
+) -> dict[str, float]:
+    """Returns the steps a second after the first round, and the seconds until that round ends."""
+    import numpy as np
+    from imitation.algorithms.adversarial.gail import GAIL
+    from imitation.data.types import Transitions
+    from imitation.util import logger
+
+    expert = Transitions(
+        obs=data["observations"],
+        acts=data["actions"],
+        infos=np.array([{}] * len(data["actions"])),
+        next_obs=data["next_observations"],
+        dones=data["terminals"],
+    )
+    round_steps = envs.num_envs * generator.n_steps
     with tempfile.TemporaryDirectory() as logs:
         trainer = GAIL(
             demonstrations=expert,
-            demo_batch_size=1024,
+            demo_batch_size=batch_size,
             n_disc_updates_per_round=8,
             venv=envs,
             gen_algo=generator,
@@ -52,9 +62,8 @@ def main(env_id: str, demos: str, rounds: int, threads: int) -> None:
             custom_logger=logger.configure(logs, format_strs=[]),
         )
         marks: list[float] = []
-        trainer.train(16 * 256 * (rounds + 1), lambda _: marks.append(time.perf_counter()))
-    rate = 16 * 256 * rounds / (marks[-1] - marks[0])
-    print(json.dumps({"rate": rate, "start_up": marks[0] - STARTED}))
+        trainer.train(round_steps * (rounds + 1), lambda _: marks.append(time.perf_counter()))
+    return {"rate": round_steps * rounds / (marks[-1] - marks[0]), "start_up": marks[0] - STARTED}
 
 
 if __name__ == "__main__":

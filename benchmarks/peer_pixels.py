@@ -5,19 +5,15 @@ Usage: peer_pixels.py DEMOS.npz ROUNDS THREADS. The last line printed is JSON.
 
 import json
 import sys
-import tempfile
-import time
 from typing import Any
 
 import camera_task
 import numpy as np
 import torch
-from imitation.algorithms.adversarial.gail import GAIL
-from imitation.data.types import Transitions
 from imitation.rewards.reward_nets import RewardNet
-from imitation.util import logger
 from imitation.util.networks import build_mlp
 from imitation.util.util import make_vec_env
+from peer_gail import time_gail
 from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
@@ -50,14 +46,9 @@ class Discriminator(RewardNet):
 
 def main(demos: str, rounds: int, threads: int) -> None:
     torch.set_num_threads(threads)
-    data = np.load(demos)
-    expert = Transitions(
-        obs=data["observations"].transpose(0, 3, 1, 2),
-        acts=data["actions"],
-        infos=np.array([{}] * len(data["actions"])),
-        next_obs=data["next_observations"].transpose(0, 3, 1, 2),
-        dones=data["terminals"],
-    )
+    data = dict(np.load(demos))
+    for name in ("observations", "next_observations"):
+        data[name] = data[name].transpose(0, 3, 1, 2)
     random, options = np.random.default_rng(0), {"channels_first": True}
     envs = make_vec_env(camera_task.ENV_ID, rng=random, n_envs=16, env_make_kwargs=options)
     policy = {"features_extractor_class": Encoder, "share_features_extractor": False}
@@ -70,21 +61,8 @@ def main(demos: str, rounds: int, threads: int) -> None:
         policy_kwargs=policy,
         device="cpu",
     )
-    with tempfile.TemporaryDirectory() as logs:
-        trainer = GAIL(
-            demonstrations=expert,
-            demo_batch_size=64,
-            n_disc_updates_per_round=8,
-            venv=envs,
-            gen_algo=generator,
-            reward_net=Discriminator(envs.observation_space, envs.action_space),
-            allow_variable_horizon=True,
-            log_dir=logs,
-            custom_logger=logger.configure(logs, format_strs=[]),
-        )
-        marks: list[float] = []
-        trainer.train(16 * 64 * (rounds + 1), lambda _: marks.append(time.perf_counter()))
-    print(json.dumps({"rate": 16 * 64 * rounds / (marks[-1] - marks[0])}))
+    discriminator = Discriminator(envs.observation_space, envs.action_space)
+    print(json.dumps(time_gail(envs, generator, discriminator, data, 64, rounds)))
 
 
 if __name__ == "__main__":
