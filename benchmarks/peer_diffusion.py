@@ -1,7 +1,7 @@
 """Trains LeRobot's diffusion policy on Push-T's states for a given time, and measures it.
 
-diffusion.py runs this in the peer's environment. The last line printed is JSON. The published
-network takes seconds for each step on a CPU, so the defaults are the best small ones that we found.
+diffusion.py runs this in the peer's environment. The last line printed is JSON. The defaults are
+the best small network that we found; LeRobot's own is sized for a GPU, and was not run.
 Batches come from memory, and neither loading nor importing counts as training time.
 """
 
