@@ -46,7 +46,7 @@ setup(
     package_dir={"tfgail.gin_configs": "gin_configs"},
     package_data={
         "tfgail": ["py.typed", "reports/templates/*"],
-        "tfgail.gin_configs": ["*.gin", "tasks/*.gin"],
+        "tfgail.gin_configs": ["*.gin", "tasks/*.gin", "released/*/*.gin"],
     },
     install_requires=[
         "tf-agents[reverb]==0.19.0",

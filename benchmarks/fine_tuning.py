@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=300)
     parser.add_argument("--init_from", help="a finished flow.gin run to take as the clone")
+    parser.add_argument("--gin_file", help="a preset in place of the row's")
     parser.add_argument("--gin_param", action="append", default=[])
     options = parser.parse_args()
     from tfgail.cli.quiet import quiet_start
@@ -56,7 +57,7 @@ def main() -> None:
                 cloned = tfgail.train("flow.gin", demos=demos, root_dir=clone, seed=seed)
                 minutes += cloned.summary["wall_seconds"] / 60
         settings |= {"root_dir": folder, "seed": seed, "init_from": clone, "animation": False}
-        summary = tfgail.train(preset, options.gin_param, **settings).summary
+        summary = tfgail.train(options.gin_file or preset, options.gin_param, **settings).summary
         policy = ServedPolicy(folder)
         figures = {"fine_tuned": measure(policy, make_env, FIRST_SEED, options.episodes)}
         next(x for x in policy.variables if "residual_strength" in x.name).assign(0)

@@ -53,12 +53,13 @@ _PRESETS = next(
     for folder in (Path(__file__).parent / "gin_configs", Path(__file__).parents[1] / "gin_configs")
     if folder.is_dir()
 )
+_FIRST_RELEASE = _PRESETS / "released" / "0.1.0"
 # These may change when a run is resumed, or are compared by other means.
 _RESUMABLE_SETTINGS = {
     *("root_dir", "steps", "use_envpool", "single_env", "final_episodes", "checkpoint_seconds"),
     *("stall_seconds", "allow_changes", "animation", "max_gigabytes", "callbacks"),
     *("collectors", "server", "max_staleness", "wait_seconds", "device", "replicas"),
-    *("env", "demos", "seed"),
+    *("env", "demos", "seed", "env_processes"),
 }
 # Collectors inherit the environment, and need neither of the others.
 _KNOWN_TO_COLLECTORS = {"env", "env_kwargs", "env_wrappers", "demos", "callbacks"}
@@ -76,6 +77,26 @@ def prepare_run(
     The `inherited` bindings apply wherever none of those has set the same parameter.
     """
     paths = [_find(name) for name in files]
+    run = _build_run(paths, bindings, flags, started, inherited)
+    if run.folder.has_seeded_split and (older := _as_first_released(paths)) != paths:
+        run.components.task.close()
+        return _build_run(older, bindings, flags, started, inherited)
+    return run
+
+
+def _as_first_released(paths: list[Path]) -> list[Path]:
+    """Returns the presets as they were in release 0.1.0, whose runs must resume unchanged."""
+    older = {_PRESETS.resolve() / path.name: path for path in _FIRST_RELEASE.glob("*.gin")}
+    return [older.get(path.resolve(), path) for path in paths]
+
+
+def _build_run(
+    paths: list[Path],
+    bindings: Sequence[str],
+    flags: dict[str, object],
+    started: float | None,
+    inherited: Bindings | None,
+) -> Run:
     flag_bindings, objects = _split_flags(flags)
     from_files = _parse(paths, bindings, flags)
     given = _bindings(gin.config_str(max_line_length=10**6))
@@ -224,6 +245,7 @@ def _find(name: str) -> Path:
         if path.is_file():
             return path
     presets = sorted(str(path.relative_to(_PRESETS)) for path in _PRESETS.rglob("*.gin"))
+    presets = [name for name in presets if not name.startswith("released/")]
     raise UserError(
         f"There is no gin file {name!r}.{nearest(bare, presets)} Give a path, or one of the "
         f"presets: {', '.join(presets)}."

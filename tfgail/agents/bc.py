@@ -13,7 +13,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfgail.agents import common, stock
 from tfgail.agents.arguments import documented
 from tfgail.agents.base import ActorAgent
-from tfgail.agents.cloning import CloningConfig
+from tfgail.agents.cloning import CloningConfig, prior_loss
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, require_actions
@@ -24,11 +24,14 @@ from tfgail.networks.builder import EncoderFactory, HeadFactory, NetworkBuilder,
 from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
 from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.mixture import MixtureHead
+from tfgail.networks.heads.normal import NormalHead
 from tfgail.networks.preprocessor import Preprocessor, Splitter
 from tfgail.ops import replicas
 from tfgail.policies.chunk_policy import policy_of
 
 _INITIAL_STD = 0.5
+# That of gail_ppo.gin while it clones.
+_FITTING_STD = 0.3
 
 
 class BCLossInfo(NamedTuple):
@@ -62,6 +65,9 @@ class BCAgent(ActorAgent):
             with images. It falls to a half after 2,000 steps, a third after 4,000, and so on.
         encoder: A subclass of `tfgail.Encoder`, or a function that makes one from the features'
             specs. By default images pass through convolutions, and text is a bag of words.
+        weight_prior: Whether the built-in network learns continuous actions as in the BC start of
+            the adversarial presets, under a Gaussian prior on its weights. That smooths the policy
+            where demonstrations are few, and needs `demonstrations`.
     """
 
     def __init__(
@@ -83,12 +89,16 @@ class BCAgent(ActorAgent):
         actor_network: Any = None,
         observation_fn: Callable[[Any], Any] | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        weight_prior: bool = False,
     ) -> None:
         check_numbers(0, learning_rate=learning_rate or 0)
         check_integers(1, mixture_components=mixture_components, sequence_length=sequence_length)
         check_limits(gradient_clipping=gradient_clipping)
         if demonstrations is not None:
             require_actions(demonstrations)
+        elif weight_prior:
+            raise UserError("weight_prior needs demonstrations, whose number of steps weighs it.")
+        weight_prior = weight_prior and actor_network is None and mixture_components == 1
         observation_spec, action_spec = tensor_spec.from_spec(
             (time_step_spec.observation, action_spec)
         )
@@ -102,7 +112,7 @@ class BCAgent(ActorAgent):
         )
         actor = NetworkBuilder(preprocessor, action_spec, encoder or ConvolutionalEncoder).actors(
             actor_layers,
-            functools.partial(_leaf_head, mixture_components),
+            functools.partial(_leaf_head, mixture_components, weight_prior),
             head=head,
             memory_size=memory_size,
             network=actor_network,
@@ -125,6 +135,7 @@ class BCAgent(ActorAgent):
             train_sequence_length=frames if history or actor.lookahead else None,
             train_step_counter=train_step_counter,
         )
+        self._prior_steps = demonstrations.num_steps if demonstrations and weight_prior else 0
         if learning_rate is None:
             learning_rate = 1e-3 if preprocessor.spec.images else 3e-3
         schedule = tf.keras.optimizers.schedules.InverseTimeDecay(learning_rate, 2000, 1.0)
@@ -150,7 +161,10 @@ class BCAgent(ActorAgent):
 
         def objective() -> tuple[tf.Tensor, LossInfo]:
             loss_info = self._loss(experience, weights, training=True)
-            return loss_info.loss, loss_info
+            if not self._prior_steps:
+                return loss_info.loss, loss_info
+            prior = tf.nn.scale_regularization_loss(prior_loss(self._actor, self._prior_steps))
+            return loss_info.loss + prior, loss_info
 
         return self._updater.step(objective)
 
@@ -169,7 +183,9 @@ class BCAgent(ActorAgent):
         return LossInfo(loss, BCLossInfo(*metrics))
 
 
-def _leaf_head(components: int, spec: Any) -> Head:
+def _leaf_head(components: int, weight_prior: bool, spec: Any) -> Head:
+    if weight_prior and specs.is_continuous(spec):
+        return NormalHead(spec, _INITIAL_STD, fitting_std=_FITTING_STD)
     if components > 1 and specs.is_continuous(spec):
         return MixtureHead(spec, components)
     return default_head(_INITIAL_STD)(spec)

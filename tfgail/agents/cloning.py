@@ -38,6 +38,13 @@ _WINDOW_LENGTH, _WINDOW_OVERLAP = 32, 4
 _MAX_EVALUATED_STEPS = 4096
 
 
+def prior_loss(actor: Actor, steps: int) -> Any:
+    """Returns one of `steps` steps' share of the prior on the weights, or 0 if there is none."""
+    if not (actor.head.weight_prior and isinstance(actor.projection, MLP)):
+        return 0.0
+    return tf.nn.l2_loss(actor.projection.parameters) / _PRIOR_VARIANCE / steps
+
+
 class InferenceSchedule(NamedTuple):
     """How a generator interleaves action inference with its calls of `train`.
 
@@ -189,10 +196,7 @@ class Cloning(Module):
 
         def objective(index: tf.Tensor) -> tuple[tf.Tensor, Any]:
             loss = self._loss(actor, batches[index], training=True)
-            if actor.head.weight_prior and isinstance(actor.projection, MLP):
-                prior = tf.nn.l2_loss(actor.projection.parameters) / _PRIOR_VARIANCE
-                loss += prior / self._expert.count
-            return loss, []
+            return loss + prior_loss(actor, self._expert.count), []
 
         steps = tf.minimum(self._config.bc_steps - self._steps_taken, max_steps)
         self._updater.run(objective, steps)

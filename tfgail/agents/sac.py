@@ -55,6 +55,8 @@ class SACAgent(OffPolicyAgent):
         target_entropy: The entropy that the temperature steers towards, with actions scaled to
             [-1, 1]. By default it is minus the action's size.
         temperature_learning_rate: The learning rate of the temperature's logarithm; 0 fixes it.
+        critic_layer_norm: Whether the built-in critics have layer normalisation, which keeps them
+            stable with many updates for each step (Ball et al. 2023).
     """
 
     def __init__(
@@ -84,6 +86,7 @@ class SACAgent(OffPolicyAgent):
         encoder: EncoderFactory | None = None,
         actor_network: Any = None,
         critic_network: Any = None,
+        critic_layer_norm: bool = False,
     ) -> None:
         config = common.config_from(OffPolicyConfig, locals())
         check_numbers(
@@ -98,7 +101,9 @@ class SACAgent(OffPolicyAgent):
         builder = config.builder(time_step_spec, action_spec)
         head = SquashedNormalHead if actor_network is None else default_head(_INITIAL_STD)
         actor = builder.actors(actor_layers, head, network=actor_network)()
-        make_critic = builder.critics(critic_layers, "critic_network", critic_network)
+        make_critic = builder.critics(
+            critic_layers, "critic_network", critic_network, layer_norm=critic_layer_norm
+        )
         critics = [WithTarget(make_critic) for _ in range(2)]
         online = [critic.online for critic in critics]
         collect_policy = ActorPolicy(time_step_spec, actor, greedy=False)

@@ -12,7 +12,7 @@ from tfgail.cli.runs import format_metrics
 # Each is shorthand for the gin binding tfgail.train.NAME.
 _SHORTHAND = (
     *("root_dir", "env", "demos", "expert", "init_from", "steps", "seed", "allow_changes"),
-    *("action_mask", "collectors", "server", "device"),
+    *("action_mask", "collectors", "server", "device", "step_budget"),
 )
 
 
@@ -66,6 +66,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         type=flags.whole_number,
         metavar="N",
         help="environment steps, or gradient steps if offline (default: sized to the task)",
+    )
+    parser.add_argument(
+        "--step_budget",
+        type=flags.whole_number,
+        metavar="N",
+        help="the most simulator steps in all, with selection and the final measurement",
     )
     parser.add_argument("--seed", type=flags.whole_number, metavar="N", help="default: 0")
     parser.add_argument(

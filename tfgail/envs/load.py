@@ -10,8 +10,10 @@ from tfgail.envs import envpool_vector
 from tfgail.envs.copies import make_copies
 from tfgail.envs.environment import Environment
 from tfgail.envs.make import time_limit
+from tfgail.envs.one_episode import vector_of
 from tfgail.envs.source import EnvSource
 from tfgail.envs.text_embedding import TextEncoder
+from tfgail.envs.worker_pool import WorkerPool
 
 
 def load_environment(
@@ -41,24 +43,37 @@ def load_environment(
     return make_batch(source, num_envs, seed, use_envpool=use_envpool)
 
 
+def fits_envpool(source: EnvSource, env: gymnasium.Env) -> bool:
+    """Returns whether EnvPool reproduces `env`, which `source` has made."""
+    return source.is_plain_id and envpool_vector.has_task(env)
+
+
 def make_batch(
     source: EnvSource,
     num_envs: int | None,
     seed: int | None,
     *,
     use_envpool: bool,
-    allow_fewer: bool = False,
+    for_evaluation: bool = False,
+    workers: WorkerPool | None = None,
 ) -> Environment:
-    """Returns `num_envs` copies as one environment; with `allow_fewer`, as many as can exist."""
+    """Returns `num_envs` copies as one environment.
+
+    With `for_evaluation` it has as many as can exist, and each plays one episode for each seed.
+    """
     count = num_envs or 1
-    envs = [source.make()]
     simulator: Any
-    if num_envs and use_envpool and source.is_plain_id and envpool_vector.has_task(envs[0]):
+    if workers and workers.processes > 1:
+        simulator = workers.vector(count, one_episode=for_evaluation)
+        limit = time_limit(simulator.envs[0])
+        return Environment(simulator, batched=True, time_limit=limit, seed=seed)
+    envs = [source.make()]
+    if num_envs and use_envpool and fits_envpool(source, envs[0]):
         simulator = envpool_vector.EnvPoolVector(envs[0], num_envs)
         envs[0].close()
     else:
         envs = make_copies(source.make, count, envs[0])
-        if len(envs) < count and not allow_fewer:
+        if len(envs) < count and not for_evaluation:
             for env in envs:
                 env.close()
             raise UserError(
@@ -66,7 +81,7 @@ def make_batch(
                 "feed's num_envs, leaving a copy for evaluation, or set "
                 "tfgail.train.single_env = True."
             )
-        simulator = gymnasium.vector.SyncVectorEnv([lambda x=x: x for x in envs], copy=False)
+        simulator = vector_of(envs, one_episode=for_evaluation)
     return Environment(
         simulator, batched=num_envs is not None, time_limit=time_limit(envs[0]), seed=seed
     )

@@ -12,9 +12,10 @@ from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, content_hash
 from tfgail.core.episode import duration
 from tfgail.envs.environment import Environment
-from tfgail.envs.load import make_batch
+from tfgail.envs.load import fits_envpool, make_batch
 from tfgail.envs.source import EnvSource
 from tfgail.envs.text_embedding import TextEncoder
+from tfgail.envs.worker_pool import WorkerPool
 
 _MIN_HORIZON = 1000
 
@@ -32,6 +33,7 @@ class Task:
         demonstrations: The demonstrations, conformed to the specs, or None.
         text_encoder: The function that embeds the observations' text, or None.
         action_mask: The key of the observation that marks the legal actions, or None.
+        workers: The processes that step its batches of environments.
     """
 
     source: EnvSource | None
@@ -42,6 +44,7 @@ class Task:
     demonstrations: Demonstrations | None
     text_encoder: TextEncoder | None = None
     action_mask: str | None = None
+    workers: WorkerPool = dataclasses.field(default_factory=WorkerPool)
 
     @property
     def env_id(self) -> str | None:
@@ -64,19 +67,32 @@ class Task:
         return specs.size((self.observation_spec, self.action_spec))
 
     def make_environment(
-        self, num_envs: int, seed: int, *, allow_fewer: bool = False
+        self, num_envs: int, seed: int, *, for_evaluation: bool = False
     ) -> Environment:
         assert self.source is not None
         return make_batch(
-            self.source, num_envs, seed, use_envpool=self.use_envpool, allow_fewer=allow_fewer
+            self.source,
+            num_envs,
+            seed,
+            use_envpool=self.use_envpool,
+            for_evaluation=for_evaluation,
+            workers=self.workers,
         )
+
+    @property
+    def runs_on_envpool(self) -> bool:
+        if not (self.use_envpool and self.source and self.source.is_plain_id):
+            return False
+        with self.source.make() as env:
+            return fits_envpool(self.source, env)
 
     def make_gymnasium(self) -> gymnasium.Env:
         assert self.source is not None
         return self.source.make()
 
     def close(self) -> None:
-        """Releases an environment that had to stay open, because it cannot be made twice."""
+        """Ends the workers, and releases an environment that cannot be made twice."""
+        self.workers.close()
         if self.source:
             self.source.close()
 

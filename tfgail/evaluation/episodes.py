@@ -16,7 +16,7 @@ from tfgail.policies.py_policies import stack_in_time
 def play_task(task: Task, policy: PyPolicy, count: int, seed: int) -> Demonstrations:
     """Plays `count` episodes: as one batch, or in turns if the environment has fewer copies."""
     episodes: list[Episode] = []
-    with task.make_environment(count, seed, allow_fewer=True) as env:
+    with task.make_environment(count, seed, for_evaluation=True) as env:
         while len(episodes) < count:
             env.seed(seed + len(episodes))
             episodes += play_episodes(env, policy, task.horizon).episodes

@@ -65,8 +65,8 @@ def default_num_episodes(task: Task) -> int:
 class EpisodeEvaluator:
     """Scores a policy by playing episodes.
 
-    Every candidate gets the same initial states. The final evaluation uses three times as many new
-    ones, since the best of several noisy scores is partly luck.
+    Every candidate gets the same initial states. The final evaluation uses new ones, since the best
+    of several noisy scores is partly luck.
 
     Args:
         name: The score: "distance" from the expert's states, "return", or "latest", which records
@@ -74,21 +74,24 @@ class EpisodeEvaluator:
         agent: The agent whose greedy policy is evaluated.
         task: The environment, and the demonstrations that the distance is measured from.
         episodes: The number of episodes in a periodic evaluation.
+        final_episodes: The number in a final evaluation.
         seed: The first episode's seed.
     """
 
     uses_environment = True
 
-    def __init__(self, name: str, agent: TFAgent, task: Task, episodes: int, seed: int) -> None:
+    def __init__(
+        self, name: str, agent: TFAgent, task: Task, episodes: int, final_episodes: int, seed: int
+    ) -> None:
         self.name = name
         self._task = task
-        self._episodes = episodes
+        self._episodes, self._final_episodes = episodes, final_episodes
         self._seed = seed
         self._policy = as_py_policy(agent.policy, seed)
         self._distance = StateDistance.of(task, traits_of(agent)) if name == "distance" else None
 
     def __call__(self, *, final: bool = False) -> EvaluationResult:
-        count = 3 * self._episodes if final else self._episodes
+        count = self._final_episodes if final else self._episodes
         self._policy.update_weights()
         episodes = play_task(self._task, self._policy, count, self._seed + final * self._episodes)
         metrics = {

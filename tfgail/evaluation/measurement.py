@@ -10,10 +10,10 @@ from tf_agents.policies.py_policy import PyPolicy
 
 from tfgail.core.demonstrations import Demonstrations, returns_of
 from tfgail.core.episode import Episode
-from tfgail.data.recording import copied
 from tfgail.envs.copies import make_copies
 from tfgail.envs.environment import Environment
-from tfgail.envs.make import succeeded
+from tfgail.envs.one_episode import vector_of
+from tfgail.envs.worker_pool import WorkerPool
 from tfgail.evaluation.episodes import play_episodes
 from tfgail.evaluation.intervals import mean_interval, wilson_interval
 
@@ -48,51 +48,32 @@ class Measurement(NamedTuple):
 
 
 def evaluate_policy(
-    policy: PyPolicy, make_env: Callable[[], gymnasium.Env], seeds: Sequence[int], max_steps: int
+    policy: PyPolicy,
+    make_env: Callable[[], gymnasium.Env],
+    seeds: Sequence[int],
+    max_steps: int,
+    workers: WorkerPool | None = None,
 ) -> Measurement:
-    """Plays one episode for each seed. An episode that succeeds at any step counts as a success."""
+    """Plays one episode for each seed. An episode that succeeds at any step counts as a success.
+
+    If `workers` have been started, they make the environments in place of `make_env`.
+    """
     episodes: list[Episode] = []
     successes: list[bool | None] = []
-    with contextlib.ExitStack() as stack:
-        copies = make_copies(make_env, min(len(seeds), _MAX_BATCH_SIZE))
-        envs = [stack.enter_context(env) for env in copies]
-        for start in range(0, len(seeds), len(envs)):
-            batch_seeds = list(seeds[start : start + len(envs)])
-            batch = [_OneEpisode(env) for env in envs[: len(batch_seeds)]]
-            vector = gymnasium.vector.SyncVectorEnv(
-                [lambda env=env: env for env in batch], copy=False
-            )
-            env = Environment(vector, batched=True, time_limit=max_steps, seed=batch_seeds)
-            episodes += play_episodes(env, policy, max_steps, keep_images=False).episodes
-            successes += [env.success for env in batch]
+    size = min(len(seeds), _MAX_BATCH_SIZE)
+    if workers and workers.processes > 1:
+        vector = workers.vector(size, one_episode=True)
+    else:
+        vector = vector_of(make_copies(make_env, size), one_episode=True)
+    with contextlib.closing(vector):
+        for start in range(0, len(seeds), vector.num_envs):
+            batch: list[Any] = list(seeds[start : start + vector.num_envs])
+            idle = [None] * (vector.num_envs - len(batch))
+            env = Environment(vector, batched=True, time_limit=max_steps, seed=batch + idle)
+            played = play_episodes(env, policy, max_steps, keep_images=False)
+            episodes += played.episodes[: len(batch)]
+            successes += vector.get_attr("success")[: len(batch)]
     has_success = any(success is not None for success in successes)
     return Measurement(
         Demonstrations(episodes), list(map(bool, successes)) if has_success else None
     )
-
-
-class _OneEpisode(gymnasium.Wrapper):
-    """Tracks an episode's success, and then idles instead of simulating another episode.
-
-    It idles on the first observation, since a final one may allow no action.
-    """
-
-    success: bool | None = None
-    _first_observation: Any = None
-    _ended = False
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        if not self._ended:
-            self._first_observation = copied(self.env.reset(**arguments)[0])
-        return self._first_observation, {}
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self._ended:
-            return self._first_observation, 0.0, False, False, {}
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self.success = self.success or succeeded(self.env, float(reward), info)
-        self._ended = terminated or truncated
-        return observation, reward, terminated, truncated, {}
-
-    def close(self) -> None:
-        """Leaves the environment open for the next batch."""

@@ -14,7 +14,7 @@ from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.storage.names import Weights, assign_by_name, values_of
 
-_NUM_CANDIDATES = 3
+NUM_CANDIDATES = 3
 _MAX_PENDING = 3
 # These distances are in units of the expert's standard deviation.
 _SETTLED_DISTANCE, _MIN_IMPROVEMENT = 0.2, 0.02
@@ -135,8 +135,8 @@ class PolicySelector:
         state = self._state
         score = 0.0 if self._evaluator.name == "latest" else result.score
         ranked = sorted([Candidate(step, score, weights), *state.candidates], key=_rank)
-        first = [x for x in ranked[_NUM_CANDIDATES:] if self._keeps_first and x.step == 0]
-        state.candidates = ranked[:_NUM_CANDIDATES] + first
+        first = [x for x in ranked[NUM_CANDIDATES:] if self._keeps_first and x.step == 0]
+        state.candidates = ranked[:NUM_CANDIDATES] + first
         state.history.append({"step": step, **result.metrics})
         state.history.sort(key=lambda entry: entry["step"])
         self._report(result.metrics)
@@ -152,14 +152,14 @@ class PolicySelector:
         still far away keeps training, because learning often starts slowly.
         """
         history, candidates = self._state.history, self._state.candidates
-        if self._settle_steps is None or len(candidates) < _NUM_CANDIDATES:
+        if self._settle_steps is None or len(candidates) < NUM_CANDIDATES:
             return False
         cutoff = history[-1]["step"] - self._settle_steps
         if cutoff < self._state.changed_at:
             return False
         earlier = min((e["distance"] for e in history if e["step"] <= cutoff), default=np.inf)
         return (
-            candidates[_NUM_CANDIDATES - 1].score <= _SETTLED_DISTANCE
+            candidates[NUM_CANDIDATES - 1].score <= _SETTLED_DISTANCE
             and earlier - candidates[0].score <= _MIN_IMPROVEMENT
         )
 
@@ -168,8 +168,10 @@ class PolicySelector:
         candidates = self._state.candidates
         return self._restore(candidates[0]) if candidates else self._state.steps
 
-    def restore_final(self) -> tuple[int, dict[str, float]]:
+    def restore_final(self, *, reevaluates: bool = True) -> tuple[int, dict[str, float]]:
         """Re-evaluates the candidates, assigns the best one, and returns its step and metrics."""
+        if not reevaluates and self._evaluator.uses_environment:
+            return self.restore_best(), {}
         if self._evaluator.name == "latest":
             step = self.restore_best()
             is_free = not self._evaluator.uses_environment

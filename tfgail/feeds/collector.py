@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import numpy as np
+from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
@@ -11,6 +12,8 @@ from tfgail.core.ends import FIRST, LAST, MID, is_step
 from tfgail.envs.environment import Environment
 from tfgail.policies.py_policies import BatchedPyPolicy, stack_in_time
 from tfgail.runtime.clock import Clock
+
+Played = tuple[list[TimeStep], list[PolicyStep]]
 
 
 def count_steps(rollout: Trajectory) -> int:
@@ -25,10 +28,14 @@ class Collector:
         env: The batched environment, which has been reset.
         policy: The policy to act with.
         clock: Records the time spent simulating and acting.
+
+    Attributes:
+        is_cancelled: Another thread sets it to make `play` return early.
     """
 
     def __init__(self, env: Environment, policy: BatchedPyPolicy, clock: Clock) -> None:
         self.env, self._policy, self._clock = env, policy, clock
+        self.is_cancelled = False
         self._state: Any = policy.get_initial_state(env.batch_size)
 
     def collect(self, steps: int, *, until_all_end: bool = False) -> Trajectory:
@@ -38,13 +45,22 @@ class Collector:
         not taken. The next call starts from that observation. With `until_all_end`, it stops sooner
         once every row has ended an episode.
         """
+        with self._clock.measure("act"):
+            self._policy.update_weights()
+        played = self.play(steps, self._clock, until_all_end=until_all_end)
+        with self._clock.measure("act"):
+            return self.rollout_of(played)
+
+    def play(self, steps: int, clock: Clock, *, until_all_end: bool = False) -> Played:
+        """Does the stepping of `collect`, with the weights that the policy last took up."""
         env, policy, start, env_seconds = self.env, self._policy, time.perf_counter(), 0.0
-        policy.update_weights()
         if env.was_interrupted:
             env.reset()
         time_steps, policy_steps = [env.current_time_step()], []
         ended = np.zeros(len(time_steps[0].step_type), bool)
         for _ in range(steps):
+            if self.is_cancelled:
+                break
             policy_steps.append(policy.action(time_steps[-1], self._state))
             self._state = policy_steps[-1].state
             before = time.perf_counter()
@@ -53,20 +69,23 @@ class Collector:
             if until_all_end and (ended := ended | (time_steps[-1].step_type == LAST)).all():
                 break
         policy_steps.append(policy.peek(time_steps[-1], self._state))
+        clock.seconds["simulate"] += env_seconds
+        clock.seconds["act"] += time.perf_counter() - start - env_seconds
+        return time_steps, policy_steps
 
+    def rollout_of(self, played: Played) -> Trajectory:
+        """Stacks the steps. The policy must still have the weights that it acted with."""
+        time_steps, policy_steps = played
         stacked = TimeStep(*(stack_in_time(list(field)) for field in zip(*time_steps, strict=True)))
         action = stack_in_time([step.action for step in policy_steps])
         infos = [step.info for step in policy_steps]
         next_step_type = np.where(stacked.step_type[:, -1:] == LAST, FIRST, MID).astype(np.int32)
-        rollout = Trajectory(
+        return Trajectory(
             step_type=stacked.step_type,
             observation=stacked.observation,
             action=action,
-            policy_info=policy.rollout_info(stacked.observation, action, infos),
+            policy_info=self._policy.rollout_info(stacked.observation, action, infos),
             next_step_type=np.hstack([stacked.step_type[:, 1:], next_step_type]),
             reward=np.pad(stacked.reward[:, 1:], [(0, 0), (0, 1)]),
             discount=np.pad(stacked.discount[:, 1:], [(0, 0), (0, 1)], constant_values=1),
         )
-        self._clock.seconds["simulate"] += env_seconds
-        self._clock.seconds["act"] += time.perf_counter() - start - env_seconds
-        return rollout

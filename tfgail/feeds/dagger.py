@@ -60,7 +60,7 @@ class DAggerFeed:
             capacity=capacity,
         )
         check_numbers(0, 1, initial_mixing=initial_mixing)
-        self._block = (num_envs, rollout_steps)
+        self.num_envs, self._block = num_envs, (num_envs, rollout_steps)
         self._shape = (updates, batch_size)
         self._initial_mixing = initial_mixing
         self._mixing_steps = mixing_steps
@@ -71,7 +71,10 @@ class DAggerFeed:
 
     def use_one_environment(self) -> None:
         """Makes one environment take all the steps of a round."""
-        self._block = (1, self._block[0] * self._block[1])
+        self.num_envs, self._block = 1, (1, self._block[0] * self._block[1])
+
+    def steps_past_the_end(self, horizon: int) -> int:
+        return self._block[0] * self._block[1]
 
     @contextlib.contextmanager
     def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:

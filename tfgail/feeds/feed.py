@@ -68,6 +68,7 @@ class FeedContext:
         replay: A remote replay table, which replaces one in this process.
         shard: This worker's index, and the number of workers that share each batch.
         replicas: The number of replicas over all workers, which must divide the batch size.
+        has_budget: Whether steps that are simulated and then discarded count as the run's.
     """
 
     agent: TFAgent
@@ -86,6 +87,7 @@ class FeedContext:
     replay: TableClient | None = None
     shard: tuple[int, int] = (0, 1)
     replicas: int = 1
+    has_budget: bool = False
 
 
 def mask_rewards(experience: Trajectory, context: FeedContext) -> Trajectory:
@@ -114,16 +116,21 @@ class Feed(Protocol):
     Attributes:
         online: Whether the run's steps are environment steps, as opposed to gradient steps.
         data: The kind of data that it serves, as `Traits.data` names it.
+        num_envs: The number of environments that it steps together.
     """
 
     online: bool
     data: str
+    num_envs: int
 
     def default_steps(self, task_size: int) -> int | None:
         """Returns the run's default length, from the size of an observation plus an action.
 
         None leaves it to the agent.
         """
+
+    def steps_past_the_end(self, horizon: int) -> int:
+        """Returns the most environment steps that it may take beyond the run's length."""
 
     def open(self, context: FeedContext) -> AbstractContextManager[Iterator[Batch]]:
         """Returns a context manager that yields an endless iterator of batches."""

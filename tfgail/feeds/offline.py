@@ -35,6 +35,7 @@ class DemonstrationFeed:
 
     online = False
     data = "offline"
+    num_envs = 0
 
     def __init__(
         self,
@@ -52,6 +53,9 @@ class DemonstrationFeed:
 
     def default_steps(self, task_size: int) -> int | None:
         return self._default_steps
+
+    def steps_past_the_end(self, horizon: int) -> int:
+        return 0
 
     @contextlib.contextmanager
     def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:

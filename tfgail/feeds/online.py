@@ -25,6 +25,9 @@ class OnlineFeed:
     def default_steps(self, task_size: int) -> int:
         raise NotImplementedError
 
+    def steps_past_the_end(self, horizon: int) -> int:
+        return self.num_envs * (self.rollout_steps or horizon)
+
     def use_one_environment(self) -> None:
         """Makes one environment take all the steps of a round, or play its one episode."""
         if self.rollout_steps:

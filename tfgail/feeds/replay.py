@@ -92,6 +92,9 @@ class ReplayFeed(OnlineFeed):
     def default_steps(self, task_size: int) -> int:
         return min(max(12_000 * task_size, 50_000), 240_000)
 
+    def steps_past_the_end(self, horizon: int) -> int:
+        return super().steps_past_the_end(horizon) + self._warmup_steps
+
     def collector(self, context: FeedContext, env: Environment) -> CollectFn:
         policy, previous = context.agent.collect_policy, None
         collector = warmup = Collector(env, as_py_policy(policy, context.seed), context.clock)

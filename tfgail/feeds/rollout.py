@@ -1,6 +1,7 @@
 """Fresh on-policy experience."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,16 +13,29 @@ from tfgail.core.ends import FIRST, LAST
 from tfgail.core.errors import check_integers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import Collector, count_steps
-from tfgail.feeds.feed import Batch, CollectFn, FeedContext, mask_rewards
+from tfgail.feeds.feed import Batch, CollectFn, FeedContext, check_suits, mask_rewards
 from tfgail.feeds.online import OnlineFeed
+from tfgail.feeds.overlap import OverlappedRounds
 from tfgail.feeds.server import TableClient, serve_table
 from tfgail.policies.py_policies import as_py_policy
+
+
+def _queue(context: FeedContext) -> contextlib.AbstractContextManager[TableClient]:
+    return serve_table(reverb.Table.queue("rollouts", 1), context.scratch)
+
+
+def _through(client: TableClient, context: FeedContext, rollout: Trajectory) -> Trajectory:
+    with context.clock.measure("reverb"):
+        client.put(rollout)
+        (rollout,) = client.take()
+    return rollout
 
 
 class _QueueFeed(OnlineFeed):
     """Passes each round's rollouts through a Reverb queue as one item, without prefetching."""
 
     data = "on_policy"
+    _simulated = 0  # The steps of the last round, with any that its rollout leaves out
 
     def _rollout(self, context: FeedContext, collector: Collector) -> Trajectory:
         raise NotImplementedError
@@ -37,16 +51,14 @@ class _QueueFeed(OnlineFeed):
         def batches(client: TableClient | None) -> Iterator[Batch]:
             while True:
                 rollout = collect_fn(False)
-                if client:
-                    with context.clock.measure("reverb"):
-                        client.put(rollout)
-                        (rollout,) = client.take()
-                yield Batch(rollout, count_steps(rollout))
+                rollout = _through(client, context, rollout) if client else rollout
+                steps = self._simulated if context.has_budget else count_steps(rollout)
+                yield Batch(rollout, steps)
 
         if context.collect:  # Remote rollouts have already passed through a Reverb queue.
             yield batches(None)
             return
-        with serve_table(reverb.Table.queue("rollouts", 1), context.scratch) as client:
+        with _queue(context) as client:
             yield batches(client)
 
 
@@ -56,20 +68,44 @@ class RolloutFeed(_QueueFeed):
     Args:
         num_envs: The number of parallel environments.
         rollout_steps: The steps that each environment takes in one round.
+        overlap: Whether the next round is simulated while the agent learns from this one. Every
+            rollout is then one update old, which importance weights correct.
     """
 
     rollout_steps: int
 
-    def __init__(self, *, num_envs: int = 16, rollout_steps: int = 256) -> None:
+    def __init__(
+        self, *, num_envs: int = 16, rollout_steps: int = 256, overlap: bool = False
+    ) -> None:
         check_integers(1, num_envs=num_envs, rollout_steps=rollout_steps)
         self.num_envs = num_envs
         self.rollout_steps = rollout_steps
+        self._overlap = overlap
+
+    def steps_past_the_end(self, horizon: int) -> int:
+        return (1 + self._overlap) * super().steps_past_the_end(horizon)
+
+    @contextlib.contextmanager
+    def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:
+        with contextlib.ExitStack() as stack:
+            # Collectors already run ahead of the learner.
+            if context.collect or not self._overlap:
+                yield stack.enter_context(super().open(context))
+                return
+            check_suits(context.agent, self.data)
+            env = stack.enter_context(context.make_environment(self.num_envs, context.seed))
+            client = stack.enter_context(_queue(context))
+            rounds = OverlappedRounds(env, self.rollout_steps, context)
+            stack.enter_context(contextlib.closing(rounds))
+            yield rounds.batches(functools.partial(_through, client, context))
 
     def default_steps(self, task_size: int) -> int:
         return min(max(4_000 * task_size**2, 150_000), 1_000_000)
 
     def _rollout(self, context: FeedContext, collector: Collector) -> Trajectory:
-        return collector.collect(self.rollout_steps)
+        rollout = collector.collect(self.rollout_steps)
+        self._simulated = count_steps(rollout)
+        return rollout
 
 
 class EpisodeFeed(_QueueFeed):
@@ -89,7 +125,7 @@ class EpisodeFeed(_QueueFeed):
     def _rollout(self, context: FeedContext, collector: Collector) -> Trajectory:
         collector.env.reset()
         rollout = collector.collect(context.horizon, until_all_end=True)
-        ended = rollout.step_type == LAST
+        self._simulated, ended = count_steps(rollout), rollout.step_type == LAST
         ended[:, -1] = True
         lengths, time = ended.argmax(1)[:, None], np.arange(context.horizon + 1)
         index = np.arange(self.num_envs)[:, None], np.minimum(time, lengths)

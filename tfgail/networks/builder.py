@@ -104,7 +104,13 @@ class NetworkBuilder:
         return make
 
     def critics(
-        self, layers: Sequence[int], name: str, network: Any, *, memory_size: int | None = None
+        self,
+        layers: Sequence[int],
+        name: str,
+        network: Any,
+        *,
+        memory_size: int | None = None,
+        layer_norm: bool = False,
     ) -> Callable[[], Critic]:
         """Returns a function that makes critics, from the user's `network` if there is one.
 
@@ -119,7 +125,7 @@ class NetworkBuilder:
 
         def make() -> Critic:
             encoder, extra = self.encoder(), codec.encoded_width if codec else memory_size or 0
-            mlp = self._mlp(encoder.size + extra, layers, 1, output_gain=0.1)
+            mlp = self._mlp(encoder.size + extra, layers, 1, output_gain=0.1, layer_norm=layer_norm)
             critic = Critic(self.preprocessor, encoder, mlp)
             critic.codec = codec
             return critic

@@ -11,7 +11,7 @@ from tfgail.storage.names import Module
 
 ACTIVATIONS = {"tanh": tf.tanh, "relu": tf.nn.relu, "elu": tf.nn.elu, "silu": tf.nn.silu}
 _BATCH_NORM_RATE = 0.01
-_BATCH_NORM_EPSILON = 1e-3
+_BATCH_NORM_EPSILON, _LAYER_NORM_EPSILON = 1e-3, 1e-5
 
 
 class MLP(Module):
@@ -28,6 +28,7 @@ class MLP(Module):
         activation: A key of `ACTIVATIONS`.
         orthogonal: Initialises orthogonally, and otherwise as Glorot and Bengio do.
         batch_norm: Standardises each hidden layer's pre-activations before its bias is added.
+        layer_norm: Standardises each row's pre-activations, without a learned scale.
         spectral_norm: Scales down any kernel whose greatest singular value exceeds 1.
     """
 
@@ -41,6 +42,7 @@ class MLP(Module):
         activation: str = "tanh",
         orthogonal: bool = True,
         batch_norm: bool = False,
+        layer_norm: bool = False,
         spectral_norm: bool = False,
     ) -> None:
         super().__init__()
@@ -49,6 +51,7 @@ class MLP(Module):
         for width in hidden:
             check_integers(1, **{"A layer's width": width})
         self.activation = chosen("The activation", activation, ACTIVATIONS)
+        self._layer_norm = layer_norm
         self._widths = (inputs, *hidden, outputs)
         shapes = list(itertools.pairwise(self._widths))
         gains = [math.sqrt(2) if orthogonal else 1.0] * len(hidden) + [output_gain]
@@ -91,7 +94,11 @@ class MLP(Module):
                 running = self._moments[index]
                 running.assign_add(_BATCH_NORM_RATE * (tf.stack([mean, variance]) - running))
                 x = (x - mean) * tf.math.rsqrt(variance + _BATCH_NORM_EPSILON)
-            x = ACTIVATIONS[self.activation](tf.nn.bias_add(x, bias))
+            x = tf.nn.bias_add(x, bias)
+            if self._layer_norm:
+                mean, variance = tf.nn.moments(x, [1], keepdims=True)
+                x = (x - mean) * tf.math.rsqrt(variance + _LAYER_NORM_EPSILON)
+            x = ACTIVATIONS[self.activation](x)
         return tf.nn.bias_add(x @ last_kernel, last_bias)
 
     def layers(self) -> list[tuple[tf.Tensor, tf.Tensor]]:

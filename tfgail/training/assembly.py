@@ -26,7 +26,6 @@ from tfgail.evaluation.evaluators import (
     EpisodeEvaluator,
     Evaluator,
     HeldOutEvaluator,
-    default_num_episodes,
 )
 from tfgail.feeds.feed import Feed, check_suits
 from tfgail.policies.expert import Expert, load_expert
@@ -34,6 +33,7 @@ from tfgail.training.agent_factory import make_agent, task_arguments
 from tfgail.training.fine_tuning import FineTuning, fine_tuning_of
 from tfgail.training.image_defaults import with_image_defaults
 from tfgail.training.run_folder import RunFolder
+from tfgail.training.step_budget import Schedule, schedule_for
 from tfgail.training.task import load_task
 from tfgail.training.train_config import TrainConfig
 from tfgail.training.warm_start import WarmStart
@@ -70,7 +70,7 @@ class Components:
         training_data: The task's demonstrations, less those that are held out.
         held_out: The validation data of an offline run.
         expert: The expert that DAgger queries.
-        steps: The length of the run.
+        schedule: The length of the run, and the episodes that it plays beside training.
         workers: The processes that train together.
     """
 
@@ -84,8 +84,12 @@ class Components:
     training_data: Demonstrations | None
     held_out: Demonstrations | None
     expert: Expert | None
-    steps: int
+    schedule: Schedule
     workers: Workers
+
+    @property
+    def steps(self) -> int:
+        return self.schedule.steps
 
 
 def assemble(config: TrainConfig, name: str = "run") -> Components:
@@ -127,18 +131,19 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
         )
     _point_out_mask(task, generator)
 
+    starter = fine_tuning or warm_start
+    schedule = schedule_for(config, task, feed, steps, starter.played_episodes if starter else 0)
     evaluator: Evaluator | None = None
     if held_out is not None and training_data is not None:
         evaluator = HeldOutEvaluator(
             agent, held_out, training_data, "latest" if config.export_latest else "held_out"
         )
-    elif feed.online and config.evaluations:
+    elif feed.online and schedule.interval:
         seed = seed_for(config, SeedStream.SELECTION)
         name = "distance" if config.imitation else "return"
         name = "latest" if queries_expert or config.export_latest else name
-        evaluator = EpisodeEvaluator(
-            name, agent, task, config.eval_episodes or default_num_episodes(task), seed
-        )
+        episodes = schedule.episodes, schedule.reevaluation_episodes
+        evaluator = EpisodeEvaluator(name, agent, task, *episodes, seed)
     start = functools.partial(warm_start, agent, training_data) if warm_start else agent.initialize
     if fine_tuning:
         start = functools.partial(fine_tuning.start, agent, task, folder, start_seed)
@@ -153,7 +158,7 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
         training_data,
         held_out,
         expert,
-        steps,
+        schedule,
         workers,
     )
 

@@ -44,6 +44,7 @@ class FineTuning:
 
     def __init__(self, config: TrainConfig, export: ServedPolicy | None) -> None:
         self._config, self._export = config, export
+        self.played_episodes = 0 if export is None else _EPISODES
 
     def make(self, factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAgent:
         """Returns a `FineTuningAgent` whose generator `factory` makes."""

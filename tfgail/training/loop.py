@@ -32,7 +32,7 @@ def run_loop(
     updates.
     """
     train = tf.function(update, autograph=False)
-    train_many = _multi_step(train)
+    train_many, activity = _multi_step(train), "compile"  # That is most of the first update.
     while state.steps < steps and not state.stopped_early:
         interrupts.check()
         batch = next(batches)
@@ -40,14 +40,16 @@ def run_loop(
         if not online:
             updates = min(updates, steps - state.steps)
         # The weights and the count of steps must change together.
-        with clock.measure("update"), interrupts.uninterrupted():
+        with clock.measure(activity), interrupts.uninterrupted():
             if batch.updates is None:
-                loss_info = all_infos = train(batch.experience)
+                given = () if batch.weights is None else (batch.weights,)
+                loss_info = all_infos = train(batch.experience, *given)
             else:
                 loss_info, all_infos = train_many(
                     batch.experience, batch.weights, tf.constant(updates)
                 )
             state.steps += batch.env_steps if online else updates
+        activity = "update"
         if not np.isfinite(all_infos.loss).all():
             raise UserError(
                 f"The loss became NaN or infinite at step {state.steps:,}. Check that the "

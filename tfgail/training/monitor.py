@@ -36,6 +36,7 @@ class Monitor:
         self._writer = tf.summary.create_file_writer(str(folder))
         self._last_written = -math.inf
         self._warned = False
+        self._latest: dict[str, str] = {}
         self._bar = tqdm(
             total=max(steps, state.steps),
             initial=state.steps,
@@ -51,6 +52,7 @@ class Monitor:
             self._log(loss_info)
 
     def _log(self, loss_info: LossInfo) -> None:
+        self._show()
         self._bar.update(min(self._state.steps, self._bar.total) - self._bar.n)
         curves, step = self._state.curves, self._state.steps
         due = not curves or step - curves[-1]["step"] >= self._bar.total / _CURVE_POINTS
@@ -71,7 +73,15 @@ class Monitor:
     def report(self, metrics: dict[str, float]) -> None:
         """Logs an evaluation's metrics, and shows them beside the progress bar."""
         self._write("eval", metrics)
-        self._bar.set_postfix({name: f"{value:.4g}" for name, value in metrics.items()}, False)
+        self._latest = {name: f"{value:.4g}" for name, value in metrics.items()}
+        self._show()
+
+    def _show(self) -> None:
+        """Shows the latest metrics, and the steps of training and selection together."""
+        state, shown = self._state, dict(self._latest)
+        if state.evaluation_steps:
+            shown["all_steps"] = tqdm.format_sizeof(state.steps + state.evaluation_steps)
+        self._bar.set_postfix(shown, False)
 
     def _write(self, group: str, scalars: dict[str, Any]) -> None:
         """Writes one event, since an op for each scalar would cost more than a small update."""

@@ -25,9 +25,9 @@ from tfgail.runtime.interrupts import uninterrupted
 from tfgail.training.assembly import Components, SeedStream, seed_for
 from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.run_folder import RunFolder
+from tfgail.training.step_budget import ANIMATION_STEPS
 from tfgail.training.train_config import TrainConfig
 
-_ANIMATION_STEPS = 200
 _REPLAYED_EPISODES, _REPLAYED_STEPS = 16, 100
 
 
@@ -86,17 +86,18 @@ class Results:
 
     def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
         """Evaluates the SavedModel itself on new episodes, and completes the summary and report."""
-        config, components, task = self._config, self._components, self._components.task
+        components, task = self._components, self._components.task
+        schedule = components.schedule
         episodes, recorder = None, None
-        has_env = task.env_id is not None and config.final_episodes
+        has_env = task.env_id is not None and schedule.final_episodes
         with contextlib.ExitStack() as stack:
             served = self._served() if has_env else None
-            if served and config.animation:  # Rendering overlaps with the evaluation.
+            if served and schedule.animation:  # Rendering overlaps with the evaluation.
                 with self._clock.measure("report"):
                     recorder = stack.enter_context(self._record_animation(served))
             with self._clock.measure("evaluate"):
                 if served:
-                    measurement = self._measure(served, config.final_episodes, task.horizon)
+                    measurement = self._measure(served, schedule.final_episodes, task.horizon)
                     summary, episodes = summary | measurement.metrics(), measurement.episodes
                     if components.expert:
                         expert = self._measure(components.expert, len(episodes), task.horizon)
@@ -130,12 +131,13 @@ class Results:
 
     def _measure(self, policy: Expert, episodes: int, max_steps: int) -> Measurement:
         seeds, task = range(self._seed, self._seed + episodes), self._components.task
-        return evaluate_policy(FunctionPolicy(policy), task.make_gymnasium, seeds, max_steps)
+        acting = FunctionPolicy(policy)
+        return evaluate_policy(acting, task.make_gymnasium, seeds, max_steps, task.workers)
 
     def _record_animation(self, policy: ServedPolicy) -> VideoRecorder:
         task, path = self._components.task, self._folder.animation
         assert task.source is not None
-        playing = FunctionPolicy(policy), [self._seed], min(task.horizon, _ANIMATION_STEPS)
+        playing = FunctionPolicy(policy), [self._seed], min(task.horizon, ANIMATION_STEPS)
         return VideoRecorder(path, task.source, *playing, preview=True)
 
     def _served(self) -> ServedPolicy:

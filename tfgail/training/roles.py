@@ -1,5 +1,6 @@
 """Builds what each role of a distributed run needs from the settings, and starts it."""
 
+import contextlib
 import dataclasses
 import secrets
 from pathlib import Path
@@ -13,6 +14,7 @@ from tfgail.distributed.roles import run_collector, run_evaluator
 from tfgail.distributed.server_role import run_server
 from tfgail.distributed.supervisor import inherited_source
 from tfgail.training.assembly import Components, assemble, assemble_collector
+from tfgail.training.env_processes import start_workers
 from tfgail.training.train_config import TrainConfig
 
 
@@ -54,7 +56,11 @@ def evaluate(config: TrainConfig) -> None:
         raise UserError(
             "With tfgail.train.evaluations = 0 there is nothing for an evaluator to do."
         )
-    run_evaluator(config, components.evaluator, components.agent, signature)
+    task, schedule, agent = components.task, components.schedule, components.agent
+    with contextlib.closing(task):
+        steps = schedule.steps // schedule.interval * schedule.episodes * task.horizon
+        start_workers(config, task, agent.policy, schedule.episodes, steps)
+        run_evaluator(config, components.evaluator, agent, signature)
 
 
 def _with_learners_env(config: TrainConfig) -> TrainConfig:

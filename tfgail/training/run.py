@@ -15,7 +15,7 @@ from tfgail.core.run_state import RunState
 from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
 from tfgail.distributed.exchange import Exchange
 from tfgail.distributed.heartbeat import shut_down
-from tfgail.evaluation.selection import AsyncEvaluator, PolicySelector
+from tfgail.evaluation.selection import NUM_CANDIDATES, AsyncEvaluator, PolicySelector
 from tfgail.feeds.feed import Batch, FeedContext
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import acknowledged, uninterrupted
@@ -25,6 +25,7 @@ from tfgail.training import training_data
 from tfgail.training.assembly import SeedStream, assemble, seed_for
 from tfgail.training.callbacks import Callbacks
 from tfgail.training.changes import Settings
+from tfgail.training.env_processes import start_workers
 from tfgail.training.keywords import is_literal
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
@@ -35,7 +36,6 @@ from tfgail.training.roles import evaluator_signature
 from tfgail.training.train_config import TrainConfig
 
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
-_EVALUATIONS_TO_SETTLE = 4
 _SAVING = "interrupted. Saving a checkpoint and the best policy so far, once this update ends."
 
 
@@ -64,12 +64,14 @@ class Run:
     ) -> None:
         self._arguments = arguments
         self._started = started or time.monotonic()
-        self._config = config
-        self.components = assemble(config, name)
+        self._config, self.clock = config, Clock()
+        self.clock.seconds["import"] = time.monotonic() - self._started
+        with self.clock.measure("build"):
+            self.components = assemble(config, name)
         if config.collectors or config.server:
             online_feed(self.components.feed)
         self._settings, self._operative_config = describe()
-        self.folder, self.clock, self.agent_is_exported = self.components.folder, Clock(), False
+        self.folder, self.agent_is_exported = self.components.folder, False
 
     @property
     def steps_taken(self) -> int:
@@ -130,6 +132,8 @@ class Run:
             if not self._checkpoints.restored:
                 with self.clock.measure("initialize"):
                     rehearse(config, components)
+            with self.clock.measure("initialize"):
+                self._start_workers()
             self.folder.write_record(settings.settings, self._operative_config, command)
             training_data.write(self.folder.training_data, components.training_data)
             results = Results(config, components, self.folder, self._checkpoints, self.clock)
@@ -137,6 +141,19 @@ class Run:
                 summary = self._train(hooks, results, resumption)
             self.agent_is_exported = True
             return results.finish(summary)
+
+    def _start_workers(self) -> None:
+        """With collectors, this process steps environments only to evaluate."""
+        config, components = self._config, self.components
+        schedule, task = components.schedule, components.task
+        num_envs = schedule.final_episodes
+        steps = num_envs * task.horizon
+        if components.feed.online:
+            collects = not (config.collectors or config.server)
+            num_envs = components.feed.num_envs if collects else max(num_envs, schedule.episodes)
+            steps += collects * max(schedule.steps - self._state.steps, 0)
+            steps += NUM_CANDIDATES * schedule.reevaluation_episodes * task.horizon
+        start_workers(config, task, components.agent.policy, num_envs, steps)
 
     @contextlib.contextmanager
     def _disk_full_errors(self) -> Iterator[None]:
@@ -203,7 +220,10 @@ class Run:
                     saved = True
                 stack.close()
                 self._shut_down_roles()
-                best = selector.restore_final() if selector else (state.steps, {})
+                best: tuple[int, dict[str, float]] = state.steps, {}
+                if selector:
+                    reevaluates = components.schedule.reevaluation_episodes > 0
+                    best = selector.restore_final(reevaluates=reevaluates)
             except KeyboardInterrupt:
                 if not saved:
                     self._checkpoints.save()
@@ -263,6 +283,7 @@ class Run:
             steps=steps,
             shard=(components.workers.index, components.workers.count),
             replicas=components.workers.replicas,
+            has_budget=bool(config.step_budget),
         )
 
     def _selector(
@@ -271,15 +292,12 @@ class Run:
         config, components = self._config, self.components
         if components.evaluator is None:
             return None
-        interval = components.steps // config.evaluations
         settle_steps = config.settle_steps if components.evaluator.name == "distance" else None
-        if settle_steps:
-            interval = min(interval, settle_steps // _EVALUATIONS_TO_SETTLE)
         return PolicySelector(
             policy_variables(components.agent),
             components.evaluator,
             self._state,
-            interval=max(interval, 1),
+            interval=components.schedule.interval,
             patience=config.patience,
             settle_steps=settle_steps,
             keeps_first=traits_of(components.agent).on_clone is not None,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfgail.core.errors import UserError, check_integers, check_numbers
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
 from tfgail.data.options import ReadOptions
 from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.feeds.feed import Feed
@@ -30,6 +30,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
     single_env: bool = False
     action_mask: str | None = None
     use_envpool: bool = True
+    env_processes: int | None = None
     demos: Any = None
     first: int | None = None
     best: int | None = None
@@ -42,10 +43,12 @@ class TrainConfig(ClusterConfig, ReadOptions):
     init_from: str | None = None
     fine_tune: bool | None = None
     steps: int | None = None
+    step_budget: int | None = None
     seed: int = 0
 
     evaluations: int = 10
     eval_episodes: int | None = None
+    selection_fraction: float | None = None
     final_episodes: int = 50
     held_out_fraction: float = 0.1
     patience: int | None = None
@@ -94,9 +97,13 @@ class TrainConfig(ClusterConfig, ReadOptions):
             )
         if not isinstance(self.env_kwargs, Mapping | None):
             raise UserError(f"env_kwargs must be a dict, not {self.env_kwargs!r}.")
-        if isinstance(self.steps, float) and self.steps.is_integer():  # As in 1e6
-            self.steps = int(self.steps)
-        for name in ("steps", "eval_episodes", "patience", "settle_steps", "replicas"):
+        for name in ("steps", "step_budget"):
+            if isinstance(value := getattr(self, name), float) and value.is_integer():  # As in 1e6
+                setattr(self, name, int(value))
+        for name in (
+            *("steps", "step_budget", "env_processes", "eval_episodes"),
+            *("patience", "settle_steps", "replicas"),
+        ):
             if getattr(self, name) is not None:
                 check_integers(1, **{name: getattr(self, name)})
         check_integers(1, recorded_episodes=self.recorded_episodes)
@@ -104,4 +111,10 @@ class TrainConfig(ClusterConfig, ReadOptions):
             0, seed=self.seed, evaluations=self.evaluations, final_episodes=self.final_episodes
         )
         check_numbers(0, 0.9, held_out_fraction=self.held_out_fraction)
+        check_limits(selection_fraction=self.selection_fraction)
+        if self.step_budget and (self.collectors or self.server):
+            raise UserError(
+                "Collectors run ahead of the learner, so a step_budget cannot bound them. Use "
+                "tfgail.train.env_processes in their place."
+            )
         super().__post_init__()

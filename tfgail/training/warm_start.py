@@ -55,6 +55,7 @@ class WarmStart:
     Attributes:
         task: The task to build the agent for. Specs that were inferred from the demonstrations are
             widened to the policy's, so that it loses no class and no part of its range.
+        played_episodes: The number of episodes that the policy will play in the environment.
     """
 
     def __init__(self, path: str, task: Task, seed: int) -> None:
@@ -69,6 +70,7 @@ class WarmStart:
             )
         self._source.check_fits(task.observation_spec, task.action_spec)
         self.task = task
+        self.played_episodes = 0 if task.env_id is None else _EPISODES
 
     def __call__(self, agent: TFAgent, training_data: Demonstrations | None) -> None:
         """Initialises `agent`. Offline, it is fitted on `training_data` alone."""

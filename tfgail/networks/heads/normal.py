@@ -23,12 +23,22 @@ class NormalHead(Head):
             the network's output holds its logarithm after the means.
         learn_std: Whether that variable is trained. It then stays at or above 0.01, or a tenth of
             an `initial_std` that is below 0.01.
+        fitting_std: If given, `loss` trains the mean as if the standard deviation were this, so
+            that a shrinking one does not outweigh a prior on the weights. Its value is unchanged.
     """
 
     weight_prior = True
 
-    def __init__(self, spec: Any, initial_std: float | None, *, learn_std: bool = True) -> None:
+    def __init__(
+        self,
+        spec: Any,
+        initial_std: float | None,
+        *,
+        learn_std: bool = True,
+        fitting_std: float | None = None,
+    ) -> None:
         super().__init__(spec)
+        self._fitting_std = fitting_std
         self.size = self.codec.width * (1 if initial_std else 2)
         self._log_std, self._min_log_std = None, math.log(_MIN_STD / 10)
         if initial_std:
@@ -54,6 +64,14 @@ class NormalHead(Head):
 
     def log_prob(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return self._log_prob(action, *self._parameters(output))
+
+    def loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        if self._fitting_std is None:
+            return super().loss(output, action)
+        mean, log_std = self._parameters(output)
+        fixed = self._log_prob(action, mean, tf.zeros_like(log_std) + math.log(self._fitting_std))
+        learned = self._log_prob(action, tf.stop_gradient(mean), log_std)
+        return -learned - (fixed - tf.stop_gradient(fixed))
 
     def cloning_loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         mean, log_std = self._parameters(output)

@@ -1,0 +1,110 @@
+"""Decides, from a short measurement, how many processes step a run's environments."""
+
+import os
+import pickle
+import random
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tree
+from tf_agents.policies.tf_policy import TFPolicy
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfgail.core import specs
+from tfgail.core.errors import LOGGER, UserError, notice
+from tfgail.envs.task import Task
+from tfgail.evaluation.measurement import evaluate_policy
+from tfgail.policies.function_policy import FunctionPolicy
+from tfgail.policies.py_policies import RandomPolicy
+from tfgail.training.train_config import TrainConfig
+
+TIMED_STEPS = 8
+# Processes pay if they save more than their messages cost at each step, and than their start.
+_MESSAGE_SECONDS, _START_SECONDS = 150e-6, 5.0
+# A simulator that mostly waits gains from more processes than there are cores, up to this many.
+_WAITING_PROCESSES = 8
+
+
+def start_workers(
+    config: TrainConfig, task: Task, policy: TFPolicy, num_envs: int, steps: int
+) -> None:
+    """Starts the task's worker processes, if the settings ask for them or if they pay.
+
+    Args:
+        config: The run's settings.
+        task: The task whose pool is started.
+        policy: Gives the specs and the action mask.
+        num_envs: The size of the batches that this process will step.
+        steps: About how many steps it will take.
+    """
+    source, processes = task.source, config.env_processes
+    if source is None or processes == 1 or not steps:
+        return
+    is_movable = not (source.is_single or source.text_encoder)
+    if processes and not is_movable:
+        raise UserError(
+            "env_processes needs an environment that can be made several times, and no "
+            "text_encoder. Leave it unset."
+        )
+    if processes:
+        return task.workers.start(source, processes)
+    # A closure or an object may share state with the caller, which a copy elsewhere would not.
+    if not is_movable or source.recipe["unrecorded"] or task.runs_on_envpool:
+        return
+    try:
+        seconds, cpu_seconds = _step_cost(task, policy)
+        processes = processes_for(seconds, cpu_seconds, num_envs, steps, config.collectors)
+        if processes > 1:
+            task.workers.start(source, processes)
+            LOGGER.info(
+                "A step takes %.2g ms, so %d processes share them.", 1e3 * seconds, processes
+            )
+    except UserError as error:
+        if processes:
+            notice(f"The environments stay in this process, since another failed. {error}")
+
+
+def processes_for(
+    seconds: float, cpu_seconds: float, num_envs: int, steps: int, collectors: int = 0
+) -> int:
+    """Returns the number of processes for steps that take that much wall time and CPU time."""
+    cores = len(os.sched_getaffinity(0))
+    fitting = int(cores * seconds / max(cpu_seconds, 1e-9))
+    count = min(num_envs, max(cores, collectors, min(fitting, _WAITING_PROCESSES)))
+    saved = seconds * (1 - 1 / count)
+    return count if saved * num_envs > _MESSAGE_SECONDS and saved * steps > _START_SECONDS else 1
+
+
+def _step_cost(task: Task, policy: TFPolicy) -> tuple[float, float]:
+    """Returns a step's median wall and CPU time, or zeros if the environment must stay here.
+
+    One that draws from a global random generator would give other results in other processes.
+    """
+    legal, times = RandomPolicy(policy, 0), list[tuple[float, float]]()
+
+    def mild(spec: Any, sampled: np.ndarray) -> np.ndarray:
+        if not specs.is_continuous(spec):
+            return sampled
+        return np.clip(np.zeros_like(sampled), *specs.bounds(spec)).astype(sampled.dtype)
+
+    def act(time_step: TimeStep) -> Any:
+        return tree.map_structure(mild, legal.action_spec, legal.action(time_step).action)
+
+    class Timed(gymnasium.Wrapper):
+        def step(self, action: Any) -> Any:
+            wall, cpu = time.perf_counter(), time.process_time()
+            result = self.env.step(action)
+            times.append((time.perf_counter() - wall, time.process_time() - cpu))
+            return result
+
+    before = random.getstate(), np.random.get_state()
+    try:
+        evaluate_policy(FunctionPolicy(act), lambda: Timed(task.make_gymnasium()), [0], TIMED_STEPS)
+        is_global = pickle.dumps(before) != pickle.dumps((random.getstate(), np.random.get_state()))
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+    wall, cpu = np.median(times, 0)
+    return (0.0, 0.0) if is_global else (wall, cpu)
