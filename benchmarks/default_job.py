@@ -9,6 +9,7 @@ from pathlib import Path
 
 TRAIN = [str(Path(__file__).parents[1] / "train_eval.py"), "--gin_file", "gail_ppo.gin"]
 IMPORT = ["-c", "import tensorflow, tf_agents, reverb"]
+FROM_SCRATCH = ["--gin_file", "from_scratch.gin"]
 
 
 def measure(arguments: list[str]) -> tuple[float, float]:
@@ -25,9 +26,11 @@ def measure(arguments: list[str]) -> tuple[float, float]:
 
 if __name__ == "__main__":
     for _ in range(3):
-        (floor_seconds, floor_memory), (seconds, memory) = measure(IMPORT), measure(TRAIN)
-        print(
-            f"default job: {seconds:.0f} s ({seconds / floor_seconds:.1f}x the imports), "
-            f"{memory:.2f} GB ({memory / floor_memory:.1f}x)",
-            flush=True,
-        )
+        floor_seconds, floor_memory = measure(IMPORT)
+        for name, arguments in (("gail_ppo.gin", TRAIN), ("from scratch", TRAIN + FROM_SCRATCH)):
+            seconds, memory = measure(arguments)
+            print(
+                f"{name}: {seconds:.0f} s ({seconds / floor_seconds:.1f}x the imports), "
+                f"{memory:.2f} GB ({memory / floor_memory:.1f}x)",
+                flush=True,
+            )

@@ -3,7 +3,7 @@
     python -m benchmarks.fine_tuning --data FOLDER ROW [--seeds 0 1 2] [--gin_param BINDING]
 
 The rows "push_t_30" and "door" run gail_flow.gin, which never sees a reward. "push_t_reward" runs
-flow.gin on all the recordings, and then ppo.gin with --init_from. Finished runs are reused.
+flow.gin on all the recordings, and then fine_tune.gin with --init_from. Finished runs are reused.
 """
 
 import argparse
@@ -34,7 +34,6 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=300)
     parser.add_argument("--init_from", help="a finished flow.gin run to take as the clone")
-    parser.add_argument("--gin_file", help="a preset in place of the row's")
     parser.add_argument("--gin_param", action="append", default=[])
     options = parser.parse_args()
     from tfgail.cli.quiet import quiet_start
@@ -51,13 +50,14 @@ def main() -> None:
         if options.row == "push_t_30":
             settings["first"] = 30
         elif options.row == "push_t_reward":
-            preset, settings = "ppo.gin", {"env": push_t_until_success}
+            preset, settings = "fine_tune.gin", {"env": push_t_until_success}
             if clone is None:
                 clone = str(options.runs / f"states-flow-{seed}")
                 cloned = tfgail.train("flow.gin", demos=demos, root_dir=clone, seed=seed)
                 minutes += cloned.summary["wall_seconds"] / 60
         settings |= {"root_dir": folder, "seed": seed, "init_from": clone, "animation": False}
-        summary = tfgail.train(options.gin_file or preset, options.gin_param, **settings).summary
+        settings["final_episodes"] = 0
+        summary = tfgail.train(preset, options.gin_param, **settings).summary
         policy = ServedPolicy(folder)
         figures = {"fine_tuned": measure(policy, make_env, FIRST_SEED, options.episodes)}
         next(x for x in policy.variables if "residual_strength" in x.name).assign(0)

@@ -9,7 +9,7 @@ from typing import Any
 
 FOLDER = Path(__file__).parents[1] / ".venv-imitation"
 IMITATION = (
-    *("imitation==1.0.1", "torch==2.13.0", "mujoco==3.3.0", "box2d==2.3.10"),
+    *("imitation==1.0.1", "torch==2.13.0", "mujoco==3.6.0", "envpool==1.2.5"),
     *("imageio", "setuptools<81"),
 )
 LEROBOT = ("lerobot==0.4.4", "gym-pusht==0.1.8", "pymunk<7")

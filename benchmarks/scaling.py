@@ -1,11 +1,14 @@
-"""Steps a second with 1 to 8 collectors of a slow simulator, and what Reverb costs.
+"""The time from command to policy on a slow simulator, and what Reverb costs.
 
     python -m benchmarks.scaling
 
-The rate is gail_ppo.gin's, without evaluations, from the end of its third round on.
+It runs the untouched gail_ppo.gin in one process, which takes an hour, and then in several.
 """
 
 import functools
+import json
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +20,11 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from benchmarks.timing import medians
 
-_ROUNDS, _UNCOUNTED = 12, 3
+_WAYS = {
+    "One process": ["--gin_param=tfgail.train.env_processes=1"],
+    "The default": [],
+    "8 collectors": ["--collectors=8"],
+}
 
 
 class SlowCartPole(CartPoleEnv):
@@ -30,21 +37,19 @@ if __name__ != "__main__":
     gymnasium.register("SlowCartPole-v0", f"{__name__}:SlowCartPole", max_episode_steps=500)
 
 
-def rate(collectors: int) -> float:
-    from tfgail import config
+def seconds_to_policy(flags: list[str]) -> tuple[float, dict[str, Any]]:
+    """Returns the command's wall time, and its summary."""
     from tfgail.data.builtin import builtin_demonstrations
     from tfgail.data.convert import convert
 
     with tempfile.TemporaryDirectory() as folder:
         convert(builtin_demonstrations("CartPole-v1"), demos := Path(folder, "demos.npz"))
-        flags = {"env": "benchmarks.scaling:SlowCartPole-v0", "demos": str(demos)}
-        sizes = {"collectors": collectors, "steps": _ROUNDS * 256 * collectors}
-        quiet = {"root_dir": f"{folder}/run", "evaluations": 0, "final_episodes": 0}
-        binding = f"tfgail.RolloutFeed.num_envs = {collectors}"
-        run, marks = config.prepare_run(["gail_ppo"], [binding], flags | sizes | quiet), []
-        config.execute(run, [lambda _: marks.append((run.steps_taken, time.perf_counter()))])
-    steps, seconds = np.subtract(marks[-1], marks[_UNCOUNTED - 1])
-    return steps / seconds
+        task = "--env=benchmarks.scaling:SlowCartPole-v0", f"--demos={demos}"
+        command = sys.executable, "train_eval.py", "--gin_file=gail_ppo.gin", *task, *flags
+        start = time.perf_counter()
+        subprocess.run([*command, f"--root_dir={folder}/run"], check=True)
+        seconds = time.perf_counter() - start
+        return seconds, json.loads(Path(folder, "run/summary.json").read_text())
 
 
 def reverb_costs() -> None:
@@ -71,9 +76,15 @@ def main() -> None:
 
     quiet_start()
     reverb_costs()
-    rates = {collectors: rate(collectors) for collectors in (1, 2, 4, 8)}
-    for collectors, each in rates.items():
-        print(f"{collectors} collectors: {each:.0f} steps/s ({each / rates[1]:.2f}x)")
+    alone = 0.0
+    for name, flags in _WAYS.items():
+        seconds, summary = seconds_to_policy(flags)
+        alone, steps = alone or seconds, summary["env_steps"] + summary["evaluation_steps"]
+        print(
+            f"{name}: {seconds:.0f} s ({alone / seconds:.1f}x), {steps:,} steps, return "
+            f"{summary['return_mean']:.0f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -5,34 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.grid.record import Record
-from tfgail.evaluation import intervals
 
 
 def score(record: Record, row: str, value: float) -> float:
-    return scored(record.of(row, "baselines")[0], value)
-
-
-def scored(baselines: dict[str, float], value: float) -> float:
+    baselines = record.of(row, "baselines")[0]
     return (value - baselines["random"]) / (baselines["expert"] - baselines["random"])
-
-
-def scores(record: Record, row: str, method: str, ratio: int = 1) -> dict[int, float]:
-    """By seed. `ratio` is that of the peer's time to tfgail's."""
-    trials = record.of(row, method)
-    if method.startswith("imitation"):
-        trials = {s: t["at"][str(ratio)] for s, t in trials.items() if str(ratio) in t["at"]}
-    return {seed: score(record, row, trial["return"]) for seed, trial in trials.items()}
-
-
-def interquartile_mean(values: Sequence[float] | np.ndarray) -> float:
-    """A value that straddles a quartile counts in part."""
-    quadrupled = np.sort(np.repeat(values, 4))
-    return float(quadrupled[len(values) : 3 * len(values)].mean())
-
-
-def bootstrap_interval(values: Sequence[float]) -> list[float]:
-    """The 95% interval of the interquartile mean."""
-    return intervals.bootstrap_interval(values, interquartile_mean)
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
@@ -43,6 +20,6 @@ def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float |
     return float(np.corrcoef(ranks)[0, 1])
 
 
-def usual_seconds(record: Record, row: str, key: str = "seconds") -> float:
-    """The median over tfgail's seeds. One that never finished a race takes for ever."""
-    return float(np.median([trial[key] or np.inf for trial in record.of(row, "tfgail").values()]))
+def usual_seconds(record: Record, row: str) -> float:
+    """The median over tfgail's seeds."""
+    return float(np.median([trial["seconds"] for trial in record.of(row, "tfgail").values()]))

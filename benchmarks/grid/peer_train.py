@@ -1,9 +1,10 @@
-"""Trains `imitation`'s BC or GAIL for peer.py, which runs this in the peer's environment.
+"""Trains `imitation`'s BC and then its GAIL for peer.py, which runs this in the peer's environment.
 
-Usage: peer_train.py bc|gail ENV DEMOS.npz SEED SECONDS OUT.npz. The policy's weights are kept after
-every round, with the time since the imports, so that measuring them costs the peer no time.
+Usage: peer_train.py ENV DEMOS.npz SEED SECONDS OUT.npz. The policy's weights are kept after every
+round, so that measuring them costs the peer no time.
 """
 
+import contextlib
 import json
 import sys
 import tempfile
@@ -11,60 +12,87 @@ import time
 from pathlib import Path
 from typing import Any
 
-# The peer's tuned settings are for its own editions of these tasks. Elsewhere, its defaults.
+# The peer's tuned settings are for its own editions of these tasks.
 TUNED = {"Hopper-v4": "hopper", "HalfCheetah-v4": "half_cheetah", "Walker2d-v4": "walker"}
-DEFAULTS: dict[str, Any] = {
-    "algorithm_kwargs": {
-        "demo_batch_size": 1024,
-        "gen_replay_buffer_capacity": 2048,
-        "n_disc_updates_per_round": 4,
-    },
-    "rl": {"batch_size": 2048, "rl_kwargs": {}},
-    "bc": {"batch_size": 32, "l2_weight": 3e-5, "optimizer_kwargs": {"lr": 4e-4}},
-    "policy": {"policy_cls": None},
-}
-# Its Gymnasium is older.
-RENAMED = {"LunarLander-v3": "LunarLander-v2"}
-NUM_ENVS, BC_BATCHES = 8, 200
+NUM_ENVS = 8
+# Cloning is kept after each of these numbers of further batches.
+BC_BATCHES = (250, 250, 500, 1000, 2000, 4000)
+STD_AFTER_BC = 0.3
 
 
 class OutOfTimeError(Exception):
     pass
 
 
-def main(method: str, env_id: str, demos: str, seed: int, seconds: float, out: str) -> None:
-    import imitation.algorithms.adversarial.gail
-    import imitation.algorithms.bc  # noqa: F401
+def main(env_id: str, demos: str, seed: int, seconds: float, out: str) -> None:
     import numpy as np
     import torch
 
-    started = time.perf_counter()
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     data, kept = dict(np.load(demos)), []
     with tempfile.TemporaryDirectory() as logs:
-        policy, train = {"bc": bc, "gail": gail}[method](env_id, data, seed, logs)
+        trainer = gail(env_id, data, seed, logs)
+        generator, policy = trainer.gen_algo, trainer.policy
 
-        def keep(*_: object) -> None:
-            kept.append(weights_of(policy) | {"seconds": time.perf_counter() - started})
-            if kept[-1]["seconds"] >= seconds:
+        def keep() -> None:
+            kept.append(weights_of(policy) | {"steps": generator.num_timesteps})
+
+        def after_round(_: int) -> None:
+            keep()
+            if time.perf_counter() - started >= seconds:
                 raise OutOfTimeError
 
-        try:
-            train(keep)
-        except OutOfTimeError:
-            columns = {name: np.array([each[name] for each in kept]) for name in kept[0]}
-            columns |= probed(policy, data["observations"][:16])
-            np.savez(out, relu=policy.activation_fn is torch.nn.ReLU, **columns)
+        if not data["state_only"]:
+            clone(policy, env_id, data, seed, logs, keep)
+        started = time.perf_counter()
+        with contextlib.suppress(OutOfTimeError):
+            trainer.train(10**9, after_round)
+    columns = {name: np.array([each[name] for each in kept]) for name in kept[0]}
+    columns |= probed(policy, data["observations"][:16])
+    np.savez(out, relu=policy.activation_fn is torch.nn.ReLU, **columns)
+    taken = round(time.perf_counter() - started, 1)
+    print(json.dumps({"seconds": taken, "env_steps": generator.num_timesteps}))
 
 
 def settings_for(method: str, env_id: str) -> dict[str, Any]:
     import imitation
 
-    if env_id not in TUNED:
-        return DEFAULTS
     folder = Path(imitation.__file__).parent / "scripts/config/tuned_hps"
     return json.loads((folder / f"{method}_seals_{TUNED[env_id]}_best_hp_eval.json").read_text())
+
+
+def simulator(env_id: str, seed: int) -> Any:
+    """Returns EnvPool, on which tfgail trains too, as a `VecEnv` of Stable-Baselines3."""
+    import envpool
+    import numpy as np
+    from stable_baselines3.common.vec_env import VecEnv
+
+    pool = envpool.make_gymnasium(env_id, num_envs=NUM_ENVS, num_threads=1, seed=seed)
+
+    class Pool(VecEnv):
+        def reset(self) -> Any:
+            return pool.reset()[0]
+
+        def step_async(self, actions: Any) -> None:
+            self._actions = actions
+
+        def step_wait(self) -> Any:
+            observation, reward, terminated, truncated, _ = pool.step(self._actions)
+            ended = terminated | truncated
+            infos: list[dict[str, Any]] = [{} for _ in ended]
+            for row in np.flatnonzero(ended):
+                infos[row]["terminal_observation"] = observation[row].copy()
+                infos[row]["TimeLimit.truncated"] = not terminated[row]
+                observation[row] = pool.reset(np.int32([row]))[0][0]
+            return observation, reward, ended, infos
+
+        def get_attr(self, *_: Any, **__: Any) -> list[None]:
+            return [None] * NUM_ENVS
+
+        close = set_attr = env_method = env_is_wrapped = get_attr
+
+    return Pool(NUM_ENVS, pool.observation_space, pool.action_space)
 
 
 def policy_for(settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -94,47 +122,37 @@ def transitions(data: dict[str, Any], least: int) -> Any:
     )
 
 
-def bc(env_id: str, data: dict[str, Any], seed: int, logs: str) -> tuple[Any, Any]:
+def clone(policy: Any, env_id: str, data: dict[str, Any], seed: int, logs: str, keep: Any) -> None:
+    """Afterwards it explores as tfgail's does, and its statistics stay those of the expert."""
     import numpy as np
-    from gymnasium import spaces
     from imitation.algorithms.bc import BC
     from imitation.util import logger
 
-    settings = settings_for("bc", env_id)
-    seen = spaces.Box(-np.inf, np.inf, data["observations"].shape[1:])
-    low, high = data["low"], data["high"]
-    actions = spaces.Box(low, high) if low.dtype.kind == "f" else spaces.Discrete(int(high) + 1)
-    policy_cls, keywords = policy_for(settings)
-    policy = policy_cls(seen, actions, lambda _: 1.0, **keywords)
+    settings = settings_for("bc", env_id)["bc"]
     trainer = BC(
-        observation_space=seen,
-        action_space=actions,
+        observation_space=policy.observation_space,
+        action_space=policy.action_space,
         rng=np.random.default_rng(seed),
         policy=policy,
-        demonstrations=transitions(data, settings["bc"]["batch_size"]),
+        demonstrations=transitions(data, settings["batch_size"]),
         custom_logger=logger.configure(logs, format_strs=[]),
-        **{key: settings["bc"][key] for key in ("batch_size", "l2_weight", "optimizer_kwargs")},
+        **{key: settings[key] for key in ("batch_size", "l2_weight", "optimizer_kwargs")},
     )
-
-    def train(keep: Any) -> None:
-        while True:
-            trainer.train(n_batches=BC_BATCHES, progress_bar=False)
-            keep()
-
-    return policy, train
+    for batches in BC_BATCHES:
+        trainer.train(n_batches=batches, progress_bar=False)
+        keep()
+    policy.log_std.data.fill_(np.log(STD_AFTER_BC))
+    policy.features_extractor.normalize.update_stats = lambda _: None
 
 
-def gail(env_id: str, data: dict[str, Any], seed: int, logs: str) -> tuple[Any, Any]:
-    import numpy as np
+def gail(env_id: str, data: dict[str, Any], seed: int, logs: str) -> Any:
     from imitation.algorithms.adversarial.gail import GAIL
     from imitation.rewards.reward_nets import BasicRewardNet, NormalizedRewardNet
     from imitation.util import logger
     from imitation.util.networks import RunningNorm
-    from imitation.util.util import make_vec_env
     from stable_baselines3 import PPO
 
-    settings, rng = settings_for("gail", env_id), np.random.default_rng(seed)
-    envs = make_vec_env(RENAMED.get(env_id, env_id), rng=rng, n_envs=NUM_ENVS)
+    settings, envs = settings_for("gail", env_id), simulator(env_id, seed)
     policy_cls, keywords = policy_for(settings)
     generator = PPO(
         policy_cls,
@@ -152,7 +170,7 @@ def gail(env_id: str, data: dict[str, Any], seed: int, logs: str) -> tuple[Any, 
         use_next_state=bool(data["state_only"]),
         normalize_input_layer=RunningNorm,
     )
-    trainer = GAIL(
+    return GAIL(
         demonstrations=transitions(data, settings["algorithm_kwargs"]["demo_batch_size"]),
         venv=envs,
         gen_algo=generator,
@@ -162,7 +180,6 @@ def gail(env_id: str, data: dict[str, Any], seed: int, logs: str) -> tuple[Any, 
         custom_logger=logger.configure(logs, format_strs=[]),
         **settings["algorithm_kwargs"],
     )
-    return generator.policy, lambda keep: trainer.train(10**9, keep)
 
 
 def weights_of(policy: Any) -> dict[str, Any]:
@@ -185,4 +202,4 @@ def probed(policy: Any, observations: Any) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]), float(sys.argv[5]), sys.argv[6])
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), float(sys.argv[4]), sys.argv[5])

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from tfgail.runtime.files import read_json, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Figures = dict[str, Any]
 
 
 class Trial(NamedTuple):
-    """`method` is "tfgail", "tfgail_bc", "imitation_bc", "imitation_gail" or "baselines"."""
+    """`method` is "tfgail", "tfgail_bc", "imitation" or "baselines"."""
 
     row: str
     method: str

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tf_agents.specs.array_spec import sample_spec_nest
 
 from benchmarks.grid.record import Figures
-from benchmarks.grid.rows import RACE_SCORE, Row
+from benchmarks.grid.rows import Row
 from tfgail import config
 from tfgail.core import specs
 from tfgail.envs.task import Task
@@ -20,16 +20,7 @@ from tfgail.training.task import load_task
 EPISODES = 50
 # Runs draw their own environments' seeds from below this.
 _FIRST_SEED = 2**31
-# A race's policy is measured in full only if it gets this score in a few episodes.
-_FEW_EPISODES, _PROMISING = 3, 0.8
-_RACE_RESOLUTION = 1.03
-
-
-class Snapshot(NamedTuple):
-    """A policy as it stood `seconds` after its run began."""
-
-    seconds: float
-    policy: Expert
+_SELECTION_SEEDS, _SELECTION_EPISODES = 10**6, 5
 
 
 class Referee:
@@ -51,19 +42,10 @@ class Referee:
         ]
         return {"random": random, "expert": round(self.task.demonstrations.return_mean or 0, 2)}
 
-    def finishing_time(
-        self, snapshots: Sequence[Snapshot], seed: int, score: Callable[[float], float]
-    ) -> float | None:
-        """Of the first snapshot with `RACE_SCORE`, if any. Those close in time are skipped."""
-        latest = 0.0
-        for seconds, policy in snapshots:
-            if seconds < latest * _RACE_RESOLUTION:
-                continue
-            latest = seconds
-            hurdles = (_FEW_EPISODES, _PROMISING), (EPISODES, RACE_SCORE)
-            if all(score(self.measure(policy, seed, n)["return"]) >= x for n, x in hurdles):
-                return round(seconds, 1)
-        return None
+    def best_of(self, policies: Sequence[Expert], seed: int) -> int:
+        """Returns the index of the highest return, on other episodes than `measure` plays."""
+        episodes = seed + _SELECTION_SEEDS, _SELECTION_EPISODES
+        return int(np.argmax([self.measure(policy, *episodes)["return"] for policy in policies]))
 
 
 def task_of(row: Row, data: Path) -> Task:

@@ -4,7 +4,15 @@ import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
 
-from tests.helpers import CONTINUOUS, DISCRETE, LAST, MID, STEP_SPEC, trajectory
+from tests.helpers import (
+    CONTINUOUS,
+    DISCRETE,
+    LAST,
+    MID,
+    STEP_SPEC,
+    random_demonstrations,
+    trajectory,
+)
 from tfgail import BCAgent, Demonstrations, Episode
 from tfgail.policies.py_policies import as_py_policy
 
@@ -87,3 +95,29 @@ def test_with_memory_it_repeats_a_cue():
         step = ts.restart(seen[:, time], 8)._replace(step_type=np.full(8, min(time, 1), np.int32))
         action, state, _ = policy.action(tf.nest.map_structure(tf.constant, step), state)
         np.testing.assert_array_equal(action, cues)
+
+
+def test_the_weight_prior_gives_the_gradient_of_the_bc_start_and_the_same_loss():
+    shown = random_demonstrations(continuous=True)
+    batch = next(iter(shown.as_dataset(16, seed=0)))
+    agents = []
+    for weight_prior in (True, False):
+        tf.keras.utils.set_random_seed(0)
+        agents.append(
+            BCAgent(
+                STEP_SPEC,
+                CONTINUOUS,
+                demonstrations=shown,
+                weight_prior=weight_prior,
+                optimizer=tf.keras.optimizers.SGD(1.0),
+                gradient_clipping=None,
+            )
+        )
+    weights = [agent._actor.projection.parameters for agent in agents]
+    before = weights[0].numpy()
+    losses = [float(agent.train(batch).loss) for agent in agents]
+    with_prior, plain = (before - x.numpy() for x in weights)
+    # The mean's gradient goes as 1 / variance, and the prior's variance is 0.25.
+    wanted = plain * (0.5 / 0.3) ** 2 + before / 0.25 / shown.num_steps
+    np.testing.assert_allclose(with_prior, wanted, atol=1e-5)
+    assert losses[0] == pytest.approx(losses[1])

@@ -1,5 +1,6 @@
 """Where a run's simulator steps are taken, and how many."""
 
+import json
 import logging
 import os
 
@@ -111,3 +112,28 @@ def test_a_slow_simulator_moves_unless_that_would_change_it(tmp_path, caplog, dr
     summary = run_job("bc", tmp_path / "run", demos=demos, steps=1, final_episodes=6, **task)
     assert summary["episodes"] == 6
     assert ("processes share them" in caplog.text) != draws_globally
+
+
+def test_a_quarter_of_each_batch_can_be_the_experts_transitions(tmp_path):
+    binding = "tfgail.ReplayFeed.expert_fraction = 0.25"
+    run = config.prepare_run(["gail_dqn"], [binding], {"root_dir": str(tmp_path)})
+    run._state = RunState()
+    with run.components.feed.open(run._feed_context()) as batches:
+        windows = next(batches).experience
+    shown = {
+        (*episode.observations[time], episode.actions[time], *episode.observations[time + 1])
+        for episode in run.components.task.demonstrations.episodes
+        for time in range(len(episode) - 1)
+    }
+    steps = zip(windows.observation[0], windows.action[0], strict=True)
+    assert sum((*seen[0], taken[0], *seen[1]) in shown for seen, taken in steps) in (31, 32)
+    with pytest.raises(UserError, match="all of their steps"):
+        run_job("gail_dqn", tmp_path, binding, every=2, steps=1, evaluations=0)
+
+
+def test_a_first_release_run_resumes_with_that_releases_preset(tmp_path):
+    flags = {"evaluations": 0, "final_episodes": 0}
+    run_job(f"{helpers.ROOT}/gin_configs/released/0.1.0/gail_sac.gin", tmp_path, steps=1, **flags)
+    record = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"held_out_split": "seeded"}))
+    assert run_job("gail_sac", tmp_path, steps=1300, **flags)["env_steps"] >= 1300

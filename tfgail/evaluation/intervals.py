@@ -1,8 +1,6 @@
 """95% confidence intervals."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -10,16 +8,13 @@ _NORMAL_QUANTILE = 1.959964
 _RESAMPLES = 2000
 
 
-def bootstrap_interval(values: Any, statistic: Callable[[np.ndarray], Any]) -> list[float]:
-    """Returns the percentile bootstrap interval of a statistic, which suits skewed returns."""
-    random = np.random.default_rng(0)
-    statistics = [statistic(random.choice(values, len(values))) for _ in range(_RESAMPLES)]
-    return np.quantile(statistics, [0.025, 0.975]).tolist()
-
-
 def mean_interval(values: np.ndarray) -> list[float] | None:
-    """Returns the bootstrap interval of the mean, or None for a single value."""
-    return bootstrap_interval(values, np.mean) if len(values) > 1 else None
+    """Returns the percentile bootstrap interval, which suits skewed returns, or None for one."""
+    if len(values) < 2:
+        return None
+    random = np.random.default_rng(0)
+    means = [random.choice(values, len(values)).mean() for _ in range(_RESAMPLES)]
+    return np.quantile(means, [0.025, 0.975]).tolist()
 
 
 def wilson_interval(successes: int, trials: int) -> list[float]:

@@ -18,6 +18,8 @@ NUM_CANDIDATES = 3
 _MAX_PENDING = 3
 # These distances are in units of the expert's standard deviation.
 _SETTLED_DISTANCE, _MIN_IMPROVEMENT = 0.2, 0.02
+# The distance is noisy, so a fine-tuned policy must come below this fraction of its clone's.
+_CLONE_ADVANTAGE = 0.8
 
 
 class AsyncEvaluator(Protocol):
@@ -180,8 +182,12 @@ class PolicySelector:
         for candidate in self._state.candidates:
             self._restore(candidate)
             results.append((self._run_evaluator(final=True), candidate))
-        result, best = min(results, key=lambda result: result[0].score)
+        result, best = min(results, key=lambda pair: pair[0].score * self._advantage(pair[1]))
         return self._restore(best), result.metrics
+
+    def _advantage(self, candidate: Candidate) -> float:
+        is_clone = self._keeps_first and candidate.step == 0
+        return _CLONE_ADVANTAGE if is_clone and self._evaluator.name == "distance" else 1.0
 
     def _run_evaluator(self, *, final: bool) -> EvaluationResult:
         with self._clock.measure("evaluate"):

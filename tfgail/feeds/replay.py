@@ -15,6 +15,7 @@ from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import Collector, count_steps
+from tfgail.feeds.expert_windows import ExpertWindows
 from tfgail.feeds.feed import Batch, CollectFn, FeedContext, mask_rewards
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
@@ -43,6 +44,7 @@ class ReplayFeed(OnlineFeed):
         importance_exponent: The exponent of the importance weights (beta), from 0 to 1.
         compact_images: Whether stacked frames are stored once, and each environment's steps are
             fetched on their own. It suits images, and costs time without them.
+        expert_fraction: The fraction of each batch that comes from the demonstrations.
     """
 
     data = "replay"
@@ -61,6 +63,7 @@ class ReplayFeed(OnlineFeed):
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.5,
         compact_images: bool = False,
+        expert_fraction: float = 0.0,
     ) -> None:
         check_integers(
             1,
@@ -74,6 +77,12 @@ class ReplayFeed(OnlineFeed):
         check_numbers(
             0, 1, priority_exponent=priority_exponent, importance_exponent=importance_exponent
         )
+        check_numbers(0, 0.5, expert_fraction=expert_fraction)
+        if expert_fraction and prioritized:
+            raise UserError(
+                "The expert's windows have no priorities: drop one of the two settings."
+            )
+        self._expert_windows = round(expert_fraction * batch_size)
         self.num_envs = num_envs
         self.rollout_steps = rollout_steps
         self._shape = (updates, batch_size)
@@ -115,8 +124,12 @@ class ReplayFeed(OnlineFeed):
     @contextlib.contextmanager
     def _learner(self, context: FeedContext, collect_fn: CollectFn) -> Iterator[Iterator[Batch]]:
         width = context.agent.train_sequence_length
+        expert = ExpertWindows(context, self._expert_windows) if self._expert_windows else None
         with serve_replay(self.replay_blocks, width, context, self._compact_images) as replay:
-            yield self._batches(collect_fn, replay, context.clock)
+            batches = self._batches(collect_fn, replay, context.clock)
+            if expert:
+                batches = (x._replace(experience=expert.mixed_into(x.experience)) for x in batches)
+            yield batches
 
     def _batches(self, collect_fn: CollectFn, replay: ReplayTable, clock: Clock) -> Iterator[Batch]:
         warmup_steps = self._warmup_steps if replay.is_empty else 0

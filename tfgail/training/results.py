@@ -110,6 +110,7 @@ class Results:
                 details |= self._comparisons(episodes if summary["episodes"] else None, served)
                 details["no_animation"] = recorder.wait() if recorder else None
         summary |= {"finished": True, "wall_seconds": self._checkpoints.wall_seconds}
+        summary["seconds"] = dict(self._clock.seconds)
         with uninterrupted():
             self._report(details, summary)
             return self._folder.write_summary(summary)
