@@ -105,13 +105,11 @@ def measure_tfgail(env_id: str, simulator: str, demos: str, way: str) -> dict[st
         "rate": (last_step - first_step) / (end - start),
         "start_up": start - started,
         "round_ms": {name: 1000 * seconds / (len(marks) - 1) for name, seconds in spent.items()},
-        "simulator_rate": simulator_rate(env_id)
-        if simulator == "envpool"
-        else gymnasium_rate(env_id),
+        "simulator_rate": (envpool_rate if simulator == "envpool" else gymnasium_rate)(env_id),
     }
 
 
-def simulator_rate(env_id: str) -> float:
+def envpool_rate(env_id: str) -> float:
     """The bare simulator under random actions: the limit."""
     import numpy as np
 

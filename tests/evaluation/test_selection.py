@@ -155,3 +155,19 @@ def test_a_candidate_that_the_async_evaluator_never_returns_is_evaluated_with_it
         (1, 1),
         (4, 4),
     ]
+
+
+@pytest.mark.parametrize(("distance", "exported"), [(0.85, 0), (0.75, 1)])
+def test_a_fine_tuned_policy_must_be_clearly_nearer_than_its_clone(distance, exported):
+    weight, state = tf.Variable(0), RunState()
+
+    def evaluator(*, final=False):
+        return EvaluationResult(distance if weight else 1.0, {})
+
+    evaluator.name = "distance"
+    settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()}
+    selector = PolicySelector({"weight": weight}, evaluator, state, keeps_first=True, **settings)
+    selector.evaluate()
+    state.steps = int(weight.assign(1))
+    selector.evaluate()
+    assert selector.restore_final()[0] == int(weight) == exported

@@ -38,14 +38,24 @@ gymnasium.register("Slider-v0", Slider, max_episode_steps=20)
 def test_the_clone_is_exported_if_training_only_harms_it(tmp_path):
     settings = ["total_steps = 400", "width = 32", "integration_steps = 2", "chunk_size = 4"]
     settings = [f"tfgail.FlowAgent.{x}" for x in settings]
-    settings += ["tfgail.PPOAgent.learning_rate = 3.0", "tfgail.PPOAgent.warmup_rounds = 0"]
-    settings += ["tfgail.RolloutFeed.rollout_steps = 16"]
+    settings += ["tfgail.SACAgent.learning_rate = 1.0", "tfgail.ReplayFeed.warmup_steps = 0"]
+    settings += ["tfgail.ReplayFeed.updates = 32"]
     settings += ["tfgail.FineTuningAgent.residual_limit = 4.0"]
     flags = {"env": "Slider-v0", "demos": record("Slider-v0", lambda x: (x + 0.5) / 2, 20)}
     summary = run_job("gail_flow", tmp_path, *settings, steps=2000, **QUICK, **flags)
     first, last = (entry["return"] for entry in summary["history"])
     assert summary["selected_step"] == 0 and min(first, summary["return_mean"]) > -3.5 > last
     assert isinstance(tfgail.load_run(tmp_path).agent.generator, tfgail.FineTuningAgent)
+
+
+def test_the_tasks_reward_takes_a_clone_past_its_demonstrations(tmp_path):
+    flags = {"env": "Slider-v0", "final_episodes": 16}
+    shown = record("Slider-v0", lambda x: np.clip(0.1 - x, -1, 1), 20)
+    cloned = run_job("bc", tmp_path / "clone", demos=shown, steps=500, **flags)
+    settings = "tfgail.ReplayFeed.warmup_steps = 2000", "tfgail.FineTuningAgent.residual_limit = 4"
+    flags |= {"init_from": str(tmp_path / "clone"), "steps": 10_000}
+    tuned = run_job("fine_tune", tmp_path / "run", *settings, **flags)
+    assert cloned["return_mean"] < -8 and tuned["return_mean"] > -6
 
 
 def test_a_transformer_is_corrected_within_the_mask_and_its_run_may_go(command, tmp_path):

@@ -32,7 +32,7 @@ CASES = [
 
 def test_no_preset_goes_untested():
     elsewhere = {"bc", "ppo", "gail_ppo", "from_scratch", "state_only"}
-    elsewhere |= {"rt1", "rt1_paper", "sequence", "flow", "gail_flow"}
+    elsewhere |= {"rt1", "rt1_paper", "sequence", "flow", "gail_flow", "fine_tune"}
     assert {case[0] for case in CASES} | elsewhere == {
         p.stem for p in ROOT.glob("gin_configs/*.gin")
     }
