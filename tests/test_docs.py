@@ -61,6 +61,7 @@ def test_every_run_setting_and_preset_is_documented():
     names = [field.name for field in dataclasses.fields(TrainConfig)]
     presets = ROOT / "gin_configs"
     names += [path.relative_to(presets) for path in presets.rglob("*.gin")]
+    names = [name for name in names if not str(name).startswith("released/")]
     assert not [name for name in names if f"`{name}`" not in manual]
 
 

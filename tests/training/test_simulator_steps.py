@@ -114,7 +114,8 @@ def test_a_slow_simulator_moves_unless_that_would_change_it(tmp_path, caplog, dr
     assert ("processes share them" in caplog.text) != draws_globally
 
 
-def test_a_quarter_of_each_batch_can_be_the_experts_transitions(tmp_path):
+def test_a_quarter_of_each_batch_can_be_the_experts_transitions(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "tfgail")
     binding = "tfgail.ReplayFeed.expert_fraction = 0.25"
     run = config.prepare_run(["gail_dqn"], [binding], {"root_dir": str(tmp_path)})
     run._state = RunState()
@@ -127,8 +128,10 @@ def test_a_quarter_of_each_batch_can_be_the_experts_transitions(tmp_path):
     }
     steps = zip(windows.observation[0], windows.action[0], strict=True)
     assert sum((*seen[0], taken[0], *seen[1]) in shown for seen, taken in steps) in (31, 32)
-    with pytest.raises(UserError, match="all of their steps"):
-        run_job("gail_dqn", tmp_path, binding, every=2, steps=1, evaluations=0)
+    run = config.prepare_run(["gail_dqn"], [binding], {"root_dir": str(tmp_path), "every": 2})
+    run._state = RunState()
+    with run.components.feed.open(run._feed_context()):
+        assert "they lack actions or steps" in caplog.text
 
 
 def test_a_first_release_run_resumes_with_that_releases_preset(tmp_path):

@@ -7,27 +7,27 @@ import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.demonstrations import has_actions
-from tfgail.core.errors import UserError
 from tfgail.data.terminations import without_accidental_terminations
 from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.windows import WindowSampler
 
 
-class ExpertWindows:
-    """Replaces `count` windows of each batch. A discriminator gives them their rewards.
+def obstacle_to_mixing(context: FeedContext) -> str | None:
+    """Returns why the demonstrations cannot stand in for the agent's experience, or None."""
+    shown = context.demonstrations
+    if shown is None or not context.hide_rewards:
+        return "no discriminator would give them rewards"
+    if not has_actions(shown) or any(episode.stride > 1 for episode in shown.episodes):
+        return "they lack actions or steps"
+    return "they lack the policy's info" if context.agent.collect_policy.info_spec else None
 
-    Raises:
-        UserError: The demonstrations do not hold whole transitions.
-    """
+
+class ExpertWindows:
+    """Replaces `count` windows of each batch."""
 
     def __init__(self, context: FeedContext, count: int) -> None:
         shown, agent = context.demonstrations, context.agent
-        is_whole = shown and has_actions(shown) and all(x.stride == 1 for x in shown.episodes)
-        if not (shown and is_whole and context.hide_rewards) or agent.collect_policy.info_spec:
-            raise UserError(
-                "expert_fraction needs an adversarial preset, and demonstrations with all of "
-                "their steps and actions. Set it to 0."
-            )
+        assert shown is not None
         self._count, self._random = count, np.random.default_rng(context.seed)
         length = agent.train_sequence_length
         windows = WindowSampler(

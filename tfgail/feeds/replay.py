@@ -12,10 +12,10 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import LAST
 from tfgail.core.episode import rows
-from tfgail.core.errors import UserError, check_integers, check_numbers
+from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import Collector, count_steps
-from tfgail.feeds.expert_windows import ExpertWindows
+from tfgail.feeds.expert_windows import ExpertWindows, obstacle_to_mixing
 from tfgail.feeds.feed import Batch, CollectFn, FeedContext, mask_rewards
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
@@ -44,7 +44,8 @@ class ReplayFeed(OnlineFeed):
         importance_exponent: The exponent of the importance weights (beta), from 0 to 1.
         compact_images: Whether stacked frames are stored once, and each environment's steps are
             fetched on their own. It suits images, and costs time without them.
-        expert_fraction: The fraction of each batch that comes from the demonstrations.
+        expert_fraction: The fraction of each batch that comes from the demonstrations, in
+            adversarial runs where those hold whole transitions.
     """
 
     data = "replay"
@@ -78,10 +79,6 @@ class ReplayFeed(OnlineFeed):
             0, 1, priority_exponent=priority_exponent, importance_exponent=importance_exponent
         )
         check_numbers(0, 0.5, expert_fraction=expert_fraction)
-        if expert_fraction and prioritized:
-            raise UserError(
-                "The expert's windows have no priorities: drop one of the two settings."
-            )
         self._expert_windows = round(expert_fraction * batch_size)
         self.num_envs = num_envs
         self.rollout_steps = rollout_steps
@@ -124,12 +121,18 @@ class ReplayFeed(OnlineFeed):
     @contextlib.contextmanager
     def _learner(self, context: FeedContext, collect_fn: CollectFn) -> Iterator[Iterator[Batch]]:
         width = context.agent.train_sequence_length
-        expert = ExpertWindows(context, self._expert_windows) if self._expert_windows else None
+        expert = self._expert(context) if self._expert_windows else None
         with serve_replay(self.replay_blocks, width, context, self._compact_images) as replay:
             batches = self._batches(collect_fn, replay, context.clock)
             if expert:
                 batches = (x._replace(experience=expert.mixed_into(x.experience)) for x in batches)
             yield batches
+
+    def _expert(self, context: FeedContext) -> ExpertWindows | None:
+        reason = "they have no priorities" if self._prioritized else obstacle_to_mixing(context)
+        if reason:
+            LOGGER.info("The demonstrations are not mixed into the batches, since %s.", reason)
+        return None if reason else ExpertWindows(context, self._expert_windows)
 
     def _batches(self, collect_fn: CollectFn, replay: ReplayTable, clock: Clock) -> Iterator[Batch]:
         warmup_steps = self._warmup_steps if replay.is_empty else 0
