@@ -38,9 +38,9 @@ gymnasium.register("Slider-v0", Slider, max_episode_steps=20)
 def test_the_clone_is_exported_if_training_only_harms_it(tmp_path):
     settings = ["total_steps = 400", "width = 32", "integration_steps = 2", "chunk_size = 4"]
     settings = [f"tfgail.FlowAgent.{x}" for x in settings]
-    settings += ["tfgail.SACAgent.learning_rate = 1.0", "tfgail.ReplayFeed.warmup_steps = 0"]
+    settings += ["tfgail.SACAgent.learning_rate = 30.0", "tfgail.ReplayFeed.warmup_steps = 0"]
     settings += ["tfgail.ReplayFeed.updates = 32"]
-    settings += ["tfgail.FineTuningAgent.residual_limit = 4.0"]
+    settings += ["tfgail.FineTuningAgent.residual_limit = 12.0"]
     flags = {"env": "Slider-v0", "demos": record("Slider-v0", lambda x: (x + 0.5) / 2, 20)}
     summary = run_job("gail_flow", tmp_path, *settings, steps=2000, **QUICK, **flags)
     first, last = (entry["return"] for entry in summary["history"])

@@ -7,7 +7,9 @@ from tests.helpers import ROOT, run_job
 from tfgail import UserError
 from tfgail.data.builtin import builtin_demonstrations
 
-QUICK = ("tfgail.train.final_episodes = 20", "tfgail.train.evaluations = 4")
+QUICK = tuple(
+    f"tfgail.train.{x}" for x in ("final_episodes = 20", "evaluations = 4", "eval_episodes = 16")
+)
 RECALL = "benchmarks.memory_task:Recall-v0"
 
 # Random play scores about 20 on CartPole and -1200 on Pendulum. Reverb's samplers take no seed, so
