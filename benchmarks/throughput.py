@@ -99,7 +99,8 @@ def measure_tfgail(env_id: str, simulator: str, demos: str, way: str) -> dict[st
 
         config.execute(run, [mark])
     (start, first_step, before), (end, last_step, after) = marks[0], marks[-1]
-    spent = {name: after[name] - before[name] for name in ("simulate", "act", "reverb", "update")}
+    names = "simulate", "act", "reverb", "update"
+    spent = {name: after[name] - before.get(name, 0.0) for name in names}
     spent["other"] = end - start - sum(spent.values())
     return {
         "rate": (last_step - first_step) / (end - start),
