@@ -60,8 +60,8 @@ def _scores(record: Record, rows: Sequence[Row]) -> Iterator[list[str]]:
             yield [
                 row.name if method == "tfgail" else "",
                 name,
-                ", ".join(f"{score:.2f}" for score in scores),
-                f"{np.mean(scores):.2f}",
+                ", ".join(f"{score:z.2f}" for score in scores),
+                f"{np.mean(scores):z.2f}",
                 f"{np.mean([trial['return'] for trial in trials]):.0f}",
                 f"{np.mean(steps) / 1000:.0f}",
                 f"{np.median([trial['seconds'] for trial in trials]):.0f}",
