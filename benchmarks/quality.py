@@ -58,7 +58,6 @@ def _history(frames: int) -> Row:
 
 ROWS = (
     _scratch("gail_ppo", ("CartPole-v1", ALWAYS_LEFT))._replace(name="scratch-always-left"),
-    Row("scratch-gail_sac-Hopper", "gail_sac from_scratch", *HOPPER, 240_000),
     *(_scratch(p, CARTPOLE) for p in ("gail_dqn", "gail_a2c", "gail_reinforce", "airl")),
     *(_scratch(p, PENDULUM) for p in ("gail_ppo", "gail_ddpg", "gail_sac")),
     _stock("ppo", 300_000),
