@@ -3,10 +3,12 @@
     python -m benchmarks.fine_tuning --data FOLDER ROW [--seeds 0 1 2] [--gin_param BINDING]
 
 The rows "push_t_30" and "door" run gail_flow.gin, which never sees a reward. "push_t_reward" runs
-flow.gin on all the recordings, and then fine_tune.gin with --init_from. Finished runs are reused.
+flow.gin on all the recordings, and then fine_tune.gin with --init_from; "push_t_success" also
+charges for each step until success. Finished runs are reused.
 """
 
 import argparse
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -16,14 +18,15 @@ from gymnasium.wrappers import TransformReward
 
 from benchmarks.people import FIRST_SEED, measure, task
 
-ROWS = ("push_t_30", "door", "push_t_reward")
+STEP_COSTS = {"push_t_reward": 0.0, "push_t_success": 0.2}
+ROWS = ("push_t_30", "door", *STEP_COSTS)
 
 
-def push_t_until_success() -> gymnasium.Env:
+def push_t_until_success(step_cost: float) -> gymnasium.Env:
     """Push-T pays up to 1 a step and ends on success, so its own return favours failing."""
     from benchmarks.people_tasks import push_t_states
 
-    return TransformReward(push_t_states(), lambda reward: float(reward) - 1)
+    return TransformReward(push_t_states(), lambda reward: float(reward) - 1 - step_cost)
 
 
 def main() -> None:
@@ -49,8 +52,9 @@ def main() -> None:
         settings: dict[str, Any] = {"demos": demos, "env": make_env}
         if options.row == "push_t_30":
             settings["first"] = 30
-        elif options.row == "push_t_reward":
-            preset, settings = "fine_tune.gin", {"env": push_t_until_success}
+        elif options.row in STEP_COSTS:
+            rewarded = functools.partial(push_t_until_success, STEP_COSTS[options.row])
+            preset, settings = "fine_tune.gin", {"env": rewarded}
             if clone is None:
                 clone = str(options.runs / f"states-flow-{seed}")
                 cloned = tfgail.train("flow.gin", demos=demos, root_dir=clone, seed=seed)
