@@ -50,3 +50,14 @@ def test_the_version_1_split_is_a_seeded_permutation():
     demonstrations = random_demonstrations(20)
     held = held_out_split_v1(demonstrations, 0.1, seed=0)[1]
     assert [demonstrations.episodes.index(e) for e in held.episodes] == [4, 19]
+
+
+@pytest.mark.parametrize("kinds", [2, 30])
+def test_a_situation_that_was_recorded_many_times_is_trained_on(kinds):
+    distinct = random_demonstrations(kinds).episodes
+    copies = [dataclasses.replace(episode) for episode in distinct * 20]
+    kept, held = held_out_split(Demonstrations(copies), 0.1)
+    assert steps_of(kept) == steps_of(Demonstrations(distinct))
+    assert all(len(episode) == 20 for episode in held.episodes)
+    later = held_out_split(Demonstrations([*copies, *distinct]), 0.1)[1]
+    assert set(later.episodes) & set(copies) == set(held.episodes)

@@ -1,8 +1,10 @@
 """Splits demonstrations into a training set and a held-out set."""
 
+import collections
 import dataclasses
 import hashlib
 import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -28,7 +30,7 @@ def held_out_split(demonstrations: Demonstrations, fraction: float) -> Split:
     episodes = demonstrations.episodes
     if not fraction or demonstrations.num_steps < 2:
         return demonstrations, None
-    draws = [_uniform_pair(episode) for episode in episodes]
+    draws = list(_uniform_pairs(episodes))
     held = [e for e, (side, _) in zip(episodes, draws, strict=True) if side < fraction]
     kept = [e for e, (side, _) in zip(episodes, draws, strict=True) if side >= fraction]
     if not held or len(held) >= len(episodes) * min(max(0.5, 2 * fraction), 1):
@@ -74,8 +76,22 @@ def held_out_split_v1(demonstrations: Demonstrations, fraction: float, seed: int
     )
 
 
-def _uniform_pair(episode: Episode) -> tuple[float, float]:
-    """Returns two numbers in [0, 1) that depend on the observations, and not on their storage.
+def _uniform_pairs(episodes: Iterable[Episode]) -> Iterator[np.ndarray]:
+    """Yields two numbers in [0, 1) for each episode.
+
+    Each repeat of an episode has its own. Otherwise a task with few distinct episodes could lose
+    one of its situations to the held-out set, however often that was recorded.
+    """
+    repeats: collections.Counter[bytes] = collections.Counter()
+    for digest in map(_digest, episodes):
+        count = repeats[digest]
+        repeats[digest] += 1
+        drawn = hashlib.sha256(digest + str(count).encode()).digest() if count else digest
+        yield np.frombuffer(drawn[:8], "<u4") / 2**32
+
+
+def _digest(episode: Episode) -> bytes:
+    """Returns a hash that depends on the observations, and not on their storage.
 
     Images count only where there is nothing else, and then only the first and the last, since
     reading them is slow. The actions do not count, since their encoding depends on the data set.
@@ -89,8 +105,7 @@ def _uniform_pair(episode: Episode) -> tuple[float, float]:
     for x in others:
         is_text = x.dtype == object
         digest.update(repr(x.tolist()).encode() if is_text else np.asarray(x, "<f4").tobytes())
-    side, position = np.frombuffer(digest.digest()[:8], "<u4") / 2**32
-    return side, position
+    return digest.digest()
 
 
 def _segments(episode: Episode, *spans: tuple[int, int]) -> list[Episode]:
