@@ -30,7 +30,7 @@ def acting(run: str) -> Callable[[np.ndarray], np.ndarray]:
     policy, times = ServedPolicy(run), itertools.count()
 
     def act(observation: np.ndarray) -> np.ndarray:
-        step_type = np.int32([min(next(times), 1)])
+        step_type = np.array([min(next(times), 1)], np.int32)
         batch = observation[None].astype(np.uint8 if observation.ndim > 1 else np.float32)
         return policy(TimeStep(step_type, None, None, batch))[0]
 

@@ -84,7 +84,7 @@ def simulator(env_id: str, seed: int) -> Any:
             for row in np.flatnonzero(ended):
                 infos[row]["terminal_observation"] = observation[row].copy()
                 infos[row]["TimeLimit.truncated"] = not terminated[row]
-                observation[row] = pool.reset(np.int32([row]))[0][0]
+                observation[row] = pool.reset(np.array([row], np.int32))[0][0]
             return observation, reward, ended, infos
 
         def get_attr(self, *_: Any, **__: Any) -> list[None]:
