@@ -18,7 +18,7 @@ from tfgail.policies.py_policies import is_plain_mlp
 from tfgail.policies.served import ServedPolicy
 from tfgail.runtime import files
 from tfgail.training.assembly import Components
-from tfgail.training.results import write_exports
+from tfgail.training.exports import write_exports
 from tfgail.training.train_config import TrainConfig
 
 _EPISODES, _STEPS = 2, 3

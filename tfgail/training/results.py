@@ -1,7 +1,6 @@
 """A run's outputs: the exported policy, its summary and its report."""
 
 import contextlib
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -15,7 +14,6 @@ from tfgail.evaluation.measurement import Measurement, evaluate_policy
 from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies.expert import Expert
-from tfgail.policies.export import export_policy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
 from tfgail.reports import pages
@@ -24,30 +22,12 @@ from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.training.assembly import Components, SeedStream, seed_for
 from tfgail.training.checkpoints import Checkpoints
+from tfgail.training.exports import write_exports
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.step_budget import ANIMATION_STEPS
 from tfgail.training.train_config import TrainConfig
 
 _REPLAYED_EPISODES, _REPLAYED_STEPS = 16, 100
-
-
-def write_exports(config: TrainConfig, components: Components, root: Path) -> None:
-    """Writes the policy and the agent's other exports into folders under `root`."""
-    task = components.task
-    facts = {
-        "task": {
-            **(task.source.recipe if task.source else {"env": None, "env_kwargs": {}}),
-            "action_mask": task.action_mask,
-            "horizon": task.horizon,
-            "text_encoder": config.text_encoder,
-        },
-        "demonstrations_sha256": task.demonstrations_hash,
-    }
-    export_policy(
-        components.agent.policy, root / "policy", facts=facts, demonstrations=task.demonstrations
-    )
-    for name, export in traits_of(components.agent).exports.items():
-        export(root / name)
 
 
 class Results:
