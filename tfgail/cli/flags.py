@@ -18,6 +18,8 @@ _TEXT_FLAGS = (
     ("action_type", "TYPE", "discrete or continuous, where no environment says"),
     ("action_names", "WORDS", "the word for each action, in the order of their indices"),
     ("decimal", "MARK", "a text table's decimal mark: point or comma"),
+    ("keep", "WHAT", "what cleaning must leave alone: all, or the names of its steps"),
+    ("exclude", "EPISODES", "episodes to leave out, counted from 0, such as 3,17,20-24"),
 )
 
 
@@ -74,6 +76,7 @@ def add_demonstration_flags(parser: argparse.ArgumentParser) -> None:
         metavar="GB",
         help="how much more than their size on disk they may unpack to (default: 2)",
     )
+    group.add_argument("--rate", type=float, metavar="HZ", help="resample to HZ steps a second")
     for name, which in (("first", "the first"), ("best", "the best"), ("random", "a random")):
         group.add_argument(f"--{name}", type=whole_number, metavar="N", help=f"{which} N episodes")
     group.add_argument("--every", type=whole_number, metavar="K", help="every K-th step")

@@ -33,6 +33,18 @@ class Metadata:
         terminations: "intended" or "accidental" if the user said so, and otherwise None.
         dtypes: For data from TF-Agents, the dtype of each array of an observation and then of an
             action, as their specs had it. Otherwise it is empty.
+        observation_elements: For each array whose numbers the recording names, their names in
+            flattened order. The key is the array's path, joined by "/", or "" for a lone array.
+        action_elements: The same for the actions.
+        observation_units: Under the same keys, each number's unit, or None where it is unknown.
+        action_units: The same for the actions.
+        rate: The number of steps in a second, or None if it is unknown.
+        sources: Each source's name and its number of episodes, in order.
+        findings: Sentences about what was noticed or done while the sources were read.
+        keep: The cleaning steps that the user turned off, or `("all",)`.
+        exclude: The sorted indices of the episodes that the user wants left out.
+        angles: For each number that wraps around, its field ("observations" or "actions"), its
+            array's path, its flat index, its period and its centre. Cleaning fills this in.
     """
 
     reading: tuple[tuple[str, str], ...] = ()
@@ -42,6 +54,23 @@ class Metadata:
     time_limit: int | None = None
     terminations: str | None = None
     dtypes: tuple[np.dtype, ...] = ()
+    observation_elements: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    action_elements: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    observation_units: dict[str, list[str | None]] = dataclasses.field(default_factory=dict)
+    action_units: dict[str, list[str | None]] = dataclasses.field(default_factory=dict)
+    rate: float | None = None
+    sources: tuple[tuple[str, int], ...] = ()
+    findings: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    exclude: tuple[int, ...] = ()
+    angles: tuple[tuple[str, str, int, float, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        # A run stores these fields as JSON, which gives tuples back as lists.
+        for name in ("sources", "angles"):
+            self.__dict__[name] = tuple(map(tuple, getattr(self, name)))
+        for name in ("findings", "keep", "exclude"):
+            self.__dict__[name] = tuple(getattr(self, name))
 
 
 class Demonstrations:

@@ -32,6 +32,8 @@ class Episode:
         stride: The number of environment steps from one row to the next. It is above 1 if the
             episode was subsampled.
         weight: The sampling weight of each of its steps, relative to those of other episodes.
+        success: Whether the recording says that the task was done, or None if it does not say.
+        name: What the recording calls the episode, such as "demo_4", or None.
 
     Raises:
         UserError: The arrays differ in length, or hold NaN or infinity.
@@ -45,6 +47,8 @@ class Episode:
     truncated: bool = False
     stride: int = 1
     weight: float = 1.0
+    success: bool | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
         if self.stride != 1 or self.weight != 1:
@@ -81,6 +85,7 @@ class Episode:
             rewards=rewards,
             terminated=bool(self.terminated),
             truncated=bool(self.truncated and not self.terminated),
+            success=None if self.success is None else bool(self.success),
             _steps=steps,
         )
 

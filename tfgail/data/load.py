@@ -46,6 +46,9 @@ def load_demonstrations(
     decimal: str | None = None,
     recorded_time_limit: int | None = None,
     terminations: str | None = None,
+    rate: float | None = None,
+    keep: str | Sequence[str] | None = None,
+    exclude: str | int | Sequence[str | int] | None = None,
     observation_spec: Any = None,
 ) -> Demonstrations:
     """Reads demonstrations in any format that docs/demonstrations.md lists. No code in them runs.
@@ -82,6 +85,10 @@ def load_demonstrations(
             longest episodes share.
         terminations: Whether the expert's terminations are "intended" or "accidental". An
             adversarial agent does not imitate accidental ones.
+        rate: The number of steps a second to resample to. By default, sources at different rates
+            are resampled to the lowest.
+        keep: What the cleaning before training must leave alone: "all", or the names of its steps.
+        exclude: The episodes that training leaves out, counted from 0, as in "3,17,20-24".
         observation_spec: The environment's observation spec, as evidence about the axes.
 
     Raises:
@@ -112,6 +119,8 @@ def load_demonstrations(
         "action_type": options.action_type,
         "time_limit": options.recorded_time_limit,
         "terminations": options.terminations,
+        "keep": options.keep,
+        "exclude": options.exclude,
     }
     settings = {name: value for name, value in settings.items() if value is not None}
     return with_episodes(loaded, loaded.episodes, **settings) if settings else loaded
@@ -172,6 +181,7 @@ def _load_one(source: Any, request: Request) -> Demonstrations:
         loaded,
         episodes,
         reading=request.reading,
+        sources=((_name(source), len(episodes)),),
         action_order_known=is_ordered,
         dtypes=tuple(request.dtypes) if has_specs else (),
     )

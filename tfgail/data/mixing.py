@@ -80,6 +80,8 @@ def mix(
         parts[0],
         episodes,
         reading=tuple(reading),
+        sources=tuple((name, len(part)) for name, part in zip(names, parts, strict=True)),
+        findings=tuple(text for part in parts for text in metadata_of(part).findings),
         action_names=words,
         action_order_known=is_ordered,
         dtypes=dtypes.pop() if len(dtypes) == 1 else (),

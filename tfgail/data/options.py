@@ -1,10 +1,11 @@
 """The switches for every decision that is taken while demonstrations are read."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfgail.core.errors import UserError, check_integers, check_limits, chosen
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers, chosen
 
 MAX_GIGABYTES = 2.0
 ROLES = (
@@ -47,6 +48,9 @@ class ReadOptions:
     decimal: str | None = None
     recorded_time_limit: int | None = None
     terminations: str | None = None
+    rate: float | None = None
+    keep: str | Sequence[str] | None = None
+    exclude: str | int | Sequence[str | int] | None = None
 
     def read_options(self) -> dict[str, Any]:
         """Returns these fields, and none of a subclass, as keyword arguments."""
@@ -86,7 +90,28 @@ def normalized(options: ReadOptions) -> ReadOptions:
         changes["action_names"] = words = items_of(options.action_names)
         if len(set(words)) < len(words):
             raise UserError(f"action_names must not repeat a word, as {list(words)} does.")
+    if options.rate is not None:
+        check_numbers(1e-6, rate=options.rate)
+    if options.keep is not None:
+        changes["keep"] = tuple(name.lower() for name in items_of(options.keep))
+    if options.exclude is not None:
+        changes["exclude"] = _indices(options.exclude)
     return dataclasses.replace(options, **changes)
+
+
+def _indices(items: Any) -> tuple[int, ...]:
+    """Returns the sorted numbers that a list such as "3,17,20-24" stands for."""
+    indices: set[int] = set()
+    for item in items_of(items):
+        match = re.fullmatch(r"([0-9]{1,7})(?:\s*-\s*([0-9]{1,7}))?", item)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span:
+            raise UserError(
+                "--exclude takes the numbers of episodes, counted from 0, and rising ranges of "
+                f"them, as in 3,17,20-24. It cannot take {item!r}."
+            )
+        indices.update(span)
+    return tuple(sorted(indices))
 
 
 def items_of(items: Any) -> tuple[str, ...]:
