@@ -1,0 +1,1 @@
+"""The stage between reading and training. Its entry point is `stage.clean`."""

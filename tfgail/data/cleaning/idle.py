@@ -1,0 +1,278 @@
+"""Finds the steps that would teach a policy to wait for ever.
+
+A step is idle if the action is held, and the observation is already what it will be when the
+operator next acts. The same observation then carries two labels, "wait" and "go", and "wait" is
+the commoner. Steps in which something is still changing, or which end because the world changed,
+do not fit that rule and stay. So does the rest at an episode's end, which teaches a policy to stop.
+
+Since the observation is the same on both sides of an idle stretch, the steps that meet once it is
+dropped still form a true transition, and the actions around it a chunk that can be played.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tfgail.core.episode import Episode, rows
+from tfgail.data.cleaning import needed_waits, pictures
+from tfgail.data.cleaning.needed_waits import Stretch
+from tfgail.data.cleaning.report import Report
+from tfgail.data.cleaning.signals import Table, correlations, runs_of
+
+# A number is still while it stays within this fraction of its span, or within its noise.
+_TOLERANCE, _NOISE_DEVIATIONS = 0.02, 7.0
+# A number that has just been moving, such as a timer, has stopped only within this fraction.
+_SETTLED = 0.002
+# A number whose tolerance is over this fraction of its span cannot show that things are still.
+_MAX_TELLING_TOLERANCE = 0.2
+# A pause lasts this many times as long as leaving the tolerance usually takes.
+_SLOWDOWN, _MIN_STEPS = 8, 3
+# Pauses are left alone if they are less than this fraction of the steps, and none is this many
+# times the shortest that counts.
+_MIN_PAUSED, _LONG_PAUSE = 0.03, 8
+# After its final rest, an episode goes no farther than this fraction of a span.
+_LAST_TWITCH = 0.1
+_MIN_IDLE_CHOICE_SHARE = 0.1
+_KINDS = {
+    "idle start": "at the start of {} are idle: the operator waits before moving",
+    "pauses": "in {} are pauses, in which the operator and everything observed stand still",
+    "hesitation": "in {} are spent hesitating before a command such as a gripper's",
+}
+
+
+def find_idle(
+    episodes: Sequence[Episode], observations: Table, actions: Table
+) -> tuple[list[Stretch], list[int]]:
+    """Returns the stretches to drop, and the episodes in which nothing happens at all."""
+    if not actions.columns or any(episode.stride > 1 for episode in episodes):
+        return [], []
+    state, action = _Stillness(observations), _Stillness(actions, exact_choices=True)
+    is_discrete = bool(actions.is_choice.all())
+    has_pictures = pictures.has_pictures(episodes[0])
+    window = _window(state if state.is_telling.any() else action)
+    quiet = np.zeros(len(actions.values), bool)
+    if window and (state.is_telling.any() or has_pictures):
+        quiet = _spread(state.holds(window + 1) & action.holds(window), window)
+    if is_discrete and observations.span.any() and not has_pictures:
+        quiet |= (observations.values == np.roll(observations.values, -1, 0)).all(1)
+    quiet &= (actions.steps_left > 0) & _is_resting(observations, action, quiet)
+
+    shortest = 1 if is_discrete and not has_pictures else window or 1
+    found, empty = [], []
+    for start, stop in _holds(quiet, action):
+        index = int(actions.episode_of[start])
+        first, end = actions.bounds[index : index + 2].tolist()
+        if stop == end - 1 and action.stays(stop - 1, end):
+            empty += [index] * (start == first and state.stays(start, end))
+            continue
+        if not is_discrete and _is_final(state, action, stop, end):
+            continue
+        begin, stop = _idle_part(state, action, start, stop)
+        if stop - begin >= (min(shortest, _MIN_STEPS) if start == first else shortest):
+            found.append(Stretch(index, begin, stop, _kind(action, first, begin, stop, shortest)))
+
+    found = needed_waits.without_needed(found, observations, actions, window or 1)
+    found = [
+        x
+        for x in _material(found, actions, window or _MIN_STEPS)
+        if pictures.looks_still(episodes[x.episode], *x.steps(actions.bounds))
+    ]
+    # Doing nothing may be right, unless this operator is known to wait before starting.
+    waits = any(x.leading for x in found)
+    return found, [i for i in empty if waits and _shows_nothing(episodes[i])]
+
+
+def report_idle(
+    stretches: Sequence[Stretch], empty: Sequence[int], bounds: np.ndarray, report: Report
+) -> None:
+    used = report.used
+    for stretch in stretches:
+        used[stretch.episode].idle.append(stretch.steps(bounds))
+    for kind, text in _KINDS.items():
+        if chosen := [x for x in stretches if x.kind == kind]:
+            count = sum(x.length for x in chosen)
+            episodes = {x.episode for x in chosen}
+            is_flaw = kind != "hesitation"
+            which = report.flag(episodes, kind) if is_flaw else f"{len(episodes):,} episodes"
+            (report.findings if is_flaw else report.notes).append(
+                f"{count:,} steps ({count / bounds[-1]:.1%}) {text.format(which)}. They would "
+                "teach a policy to wait for ever, so training drops them. --keep idle keeps them."
+            )
+    if empty:
+        report.findings.append(
+            f"Training leaves out {report.flag(empty, 'all idle')}, in which every step is idle. "
+            "--keep idle keeps them."
+        )
+        report.leave_out(empty)
+
+
+def without_steps(episode: Episode, spans: Sequence[tuple[int, int]]) -> Episode:
+    """Drops the steps. Their rewards go to the next step that stays, so the return is unchanged."""
+    if not spans:
+        return episode
+    stays = np.ones(len(episode) + 1, bool)
+    for start, stop in spans:
+        stays[start:stop] = False
+    kept, rewards = np.flatnonzero(stays[:-1]), episode.rewards
+    return dataclasses.replace(
+        episode,
+        observations=pictures.taken(episode.observations, stays),
+        actions=rows(episode.actions, kept),
+        rewards=None if rewards is None else np.add.reduceat(rewards, [0, *(kept[:-1] + 1)]),
+    )
+
+
+class _Stillness:
+    """Says where a table's numbers stay put. Numbers that never change are left out."""
+
+    def __init__(self, table: Table, *, exact_choices: bool = False) -> None:
+        self.table, moves = table, table.span > 0
+        self.values, self.span = table.values[:, moves], table.span[moves]
+        self.is_choice = table.is_choice[moves]
+        is_flag = np.isin(self.values[table.sampled_rows()], (0, 1)).all(0)
+        self.is_exact = self.is_choice & (exact_choices | is_flag)
+        self.noise = np.where(self.is_exact, 0, _NOISE_DEVIATIONS * table.noise[moves])
+        self.tolerance = np.where(self.is_exact, 0, np.maximum(_TOLERANCE * self.span, self.noise))
+        self.is_telling = self.tolerance <= _MAX_TELLING_TOLERANCE * self.span
+
+    def holds(self, length: int) -> np.ndarray:
+        """Returns whether the `length` rows from each row on stay within the tolerance."""
+        held = self.table.steps_left >= length - 1
+        for column, tolerance in zip(self.values.T, self.tolerance, strict=True):
+            low = high = np.ascontiguousarray(column)
+            covered = 1
+            while covered < length:
+                shift = min(covered, length - covered)
+                low, high = (
+                    np.minimum(low, np.roll(low, -shift)),
+                    np.maximum(high, np.roll(high, -shift)),
+                )
+                covered += shift
+            held &= high - low <= tolerance
+            if not held.any():
+                break
+        return held
+
+    def stays(self, start: int, stop: int) -> bool:
+        return bool((np.ptp(self.values[start:stop], axis=0) <= 2 * self.tolerance).all())
+
+
+def _window(moving: _Stillness) -> int | None:
+    """Returns the fewest steps that count as a pause, which follows the rate of the recording."""
+    values, tolerance = moving.values[:, moving.is_telling], moving.tolerance[moving.is_telling]
+    lag = 1
+    while len(starts := moving.table.sampled_rows(lag)):
+        farthest = (np.abs(values[starts + lag] - values[starts]) / (tolerance + 1e-30)).max(
+            1, initial=0
+        )
+        # An upper quantile is the speed of real motion, even where most steps are idle.
+        if (reach := np.quantile(farthest, 0.9)) > 1:
+            return max(
+                math.ceil(_SLOWDOWN * lag / min(reach, 2 if lag > 1 else math.inf)), _MIN_STEPS
+            )
+        lag *= 2
+    return None
+
+
+def _spread(starts: np.ndarray, length: int) -> np.ndarray:
+    """Returns the rows that lie in a window of `length` rows from one of the `starts`."""
+    counts = np.concatenate([np.zeros(length, np.int64), np.cumsum(starts)])
+    return counts[length:] > counts[:-length]
+
+
+def _is_resting(observations: Table, action: _Stillness, quiet: np.ndarray) -> np.ndarray:
+    """Returns whether each action asks for nothing. A steady push against a wall is not idle."""
+    resting = np.ones(len(quiet), bool)
+    if not quiet.any():
+        return resting
+    if action.is_choice.all():
+        _, kinds, counts = np.unique(
+            action.values[quiet], axis=0, return_inverse=True, return_counts=True
+        )
+        resting[quiet] = counts[kinds.ravel()] >= _MIN_IDLE_CHOICE_SHARE * counts.max()
+    if observations.columns:
+        steps = observations.sampled_rows(1)
+        commands, levels = action.values[steps].astype(np.float64), observations.at(steps)
+        with_level = np.abs(correlations(commands, levels))
+        with_change = np.abs(correlations(commands, observations.at(steps + 1) - levels))
+        is_rate = (with_change.max(1) > np.maximum(with_level.max(1), 0.7)) & ~action.is_choice
+        is_rate &= (commands.min(0) < 0) & (commands.max(0) > 0)
+        resting &= (np.abs(action.values) <= 2 * action.tolerance)[:, is_rate].all(1)
+    return resting
+
+
+def _holds(quiet: np.ndarray, action: _Stillness) -> Iterator[tuple[int, int]]:
+    """Yields the runs of quiet steps, cut wherever the action jumps."""
+    jumps = (np.abs(np.diff(action.values, axis=0)) > action.tolerance).any(1)
+    cuts = np.union1d(action.table.bounds, np.flatnonzero(jumps) + 1)
+    yield from runs_of(quiet, cuts)
+
+
+def _idle_part(state: _Stillness, action: _Stillness, start: int, stop: int) -> tuple[int, int]:
+    """Returns the part of a quiet run in which the observation is what the operator acts on."""
+    end = stop + int(action.table.steps_left[stop])
+    # If the observation changes under the same action, it was the world that ended the wait.
+    moves = (np.abs(action.values[stop] - action.values[stop - 1]) > action.tolerance).any()
+    if not moves and not _acts_first(state, action, stop, end):
+        return stop, stop
+    stop = _before_the_move(state, action, start, stop) if not moves else stop
+    seen = state.values[start : stop + 1]
+    has_moved = np.ptp(seen[min(2, len(seen) - 1) :], axis=0) > state.tolerance
+    tolerance = np.where(has_moved, np.maximum(_SETTLED * state.span, state.noise), state.tolerance)
+    differs = np.flatnonzero((np.abs(seen - seen[-1]) > tolerance).any(1))
+    return start + (int(differs[-1]) + 1 if len(differs) else 0), stop
+
+
+def _acts_first(state: _Stillness, action: _Stillness, stop: int, end: int) -> bool:
+    """Returns whether a gradual start is the operator's, and not a response to the world."""
+    ahead = slice(stop, min(stop + 64, end) + 1)
+    acted = (np.abs(action.values[ahead] - action.values[stop - 1]) > action.tolerance).any(1)
+    if not acted.any():
+        return False
+    change = np.abs(state.values[stop + acted.argmax()] - state.values[stop - 1])
+    return bool((change <= np.maximum(3 * state.tolerance, _LAST_TWITCH * state.span)).all())
+
+
+def _before_the_move(state: _Stillness, action: _Stillness, start: int, stop: int) -> int:
+    """Returns the step at which a gradual start leaves the noise, so that the start is kept."""
+    held = action.values[start:stop]
+    deviations = np.abs(held - np.median(held, axis=0))
+    tolerance = np.maximum(_SETTLED * action.span, 4.5 * np.median(deviations, axis=0))
+    calm = np.flatnonzero((deviations <= tolerance).all(1))
+    return start + int(calm[-1]) + 1 if len(calm) else stop
+
+
+def _is_final(state: _Stillness, action: _Stillness, stop: int, end: int) -> bool:
+    """Returns whether nothing but a twitch follows."""
+    return all(
+        (
+            np.abs(x.values[stop:end] - x.values[stop - 1]).max(0)
+            <= np.maximum(_LAST_TWITCH * x.span, 2 * x.tolerance)
+        )[x.is_choice | (x is state) | (not state.is_telling.any())].all()
+        for x in (state, action)
+    )
+
+
+def _kind(action: _Stillness, first: int, start: int, stop: int, window: int) -> str:
+    if action.stays(first, stop):
+        return "idle start"
+    switches = (action.values[stop] != action.values[stop - 1])[action.is_choice].any()
+    is_brief = stop - start < 2 * _LONG_PAUSE * window
+    return "hesitation" if switches and is_brief and not action.is_choice.all() else "pauses"
+
+
+def _material(found: list[Stretch], actions: Table, window: int) -> list[Stretch]:
+    """Returns the stretches of each kind that is common or long enough to change a policy."""
+    leading, pauses = ([x for x in found if x.leading == kind] for kind in (True, False))
+    lengths = [x.length for x in pauses]
+    if sum(lengths) < _MIN_PAUSED * len(actions.values):
+        pauses = [x for x in pauses if x.length >= _LONG_PAUSE * window]
+    if sum(x.length for x in leading) < len(actions.bounds) - 1:
+        leading = [x for x in leading if x.length >= _LONG_PAUSE * window]
+    return sorted(leading + pauses)
+
+
+def _shows_nothing(episode: Episode) -> bool:
+    return pictures.looks_still(episode, 0, len(episode) - 1)
