@@ -13,6 +13,7 @@ from tfgail.core.demonstrations import Demonstrations, with_episodes
 from tfgail.core.episode import Episode
 from tfgail.core.errors import LOGGER, UserError, notice
 from tfgail.data import builtin
+from tfgail.data.cleaning.stage import clean
 from tfgail.data.conform import SpecMismatchError, conform_to_specs
 from tfgail.data.findings import action_mask_finding, findings
 from tfgail.data.infer import infer_specs, with_recorded_dtypes
@@ -65,7 +66,8 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
 def _offline_task(config: TrainConfig, text_encoder: TextEncoder | None) -> Task:
     if config.env_wrappers:
         raise UserError("env_wrappers is set, but there is no --env to wrap.")
-    loaded = with_embeddings(load_and_describe(config.demos, config.read_options()), text_encoder)
+    loaded = clean(load_and_describe(config.demos, config.read_options())).announced()
+    loaded = with_embeddings(loaded, text_encoder)
     if config.init_from is not None and loaded.action_names:
         loaded = with_word_order(loaded, ServedPolicy(config.init_from).card.get("action_names"))
     observation_spec, action_spec = infer_specs(loaded)
@@ -83,6 +85,7 @@ def _demonstrations(
     observation_spec, action_spec = specs_of(env)
     if config.demos is not None:
         loaded = load_and_describe(config.demos, config.read_options(), observation_spec)
+        loaded = clean(loaded, time_limit(env)).announced()
     elif needed:
         loaded = _builtin(source, config)
     else:
