@@ -16,11 +16,20 @@ def release(request):
 
 
 @pytest.fixture
-def behaviour(release, tmp_path, monkeypatch):
-    """Unpacks the release's files into the current folder, and returns what it did with them."""
-    with tarfile.open(release / "stored.tar.xz") as archive:
-        for entry in archive:
-            (tmp_path / entry.name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / entry.name).write_bytes(archive.extractfile(entry).read())
+def unpack(tmp_path, monkeypatch):
+    """Unpacks a release's files into the current folder, and returns what it did with them."""
     monkeypatch.chdir(tmp_path)
-    return json.loads(Path("behaviour.json").read_text())
+
+    def unpack(release):
+        with tarfile.open(HERE / "releases" / release / "stored.tar.xz") as archive:
+            for entry in archive:
+                (tmp_path / entry.name).parent.mkdir(parents=True, exist_ok=True)
+                (tmp_path / entry.name).write_bytes(archive.extractfile(entry).read())
+        return json.loads(Path("behaviour.json").read_text())
+
+    return unpack
+
+
+@pytest.fixture
+def behaviour(unpack):
+    return unpack("0.1.0")

@@ -2,13 +2,13 @@
 
 Run it with the Python of an environment in which that release is installed:
 
-    RELEASE/bin/python tests/compatibility/make_fixtures.py
+    RELEASE/bin/python tests/compatibility/make_fixtures.py NAME [RUN ...]
 
-It writes releases/VERSION/ beside this file. Never run it again for a version that is stored.
+It writes releases/NAME/ beside this file, with the named runs of pinned_runs.py. Without any, it
+stores them all, with the pipelines and a server. Never run it again for a release that is stored.
 """
 
 import contextlib
-import importlib.metadata
 import json
 import os
 import re
@@ -72,7 +72,7 @@ def store_run(name):
     command("train", *pinned_runs.training_flags(name), status=130 if interrupt_after else 0)
     found = {"stored": pinned_runs.exported(name)}
     with in_a_copy():
-        # Version 0.1.0 takes an overlay's unused settings for a change.
+        # The first release takes an overlay's unused settings for a change.
         found["reopened"] = pinned_runs.reopen(command, name, "--allow_changes")
     with in_a_copy():
         found["extended"] = pinned_runs.extend(command, name)
@@ -115,7 +115,8 @@ def store_server():
 
 def interface():
     names = sorted(name for name, _ in gin.config._REGISTRY.items() if name.startswith("tfgail."))
-    presets = tfgail.config._PRESETS
+    presets = Path(tfgail.__file__).parent / "gin_configs"
+    presets = presets if presets.exists() else presets.parents[1] / "gin_configs"
     return {
         "python": {name: pinned_interface.python_name(name) for name in tfgail.__all__},
         "gin": {name: pinned_interface.gin_name(name) for name in names},
@@ -129,6 +130,9 @@ def write_archive(path):
     for events in list(Path().rglob("events.out.tfevents.*")):
         events.rename(events.with_name(events.name.replace(socket.gethostname(), "localhost")))
     private = [os.getcwd(), str(HERE), sys.prefix, str(Path(tfgail.__file__).parent)]
+    for file in [*Path().rglob("run.json"), *Path().rglob("tfgail.json")]:
+        text = file.read_text().replace(os.getcwd(), "/project").replace(str(HERE), "/project")
+        file.write_text(text)
     with tarfile.open(path, "w:xz") as archive:
         for file in sorted(filter(Path.is_file, Path().rglob("*"))):
             assert not any(text.encode() in file.read_bytes() for text in private), file
@@ -138,26 +142,31 @@ def write_archive(path):
                 archive.addfile(entry, content)
 
 
-def make_fixtures():
-    target = HERE / "releases" / importlib.metadata.version("tfgail")
+def store_all(names):
+    """Fills the current folder."""
+    Path("inputs").mkdir()
+    for task in sorted({RUNS[name].task for name in names or RUNS}):
+        record(task)
+    command("demos", "convert", "recordings/reach", "converted.npz")
+    behaviour = {}
+    if not names:
+        store_server()
+        behaviour["pipelines"] = {name: store_pipeline(name) for name in PIPELINES}
+    behaviour["runs"] = {name: store_run(name) for name in names or RUNS}
+    Path("behaviour.json").write_text(json.dumps(behaviour))
+
+
+def make_fixtures(release, *names):
+    target = HERE / "releases" / release
     target.mkdir(parents=True)
     # Each innermost list or dict goes on one line.
     text = json.dumps(interface(), indent=1)
     text = re.sub(r'[\[{](?:"[^"]*"|[^][{}"])*[\]}]', lambda m: json.dumps(json.loads(m[0])), text)
     (target / "interface.json").write_text(text + "\n")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        Path("inputs").mkdir()
-        for task in sorted({run.task for run in RUNS.values()}):
-            record(task)
-        command("demos", "convert", "recordings/reach", "converted.npz")
-        store_server()
-        behaviour = {
-            "pipelines": {name: store_pipeline(name) for name in PIPELINES},
-            "runs": {name: store_run(name) for name in RUNS},
-        }
-        Path("behaviour.json").write_text(json.dumps(behaviour))
+        store_all(names)
         write_archive(target / "stored.tar.xz")
 
 
 if __name__ == "__main__":
-    make_fixtures()
+    make_fixtures(*sys.argv[1:])

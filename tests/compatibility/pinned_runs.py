@@ -24,6 +24,7 @@ class Run(NamedTuple):
     more_steps: int
     settings: dict
     interrupt_after: int | None = None
+    flags: tuple = ()
 
 
 def _of(name, **settings):
@@ -56,7 +57,7 @@ _PPO = _on_policy("PPOAgent", bc_steps=200, warmup_rounds=1) | _ROLLOUT
 _TD3 = _actor_critic("DDPGAgent", twin_critics=True, policy_delay=2, target_noise=0.2)
 _NORMALIZED = _of("GAILAgent", normalize_rewards=True, spectral_normalization=True)
 
-RUNS = {
+FIRST_RUNS = {
     "bc": Run("bc", "reach", 200, 5, _bc() | _OFFLINE),
     "bc_mixture": Run("bc", "reach", 200, 5, _bc(mixture_components=3) | _OFFLINE),
     "bc_memory": Run("bc", "reach", 200, 5, _bc(memory_size=12, sequence_length=4) | _OFFLINE),
@@ -112,6 +113,30 @@ RUNS = {
     "airl": Run("airl", "reach", 512, 64, _PPO | _of("AIRLAgent", **_DISCRIMINATOR)),
 }
 
+_FLOW = _of("FlowAgent", width=16, blocks=1, integration_steps=2, chunk_size=4)
+_RESIDUAL = _of("SACAgent", actor_layers=LAYERS, critic_layers=LAYERS) | _REPLAY
+_OWN_NETWORK = (
+    "--gin_param=tfgail.BCAgent.actor_network = @pinned_networks.TwoLayers",
+    "--gin_param=pinned_networks.TwoLayers.width = 12",
+    "--gin_param=tfgail.train.env_kwargs = {'max_episode_steps': 11}",
+)
+# What the second release added, and the first's main presets with the defaults that it gave them.
+SECOND_RUNS = {
+    "flow": Run("flow", "reach", 200, 3, _FLOW | _OFFLINE),
+    "flow_images": Run("flow", "picture", 30, 3, _FLOW | _OFFLINE),
+    "gail_flow": Run(
+        "gail_flow", "reach", 512, 64, _FLOW | _RESIDUAL | _GAIL | {"FlowAgent.total_steps": 200}
+    ),
+    "fine_tune": Run("fine_tune", "reach", 512, 64, _RESIDUAL, flags=("--init_from=runs/flow",)),
+    "masked": Run("gail_ppo", "legal", 512, 64, _PPO | _GAIL, flags=("--action_mask=legal",)),
+    "unnamed_mask": Run("bc", "legal", 200, 5, _bc() | _OFFLINE),
+    "own_network": Run(
+        "bc", "reach", 200, 5, {"BCAgent.learning_rate": 0.01} | _OFFLINE, flags=_OWN_NETWORK
+    ),
+    "gail_sac": FIRST_RUNS["gail_sac"],
+}
+RUNS = FIRST_RUNS | SECOND_RUNS
+
 
 def env_id(task):
     return f"pinned_tasks:Pinned{task.title()}-v0"
@@ -126,8 +151,9 @@ def training_flags(name):
     flags += [f"--gin_param=tfgail.{key} = {value!r}" for key, value in settings.items()]
     if run.presets == "dagger":
         flags.append(f"--expert=pinned_tasks:{run.task}")
-    elif run.presets not in ("ppo", "reinforce"):
+    elif run.presets not in ("ppo", "reinforce", "fine_tune"):
         flags.append(f"--demos=recordings/{run.task}")
+    flags += run.flags
     return [*flags, f"--env={env_id(run.task)}", f"--steps={run.steps}", f"--root_dir=runs/{name}"]
 
 
@@ -175,7 +201,7 @@ def reopen(command, name, *flags, more_steps=0):
     return exported(name)
 
 
-def extend(command, name):
+def extend(command, name, *flags):
     """Trains the run a little further, and returns what it then exports: its latest weights."""
     latest = ["--allow_changes", "--gin_param=tfgail.train.evaluations = 0"]
-    return reopen(command, name, *latest, more_steps=RUNS[name].more_steps)
+    return reopen(command, name, *latest, *flags, more_steps=RUNS[name].more_steps)

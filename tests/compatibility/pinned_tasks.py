@@ -120,6 +120,20 @@ def picture(observation):
     return np.float32([action["side"] - 0.5, *action["lift"]])
 
 
-for _task in (Reach, Grid, Nested, Signs, Picture):
+class Legal(Grid):
+    """The same with a mask, which forbids each move that leads further out than 1."""
+
+    observation_space = spaces.Dict(state=Reach.observation_space, legal=spaces.MultiBinary(4))
+
+    def observe(self):
+        x, y = self.position
+        return {"state": super().observe(), "legal": np.int8([x < 1, x > -1, y < 1, y > -1])}
+
+
+def legal(observation):
+    return grid(observation["state"])
+
+
+for _task in (Reach, Grid, Nested, Signs, Picture, Legal):
     if f"Pinned{_task.__name__}-v0" not in gymnasium.registry:
         gymnasium.register(f"Pinned{_task.__name__}-v0", _task, max_episode_steps=12)

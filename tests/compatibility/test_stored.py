@@ -1,4 +1,4 @@
-"""What a release stored opens whole, and behaves as it did then."""
+"""What the first release stored opens whole, and behaves as it did then."""
 
 import json
 import logging
@@ -10,7 +10,8 @@ import pinned_runs
 import pinned_tasks
 import pytest
 from pinned_pipelines import PIPELINES, Pipeline
-from pinned_runs import LAYERS, RUNS, env_id
+from pinned_runs import FIRST_RUNS as RUNS
+from pinned_runs import LAYERS, env_id
 
 import tfgail
 from tests.helpers import assert_equal
@@ -39,12 +40,15 @@ def mean_error(found, wanted):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_exports_the_same_policy_from_its_stored_candidates(name, behaviour, command):
     released = behaviour["runs"][name]
-    assert_matches(pinned_runs.reopen(command, name), released["reopened"], SAME_WEIGHTS)
+    assert_matches(pinned_runs.reopen(command, name, "--trust"), released["reopened"], SAME_WEIGHTS)
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_trains_on_from_its_checkpoint(name, behaviour, command):
-    found, wanted = pinned_runs.extend(command, name), behaviour["runs"][name]["extended"]
+    found, wanted = (
+        pinned_runs.extend(command, name, "--trust"),
+        behaviour["runs"][name]["extended"],
+    )
     if not wanted["env_steps"]:  # Offline, the batches depend on the seed alone.
         assert_matches(found, wanted, SAME_UPDATES)
         return
