@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Two test processes share the cores.
@@ -12,6 +13,9 @@ os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
 )
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The key that signs runs is made here, and not in the home folder.
+_DATA_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_DATA_HOME"] = _DATA_HOME.name
 
 import gin
 import pytest

@@ -14,7 +14,7 @@ from tf_agents.agents.tf_agent import TFAgent
 from tfgail import config
 from tfgail.adapters import gin_internals
 from tfgail.core.errors import UserError, notice
-from tfgail.envs import recipe
+from tfgail.runtime.trust import granted
 from tfgail.training.rebuilding import UNNEEDED_SETTINGS, rebuild_agent, restore_exported
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.trained_run import TrainedRun
@@ -23,7 +23,11 @@ Name = str | os.PathLike[str]
 
 
 def train(
-    gin_file: Name | Sequence[Name], gin_params: str | Sequence[str] = (), **settings: Any
+    gin_file: Name | Sequence[Name],
+    gin_params: str | Sequence[str] = (),
+    *,
+    trust: bool = False,
+    **settings: Any,
 ) -> TrainedRun:
     """Trains a policy and exports it, or resumes the run that is in `root_dir`.
 
@@ -34,6 +38,7 @@ def train(
     Args:
         gin_file: A preset's name or a path, or a list of them, which apply in order.
         gin_params: Bindings that apply after the files, such as "tfgail.PPOAgent.num_epochs = 3".
+        trust: Whether to run the code that somebody else's operative_config.gin names.
         **settings: Any `tfgail.train` setting of docs/configuration.md, which apply last: `env`,
             `demos`, `root_dir`, `steps`, `callbacks` and so on. They may be Python objects.
 
@@ -43,9 +48,10 @@ def train(
     Raises:
         UserError: The settings or the data are unusable, or training failed.
     """
-    return train_as_command(
-        _texts("gin_file", gin_file), _texts("gin_params", gin_params), settings
-    )
+    with granted(trust):
+        return train_as_command(
+            _texts("gin_file", gin_file), _texts("gin_params", gin_params), settings
+        )
 
 
 def train_as_command(
@@ -72,13 +78,14 @@ def train_as_command(
     return TrainedRun(run.folder, summary, functools.partial(restore_exported, agent, run.folder))
 
 
-def load_run(path: Name, **settings: Any) -> TrainedRun:
+def load_run(path: Name, *, trust: bool = False, **settings: Any) -> TrainedRun:
     """Opens a run that has exported a policy. Nothing in its folder changes.
 
     `summary` and `policy` need only the folder. `agent` is built when it is first read.
 
     Args:
         path: The run folder.
+        trust: Whether `agent` may run the code that somebody else's run folder names.
         **settings: For `agent` alone, `tfgail.train` settings that the folder could not record or
             that have moved, such as an `agent` that was given as a Python function, or `demos`.
 
@@ -88,11 +95,8 @@ def load_run(path: Name, **settings: Any) -> TrainedRun:
     folder = RunFolder(Path(path).expanduser().absolute())
 
     def make_agent(served: Any) -> TFAgent:
-        with _isolated() as inherited, config.plain_errors():
-            recipe.search(served.card.get("task", {}).get("env_context", {}).get("folders", ()))
-            recorded = config.recorded_train_config(
-                folder.operative_config, UNNEEDED_SETTINGS | settings, inherited
-            )
+        with granted(trust), _isolated() as inherited, config.plain_errors():
+            recorded = config.recorded_train_config(folder, UNNEEDED_SETTINGS | settings, inherited)
             return rebuild_agent(recorded, folder, served, has_new_demos="demos" in settings)
 
     return TrainedRun(folder, folder.require_summary(), make_agent)

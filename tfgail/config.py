@@ -12,7 +12,7 @@ import gin
 import gin.tf.external_configurables  # Names TensorFlow's optimisers.
 
 import tfgail
-from tfgail.adapters import gin_internals, gin_registry
+from tfgail.adapters import gin_internals, gin_registry, gin_statements
 from tfgail.core.errors import UserError, nearest, notice
 from tfgail.core.factories import parameters_of
 from tfgail.envs import recipe
@@ -20,10 +20,13 @@ from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.rollout import EpisodeFeed, RolloutFeed
-from tfgail.training import keywords
+from tfgail.runtime import trust
+from tfgail.training import gin_files, keywords, named_code
 from tfgail.training.changes import Settings
+from tfgail.training.gin_files import GinFiles
 from tfgail.training.loop import Hook
 from tfgail.training.run import Run
+from tfgail.training.run_folder import OPERATIVE_CONFIG, RunFolder
 from tfgail.training.train_config import TrainConfig
 
 __all__: list[str] = []
@@ -47,13 +50,6 @@ for _configurable in (
 _train_config = gin.external_configurable(TrainConfig, "train", module="tfgail")
 gin_registry.yield_short_names()
 
-# The presets are inside the package once it is installed, and beside it in a checkout.
-_PRESETS = next(
-    folder
-    for folder in (Path(__file__).parent / "gin_configs", Path(__file__).parents[1] / "gin_configs")
-    if folder.is_dir()
-)
-_FIRST_RELEASE = _PRESETS / "released" / "0.1.0"
 # These may change when a run is resumed, or are compared by other means.
 _RESUMABLE_SETTINGS = {
     *("root_dir", "steps", "use_envpool", "single_env", "final_episodes", "checkpoint_seconds"),
@@ -76,34 +72,54 @@ def prepare_run(
 
     The `inherited` bindings apply wherever none of those has set the same parameter.
     """
-    paths = [_find(name) for name in files]
-    run = _build_run(paths, bindings, flags, started, inherited)
-    if run.folder.has_seeded_split and (older := _as_first_released(paths)) != paths:
+    named, from_files = _parse_for_folder(files, bindings, flags)
+    run = _build_run(named, from_files, bindings, flags, started, inherited)
+    # The name of a default folder depends on the task, so it is only known now.
+    if (release := run.folder.earlier_release) not in (None, named.release):
         run.components.task.close()
-        return _build_run(older, bindings, flags, started, inherited)
+        named = named._replace(release=release)
+        return _build_run(
+            named, _parse(named, bindings, flags), bindings, flags, started, inherited
+        )
     return run
 
 
-def _as_first_released(paths: list[Path]) -> list[Path]:
-    """Returns the presets as they were in release 0.1.0, whose runs must resume unchanged."""
-    older = {_PRESETS.resolve() / path.name: path for path in _FIRST_RELEASE.glob("*.gin")}
-    return [older.get(path.resolve(), path) for path in paths]
+def _parse_for_folder(
+    files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]
+) -> tuple[GinFiles, Bindings]:
+    """Parses the settings, with the defaults of the release whose run they resume or repeat."""
+    named = GinFiles([gin_files.find(name) for name in files])
+    from_files = _parse(named, bindings, flags)
+    root = gin_internals.bound_value(("", "tfgail.train"), "root_dir")
+    roots = [Path(root).expanduser()] if isinstance(root, str) else []
+    roots += [path.parent for path in named.given if path.name == OPERATIVE_CONFIG]
+    folders = (folder for folder in map(RunFolder, roots) if folder.is_run)
+    if release := next(filter(None, (folder.earlier_release for folder in folders)), None):
+        named = named._replace(release=release)
+        from_files = _parse(named, bindings, flags)
+    return named, from_files
 
 
 def _build_run(
-    paths: list[Path],
+    named: GinFiles,
+    from_files: Bindings,
     bindings: Sequence[str],
     flags: dict[str, object],
     started: float | None,
     inherited: Bindings | None,
 ) -> Run:
+    """Builds the run from the settings that have just been parsed."""
     flag_bindings, objects = _split_flags(flags)
-    from_files = _parse(paths, bindings, flags)
+    # The release that started the run had no settings for its defaults, so these are no changes.
+    restored = (x for path in named.defaults for x in gin_statements.parse(_read(path)).bindings)
+    defaults = _bindings("\n".join(map(str, restored)))
     given = _bindings(gin.config_str(max_line_length=10**6))
+    given = {name: value for name, value in given.items() if defaults.get(name) != value}
     bound = gin_internals.bindings()
     gin_internals.add_defaults(inherited or {})
-    arguments = [f"--gin_file={path}" for path in paths]
+    arguments = [f"--gin_file={path}" for path in (*named.defaults, *named.paths)]
     arguments += [f"--gin_param={binding}" for binding in (*bindings, *flag_bindings)]
+    arguments.append("--trust")  # This process has checked the files.
     with plain_errors():
         config = _train_config(**objects)
         if config.collectors and (local := objects.keys() - _KNOWN_TO_COLLECTORS):
@@ -111,8 +127,10 @@ def _build_run(
                 f"Collectors are other processes, so {' and '.join(sorted(local))} must be set "
                 "in gin, and not as a Python object."
             )
-        name = "+".join(path.stem for path in paths)
+        name = "+".join(path.stem for path in named.given)
         run = Run(config, functools.partial(_describe, given, objects), name, started, arguments)
+    demos = config.demos if isinstance(config.demos, list | tuple) else [config.demos]
+    run.folder.sources = [*named.users, *(source for source in demos if source is not None)]
     for key, values in bound.items():
         ours = f"tfgail.{key[1].rpartition('.')[2]}"
         if gin_internals.was_called(key):
@@ -128,17 +146,20 @@ def prepare_train_config(
     files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]
 ) -> TrainConfig:
     """Returns the settings from gin files, then bindings, then `flags`, without building a run."""
-    _parse([_find(name) for name in files], bindings, flags)
+    _parse_for_folder(files, bindings, flags)
     return _train_config()
 
 
-def recorded_train_config(path: Path, flags: dict[str, object], inherited: Bindings) -> TrainConfig:
+def recorded_train_config(
+    folder: RunFolder, flags: dict[str, object], inherited: Bindings
+) -> TrainConfig:
     """Returns the settings in a run's operative_config.gin, with `flags` in place of their own.
 
     Its `demos` are an empty list if they were a Python object.
     """
-    text = _read(path).replace(keywords.binding("demos", None), "tfgail.train.demos = []")
-    _parse([], [text], flags, skip_unknown=True)
+    text = _read_checked(flags, folder.operative_config)
+    text = text.replace(keywords.binding("demos", None), "tfgail.train.demos = []")
+    _parse(GinFiles([], folder.earlier_release), [text], flags, skip_unknown=True)
     gin_internals.add_defaults(inherited)
     return _train_config(**_split_flags(flags)[1])
 
@@ -147,7 +168,7 @@ def read_settings(
     files: Sequence[str], bindings: Sequence[str], flags: dict[str, object]
 ) -> dict[str, Any]:
     """Returns the `tfgail.train` settings that are bound, which need not make a whole run."""
-    _parse([_find(name) for name in files], bindings, flags)
+    _parse(GinFiles([gin_files.find(name) for name in files]), bindings, flags)
     return gin.get_bindings("tfgail.train")
 
 
@@ -188,7 +209,7 @@ def _describe(given: dict[str, str], objects: dict[str, Any]) -> tuple[Settings,
     settings = _bindings(gin.operative_config_str(max_line_length=10**6)) | given
     lines = [keywords.binding(name, x) for name, x in objects.items() if name != "callbacks"]
     text = "".join(f"{line}\n" for line in (gin.operative_config_str().rstrip(), *lines))
-    return Settings(settings, list(given)), text
+    return Settings(settings, list(given)), named_code.signed_config(text)
 
 
 def _read(path: Path) -> str:
@@ -198,8 +219,29 @@ def _read(path: Path) -> str:
         raise UserError(f"Cannot read the gin file {path}: {error}") from error
 
 
+def _read_checked(flags: dict[str, object], path: Path) -> str:
+    """Returns a gin file's text. One that a run wrote may name only what the user trusts."""
+    text = _read(path)
+    if path.name != OPERATIVE_CONFIG:
+        return text
+    with _gin_errors():
+        named_code.check_config(path, text, flags)
+    _search_beside(path)
+    return text
+
+
+def _search_beside(path: Path) -> None:
+    """Lets imports find the modules that a gin file may name."""
+    if path.name != OPERATIVE_CONFIG or trust.is_granted():
+        recipe.search([str(path.parent.resolve())])
+    if path.name == OPERATIVE_CONFIG and (folder := RunFolder(path.parent)).is_run:
+        task = (folder.read_record() or {}).get("task") or {}
+        if named_code.is_trusted(task):
+            recipe.search(task.get("env_context", {}).get("folders", ()))
+
+
 def _parse(
-    paths: list[Path],
+    named: GinFiles,
     bindings: Sequence[str],
     flags: dict[str, object],
     *,
@@ -208,27 +250,33 @@ def _parse(
     """Replaces gin's configuration, and returns the bindings that came from the files alone."""
     flag_bindings, objects = _split_flags(flags)
     gin.clear_config()
-    try:
-        for folder in dict.fromkeys([*(path.parent for path in paths), _PRESETS]):
-            gin.add_config_file_search_path(str(folder))
-        recipe.search(str(path.parent.resolve()) for path in paths if _PRESETS not in path.parents)
+    read = functools.partial(_read_checked, flags)
+    with _gin_errors():
+        for path in named.users:
+            _search_beside(path)
         if isinstance(flags.get("env"), str):  # Bindings may name what its module defines.
             recipe.resolve(str(flags["env"]))
-        with gin_registry.importing_on_demand():
-            for path in paths:
-                gin.parse_config(_read(path))
+        with gin_registry.importing_on_demand(), gin_internals.including(named.included, read):
+            for path in (*named.defaults, *named.paths):
+                gin.parse_config(read(path))
             from_files = gin_internals.bindings()
             gin.parse_config(list(bindings), skip_unknown)
             gin.parse_config([*flag_bindings, *(f"tfgail.train.{x} = None" for x in objects)])
         gin.finalize()
         gin_registry.unlock()
+    _check_scopes()
+    return from_files
+
+
+@contextlib.contextmanager
+def _gin_errors() -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     # Gin reports a bad line with whichever exception its parser met.
     except Exception as error:
         raise UserError(f"Cannot read the gin settings: {_explain(error)}") from error
-    _check_scopes()
-    return from_files
 
 
 def execute(
@@ -236,20 +284,6 @@ def execute(
 ) -> dict[str, Any]:
     """Executes a run and returns its summary. The report shows the command-line `arguments`."""
     return run.execute(hooks, shlex.join(["tfgail", *arguments]) if arguments else None)
-
-
-def _find(name: str) -> Path:
-    given = Path(name).expanduser()
-    bare = name.removeprefix("gin_configs/")
-    for path in (given, _PRESETS / bare, _PRESETS / f"{bare}.gin"):
-        if path.is_file():
-            return path
-    presets = sorted(str(path.relative_to(_PRESETS)) for path in _PRESETS.rglob("*.gin"))
-    presets = [name for name in presets if not name.startswith("released/")]
-    raise UserError(
-        f"There is no gin file {name!r}.{nearest(bare, presets)} Give a path, or one of the "
-        f"presets: {', '.join(presets)}."
-    )
 
 
 def _explain(error: Exception) -> str:

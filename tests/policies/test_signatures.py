@@ -18,6 +18,7 @@ from tf_agents.trajectories import time_step as ts
 
 import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations
+from tfgail.core.demonstrations import with_episodes
 from tfgail.policies import portable
 from tfgail.policies.example_inputs import ExampleInputs
 from tfgail.policies.served import ServedPolicy
@@ -215,12 +216,20 @@ def test_a_nan_or_infinity_counts_as_the_mean_in_every_format(tmp_path):
             assert abs(result[4] - result[0]).max() > 1e-4
 
 
-def test_the_export_holds_the_actions_words_and_demonstrated_observations(tmp_path):
-    words = ["left", "stay", "right"]
-    demonstrations = tfgail.Demonstrations(random_demonstrations().episodes, action_names=words)
+def test_the_export_describes_the_recording_and_holds_none_of_it(tmp_path):
+    described = {
+        "action_names": ["left", "stay", "right"],
+        "observation_elements": {"": ["x", "y"]},
+        "observation_units": {"": ["mm", None]},
+        "action_elements": {"": ["turn"]},
+        "rate": 30.0,
+    }
+    recorded = random_demonstrations()
+    demonstrations = with_episodes(recorded, recorded.episodes, **described)
     policy = tfgail.BCAgent(STEP_SPEC, DISCRETE).policy
     tfgail.export_policy(policy, tmp_path, demonstrations=demonstrations)
     served = ServedPolicy(tmp_path)
-    assert served.card["action_names"] == words
-    drawn = ExampleInputs(tmp_path, served.signatures).draw(9)["observation"]
+    assert {key: served.card[key] for key in described} == described
+    assert not list(tmp_path.rglob("*.npz"))
+    drawn = ExampleInputs(tmp_path, served.signatures, demonstrations).draw(9)["observation"]
     assert np.isin(drawn, np.float32([e.observations for e in demonstrations.episodes])).all()

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+import io
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gin
@@ -14,6 +15,14 @@ Key = tuple[str, str]
 def bindings() -> dict[Key, dict[str, Any]]:
     """Returns a copy of the parameters that are bound for each configurable."""
     return {key: dict(values) for key, values in gin.config._CONFIG.items()}
+
+
+def bound_value(key: Key, parameter: str) -> Any:
+    """Returns what a parameter is bound to, or None. A macro gives its own value."""
+    value = gin.config._CONFIG.get(key, {}).get(parameter)
+    if isinstance(value, gin.config.ConfigurableReference) and value.selector == "gin.macro":
+        return bound_value(value.config_key, "value")
+    return value
 
 
 def was_called(key: Key) -> bool:
@@ -47,6 +56,20 @@ def add_defaults(defaults: dict[Key, dict[str, Any]]) -> None:
     """Binds each of these parameters that is not bound yet."""
     for key, values in defaults.items():
         gin.config._CONFIG[key] = values | gin.config._CONFIG.get(key, {})
+
+
+@contextlib.contextmanager
+def including(find: Callable[[str], Any], read: Callable[[Any], str]) -> Iterator[None]:
+    """While parsing, an `include` is the text that `read` gives for whatever `find` finds.
+
+    Gin's own search logs an error for each folder that lacks the file, so it comes second.
+    """
+    readers = gin.config._FILE_READERS
+    readers.insert(0, (lambda name: io.StringIO(read(find(name))), find))
+    try:
+        yield
+    finally:
+        del readers[0]
 
 
 @contextlib.contextmanager

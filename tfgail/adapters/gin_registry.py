@@ -16,13 +16,14 @@ def yield_short_names() -> None:
 
     `PPOAgent.num_epochs` then stays TF-Agents', and `GAILAgent.reward` is still tfgail's.
     """
+    gin.config._REGISTRY.matching_selectors = known_selectors
+
+
+def known_selectors(name: str) -> list[str]:
+    """Returns the registered names that `name` may stand for. It never imports anything."""
     registry = gin.config._REGISTRY
-
-    def matching_selectors(name: str) -> list[str]:
-        found = type(registry).matching_selectors(registry, name)
-        return [selector for selector in found if not selector.startswith(_OURS)] or found
-
-    registry.matching_selectors = matching_selectors
+    found = type(registry).matching_selectors(registry, name)
+    return [selector for selector in found if not selector.startswith(_OURS)] or found
 
 
 def unlock() -> None:

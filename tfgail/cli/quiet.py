@@ -32,8 +32,6 @@ def quiet_start(*, tensorflow: bool = True) -> None:
     gym_notices.notices.notices.clear()
     for logger in (absl.logging.get_absl_logger(), logging.getLogger("tensorflow")):
         logger.addFilter(lambda record: record.levelno >= logging.ERROR)
-    # Gin logs every folder that it searches for an included file.
-    logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("Path not found"))
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("tfgail: %(message)s"))
     LOGGER.handlers = [handler]

@@ -1,6 +1,7 @@
 """The commands for a finished run: `tfgail eval`, `tfgail export` and `tfgail report`."""
 
 import argparse
+import atexit
 import contextlib
 import json
 import tempfile
@@ -11,6 +12,7 @@ from tfgail.cli import eval_demos, flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import UserError, check_integers
 from tfgail.core.queue_options import ADJUSTABLE
+from tfgail.runtime import authorship, muting
 
 _VIDEO_EPISODES = 3
 _HORIZON = 1000
@@ -82,7 +84,11 @@ def _add_queue_flags(parser: argparse.ArgumentParser) -> None:
     for name, kind, text in (
         ("chunk_steps", flags.whole_number, "the steps that are taken before the next plan"),
         ("blend", float, "the weight of each plan relative to the next, from 0 to 1"),
-        ("delay", flags.whole_number, "the steps until an action takes effect"),
+        (
+            "delay",
+            flags.whole_number,
+            "the steps until an action takes effect, in any policy's eval",
+        ),
         ("speed", float, "how many times faster than demonstrated a plan is played"),
     ):
         group.add_argument(f"--{name}", type=kind, metavar="N", help=text)
@@ -96,6 +102,14 @@ def _served(options: argparse.Namespace) -> Any:
     policy = ServedPolicy(options.run)
     if changes := flags.given(options, ADJUSTABLE):
         policy.change_queue(**changes)
+    return policy
+
+
+def _delayed(options: argparse.Namespace) -> Any:
+    """Loads the policy as `_served` does, but its actions really arrive --delay steps late."""
+    policy = _served(argparse.Namespace(**vars(options) | {"delay": None}))
+    if options.delay is not None:
+        policy.delay_actions(options.delay)
     return policy
 
 
@@ -123,44 +137,70 @@ def format_metrics(metrics: dict[str, Any]) -> list[str]:
 
 def _eval(options: argparse.Namespace) -> None:
     if options.demos:
-        return eval_demos.evaluate(options, _served)
+        return eval_demos.evaluate(options, _delayed)
     if unused := flags.given(options, flags.CHOOSING) | flags.reading(options):
         raise UserError(f"The setting {next(iter(unused))} applies only with --demos.")
     check_integers(1, **{"--episodes": options.episodes})
     check_integers(0, **{"--seed": options.seed})
     if options.video and options.video.suffix.lower() not in (".mp4", ".webm", ".gif"):
         raise UserError(f"--video must end in .mp4, .webm or .gif, and {options.video} does not.")
-    policy = _served(options)
+    if options.video:
+        authorship.check_replaceable(options.video, authorship.is_video, "choose another --video")
+    lines: list[str] = []
+    try:
+        with muting.stdout_to_stderr() if options.json else contextlib.nullcontext():
+            _play(options, lines)
+    finally:  # The measurement stands even if the video fails.
+        print(*lines, sep="\n", end="\n" if lines else "", flush=True)
+        if options.json:  # A simulator may also print when the process ends.
+            atexit.register(muting.close_stdout)
+
+
+def _play(options: argparse.Namespace, lines: list[str]) -> None:
+    """Measures the policy, adds the result to `lines`, and then records the video."""
+    policy = _delayed(options)
     from tfgail.envs.make import time_limit
-    from tfgail.envs.source import EnvSource
     from tfgail.envs.spaces import specs_of
     from tfgail.evaluation.measurement import evaluate_policy
     from tfgail.evaluation.video import VideoRecorder
-    from tfgail.networks.sentences import SentenceEncoder
     from tfgail.policies.function_policy import FunctionPolicy
 
     task = policy.card.get("task", {})
-    if not (options.env or task.get("env")):
-        raise UserError(
-            f"{options.run} was not trained on an environment. Name one with --env, or give "
-            "recorded episodes with --demos."
-        )
-    text_encoder = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
-    source = EnvSource.from_recipe(task, options.env, text_encoder)
-    with contextlib.closing(source):
+    with contextlib.closing(source := _source(options, task)):
         with source.probe(single=task.get("single_env", False)) as env:
             policy.check_fits(*specs_of(env))
             horizon = time_limit(env) or task.get("horizon", _HORIZON)
         seeds, acting = range(options.seed, options.seed + options.episodes), FunctionPolicy(policy)
         measurement = evaluate_policy(acting, source.make, seeds, horizon)
         metrics = {"env": source.name} | measurement.metrics()
-        lines = [json.dumps(metrics, indent=2)] if options.json else format_metrics(metrics)
-        print("\n".join(lines), flush=True)
+        lines += [json.dumps(metrics, indent=2)] if options.json else format_metrics(metrics)
         if options.video:
             shown = seeds[:_VIDEO_EPISODES]
             with VideoRecorder(options.video, source, acting, shown, horizon) as recorder:
                 if reason := recorder.wait():
                     raise UserError(f"Cannot record a video of {source.name}: {reason}")
+            authorship.mark_video(options.video)
+
+
+def _source(options: argparse.Namespace, task: dict[str, Any]) -> Any:
+    """Returns the source of the environment that the flags or the policy's task name."""
+    from tfgail.envs.source import EnvSource
+    from tfgail.networks.sentences import SentenceEncoder
+    from tfgail.training.named_code import checked_task
+
+    if not (options.env or task.get("env")):
+        raise UserError(
+            f"{options.run} was not trained on an environment. Name one with --env, or give "
+            "recorded episodes with --demos."
+        )
+    if task.get("customized") and not options.env:
+        raise UserError(
+            f"{options.run} was trained on {task['env']} with settings that an export does not "
+            "hold. Give its run folder, or name the environment with --env."
+        )
+    task = checked_task(options.run, task, options.env)
+    text_encoder = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
+    return EnvSource.from_recipe(task, options.env, text_encoder)
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -179,8 +219,23 @@ def _export(options: argparse.Namespace) -> None:
         if is_changed:  # TFLite's converter reads the variables from disk.
             policy.save(Path(folder, "policy"))
         source = Path(folder) if is_changed else options.run
-        agreement = convert(source, options.format, output, options.signature)
-    print(f"{output}: {agreement:.1%} of its results on example inputs match the SavedModel's")
+        agreement = convert(source, options.format, output, options.signature, _recorded(policy))
+    print(
+        f"{output}: for each number, at least {agreement:.1%} of its results on example inputs "
+        "match the SavedModel's"
+    )
+
+
+def _recorded(policy: Any) -> Any:
+    """Returns the training data that the policy's run folder holds, if any."""
+    from tfgail.policies.exported_py_policy import exported_specs
+    from tfgail.policies.task_description import run_of
+    from tfgail.training import training_data
+    from tfgail.training.run_folder import RunFolder
+
+    if (root := run_of(policy.path)) is None:
+        return None
+    return training_data.read(RunFolder(root).training_data, *exported_specs(policy.path)[:2])
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -190,6 +245,7 @@ def _report(options: argparse.Namespace) -> None:
     folders = [RunFolder(path) for path in dict.fromkeys(options.runs)]
     runs = [folder.record() for folder in folders]
     output = options.output or (folders[0].report if len(runs) == 1 else Path("comparison.html"))
+    authorship.check_replaceable(output, authorship.is_page, "choose another --output")
     pages.write_report(output, runs)
     rows = [pages.COLUMNS, *map(pages.row_of, runs)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -4,14 +4,33 @@ import difflib
 import logging
 import math
 import numbers
+import re
 from collections.abc import Iterable
 from typing import Any
 
 LOGGER = logging.getLogger("tfgail")
+# A terminal obeys these: control characters but tab and newline, and overrides of direction.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out each character that a terminal would obey, since the text may be a stranger's."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+LOGGER.addFilter(_make_printable)
 
 
 class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the cure."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def notice(message: str) -> None:

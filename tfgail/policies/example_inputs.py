@@ -16,16 +16,12 @@ from tfgail.data.conform import conform_to_specs
 from tfgail.policies import signature_names as naming
 
 Arrays = dict[str, np.ndarray]
-# A SavedModel keeps the files that its graph does not read in this folder.
-_FILE = "assets.extra/example_observations.npz"
 _EPISODES, _STEPS = 4, 16
 _MAX_NUMBERS = 250_000
 
 
-def sample_observations(demonstrations: Demonstrations, spec: Any) -> list[np.ndarray] | None:
-    """Returns evenly spaced observations as one batch for each array, or None if one is text."""
-    if any(map(specs.is_text, tf.nest.flatten(spec))):
-        return None
+def _sample_observations(demonstrations: Demonstrations, spec: Any) -> list[np.ndarray]:
+    """Returns evenly spaced observations as one batch for each array."""
     episodes = Demonstrations(demonstrations.episodes[:_EPISODES])
     count = min(_STEPS, _MAX_NUMBERS // _EPISODES // specs.size(spec) + 1)
     observations = [
@@ -36,22 +32,18 @@ def sample_observations(demonstrations: Demonstrations, spec: Any) -> list[np.nd
     return [np.stack(column) for column in zip(*observations, strict=True)]
 
 
-def write_examples(folder: Path, observations: Arrays) -> None:
-    """Stores a batch of observations, by input name, in the SavedModel's folder."""
-    (folder / _FILE).parent.mkdir(exist_ok=True)
-    # `np.savez` would take an input that is named "file" for its own argument.
-    np.savez_compressed(folder / _FILE, *(observations[name] for name in sorted(observations)))
-
-
 class ExampleInputs:
-    """Draws the demonstrated observations that an export holds, or else random ones within bounds.
+    """Draws demonstrated observations, or else random ones within bounds.
 
     Args:
         folder: The SavedModel's folder.
         signatures: Its loaded signatures.
+        demonstrations: Episodes with the observations that the policy takes, or None.
     """
 
-    def __init__(self, folder: Path, signatures: Any) -> None:
+    def __init__(
+        self, folder: Path, signatures: Any, demonstrations: Demonstrations | None = None
+    ) -> None:
         self._random = np.random.default_rng(0)
         self._initial_state = signatures.get("initial_state")
         reserved = naming.memory_inputs(self.initial_state(1))
@@ -59,9 +51,12 @@ class ExampleInputs:
         names = naming.input_names(spec.observation, "observation", reserved)
         self._specs = dict(zip(names, tf.nest.flatten(spec.observation), strict=True))
         self._demonstrated: Arrays = {}
-        if (folder / _FILE).exists():
-            with np.load(folder / _FILE) as arrays:
-                self._demonstrated = dict(zip(sorted(names), arrays.values(), strict=True))
+        if demonstrations is not None:
+            sampled = _sample_observations(demonstrations, spec.observation)
+            self._demonstrated = {
+                name: x.astype(leaf.dtype.as_numpy_dtype)
+                for (name, leaf), x in zip(self._specs.items(), sampled, strict=True)
+            }
 
     def initial_state(self, batch_size: int) -> Arrays:
         """Returns the empty memory, which has no arrays if the policy has no memory."""

@@ -13,12 +13,12 @@ from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.specs.tensor_spec import BoundedTensorSpec
 from tf_agents.utils.nest_utils import flatten_with_joined_paths, flatten_with_tuple_paths
 
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
 from tfgail.policies import signature_names as naming
 from tfgail.policies.deployed_policy import DeployedPolicy
-from tfgail.policies.example_inputs import sample_observations, write_examples
+from tfgail.policies.export_folder import DESCRIPTION, replacing_export, target_folder
 from tfgail.policies.signatures import (
     Tensors,
     batched_specs,
@@ -30,6 +30,8 @@ from tfgail.runtime import files
 from tfgail.storage.names import named_variables
 
 FORMAT_VERSION = 1
+# The description takes these from the demonstrations' metadata.
+_RECORDED = ("observation_elements", "observation_units", "action_elements", "action_units", "rate")
 
 
 def export_policy(
@@ -45,16 +47,18 @@ def export_policy(
     returns the greedy `action`. A policy with memory also takes `is_first` and the `state_*`
     tensors that the signature `initial_state` starts, and returns the next ones. Where they apply,
     the signatures `probabilities`, `sample` (with an int32 `seed`) and `predict_chunk` take the
-    same inputs. A NaN or an infinity in an observation is replaced by that number's mean.
+    same inputs. Each also returns `valid`, which is false for a row with a NaN or an infinity in
+    it. Such a number is replaced by its mean.
 
     `tfgail.json` in the folder describes the signatures, and names the variables.
 
     Args:
         policy: The policy, such as `agent.policy`.
-        path: The folder to write. It must be new, empty or an earlier export.
+        path: The folder to write. It must be new, empty or an earlier export, in which any
+            further files are kept.
         facts: Further entries for `tfgail.json`.
-        demonstrations: Their `action_names` go into `tfgail.json`, and a few of their observations
-            into the folder, where the TFLite and ONNX conversions are checked on them.
+        demonstrations: The names and units of their numbers, their actions' words and their rate go
+            into `tfgail.json`. None of their steps is exported.
     """
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
@@ -63,8 +67,7 @@ def export_policy(
     observation_spec = policy.time_step_spec.observation
     states = naming.state_names(policy.policy_state_spec)
     inputs = naming.input_names(observation_spec, "observation", naming.memory_inputs(states))
-    outputs = naming.output_names(policy.action_spec, "action", states)
-    examples = demonstrations and sample_observations(demonstrations, observation_spec)
+    outputs = naming.output_names(policy.action_spec, "action", [*states, *naming.STATUS_OUTPUTS])
 
     # TF-Agents names its own signatures' inputs after the keys, which only plain keys survive.
     has_plain_keys = inputs == naming.joined_paths(observation_spec, "observation")
@@ -79,15 +82,14 @@ def export_policy(
         "observation_keys": _keys(inputs, observation_spec),
         "action_keys": _keys(outputs, policy.action_spec),
         "action_names": demonstrations and demonstrations.action_names,
+        **{key: demonstrations and getattr(metadata_of(demonstrations), key) for key in _RECORDED},
         "queue": deployed.queue_options and dataclasses.asdict(deployed.queue_options),
         **(facts or {}),
         "variables": [names.get(id(variable)) for variable in deployed.variables()],
     }
-    with files.replacing_folder(folder) as draft:
+    with replacing_export(folder) as draft:
         saver.save(str(draft))
         _write_description(draft, signatures, description)
-        if examples:
-            write_examples(draft, dict(zip(inputs, examples, strict=True)))
 
 
 def export_function(
@@ -118,7 +120,7 @@ def export_function(
         return {output: function(*tf.nest.pack_sequence_as(nests, list(given.values())))}
 
     signatures = {"serving_default": flat_signature(serve, batched_specs(names, nests))}
-    with files.replacing_folder(target_folder(path)) as draft:
+    with replacing_export(target_folder(path)) as draft:
         tf.saved_model.save(tf.train.Checkpoint(kept=list(owner.variables)), str(draft), signatures)
         _write_description(draft, signatures, description)
 
@@ -158,16 +160,6 @@ def _keys(names: list[str], spec: Any) -> dict[str, list[Any]]:
     return dict(zip(names, paths, strict=True))
 
 
-def target_folder(path: str | os.PathLike[str]) -> Path:
-    """Returns the absolute path, and refuses one that holds anything but an earlier export."""
-    folder = Path(path).expanduser().resolve()
-    if folder.is_file() or (
-        folder.is_dir() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists()
-    ):
-        raise UserError(f"{folder} exists and is not a SavedModel. Export to another folder.")
-    return folder
-
-
 def _write_description(folder: Path, signatures: dict[str, Any], entries: dict[str, Any]) -> None:
     described = {
         name: describe_signature(function.get_concrete_function())
@@ -180,4 +172,4 @@ def _write_description(folder: Path, signatures: dict[str, Any], entries: dict[s
         **entries,
         "versions": {"tfgail": __version__, "tensorflow": tf.__version__},
     }
-    files.write_json(folder / "tfgail.json", description)
+    files.write_json(folder / DESCRIPTION, description)

@@ -1,6 +1,7 @@
 """Converts an exported policy to TFLite or ONNX, and checks the result against it."""
 
 import contextlib
+import hashlib
 import io
 import os
 from collections.abc import Callable
@@ -11,33 +12,47 @@ import numpy as np
 import tensorflow as tf
 
 from tfgail.adapters import onnx_internals
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 from tfgail.policies import signature_names as naming
 from tfgail.policies.example_inputs import Arrays, ExampleInputs
+from tfgail.policies.export_folder import is_description
 from tfgail.policies.served import ServedPolicy
 from tfgail.policies.signatures import describe_signature
-from tfgail.runtime import files
+from tfgail.runtime import authorship, files
 from tfgail.runtime.muting import muted_stderr
 
 Runner = Callable[[Arrays], Arrays]
 _DEFAULT = "serving_default"
 _ONNX_OPSET = 17
 _STEPS, _BATCH_SIZES = 8, (1, 24)
-_TOLERANCE = 1e-3
+# Each number may differ by this fraction of its own size, or by what rounding leaves of a zero.
+_TOLERANCE, _ROUNDING = 1e-3, 1e-6
 # Rounding can change the argmax of two classes or bins whose logits are almost equal.
 _MAX_DISAGREEMENT = 0.02
 
 
-def convert(source: Path, kind: str, output: Path, signature: str = _DEFAULT) -> float:
-    """Writes a converted model and its description, and returns the fraction of outputs that agree.
+def convert(
+    source: Path,
+    kind: str,
+    output: Path,
+    signature: str = _DEFAULT,
+    demonstrations: Demonstrations | None = None,
+) -> float:
+    """Writes a converted model and its description, after comparing it with the SavedModel.
+
+    Returns how often the two agree, on the number of their results where they do so least.
 
     Args:
         source: A run folder or a SavedModel.
         kind: "tflite" or "onnx".
         output: The file to write. The description goes beside it, with ".json" added.
         signature: The SavedModel's signature to convert, which must be deterministic.
+        demonstrations: Their observations are the inputs of the check, in place of random ones.
     """
+    side_file = output.with_name(f"{output.name}.json")
+    _check_replaceable(output, side_file)
     policy = ServedPolicy(source)
     offered = [x for x in (_DEFAULT, "probabilities", "predict_chunk") if x in policy.signatures]
     if signature not in offered:
@@ -54,28 +69,49 @@ def convert(source: Path, kind: str, output: Path, signature: str = _DEFAULT) ->
     try:
         with muted_stderr(), contextlib.redirect_stdout(io.StringIO()):
             model = make(policy, signature)
-            agreement = _agreement(policy, signature, open_runner(model), names)
+            examples = ExampleInputs(policy.path, policy.signatures, demonstrations)
+            agreement = _agreement(
+                saved_runner(policy, signature), open_runner(model), examples, names
+            )
     except UserError:
         raise
     # The converters raise many kinds of exception, with the operation's name in the text.
     except Exception as error:
         cause = " ".join(str(error).split())[-400:]
         raise UserError(f"The policy cannot be converted to {kind}: {cause}") from error
-    if agreement < 1 - _MAX_DISAGREEMENT:
+    worst = min(agreement, key=agreement.__getitem__)
+    if agreement[worst] < 1 - _MAX_DISAGREEMENT:
         raise UserError(
-            f"The {kind} model gives the SavedModel's results only {agreement:.0%} of the time, so "
-            "it was not written."
+            f"The {kind} model gives the SavedModel's {worst} only {agreement[worst]:.0%} of the "
+            "time, so it was not written."
         )
-    description = policy.card | describe_signature(function)
+    description = policy.description | describe_signature(function)
     description["outputs"] = {names[name]: x for name, x in description["outputs"].items()}
     if keys := description.get("action_keys"):
         description["action_keys"] = {names.get(name, name): path for name, path in keys.items()}
-    description |= {"format": kind, "signature": signature}
+    description |= {"format": kind, "signature": signature, "sha256": _digest(model)}
     description.pop("other_signatures", None)
     with files.replacing_file(output) as draft:
         draft.write_bytes(model)
-    files.write_json(output.with_name(f"{output.name}.json"), description)
-    return agreement
+    files.write_json(side_file, description)
+    return agreement[worst]
+
+
+def _check_replaceable(output: Path, side_file: Path) -> None:
+    """Refuses to replace anything but an earlier conversion, which its description vouches for."""
+    stored, cure = authorship.json_object(side_file), "choose another --output"
+    is_conversion = is_description(side_file) and stored.get("format") in KINDS
+
+    def is_described(model: Path) -> bool:
+        # The descriptions that 0.1.0 wrote have no digest.
+        return is_conversion and stored.get("sha256") in (None, _digest(model.read_bytes()))
+
+    authorship.check_replaceable(output, is_described, cure)
+    authorship.check_replaceable(side_file, lambda _: is_conversion, cure)
+
+
+def _digest(model: bytes) -> str:
+    return hashlib.sha256(model).hexdigest()
 
 
 def saved_runner(policy: ServedPolicy, signature: str = _DEFAULT) -> Runner:
@@ -140,11 +176,10 @@ KINDS: dict[str, tuple[Callable[[ServedPolicy, str], bytes], Callable[[bytes], R
 
 
 def _agreement(
-    policy: ServedPolicy, signature: str, converted: Runner, names: dict[str, str]
-) -> float:
-    """Returns the fraction of equal outputs, while each model carries its own state."""
-    saved, examples = saved_runner(policy, signature), ExampleInputs(policy.path, policy.signatures)
-    same: list[np.ndarray] = []
+    saved: Runner, converted: Runner, examples: ExampleInputs, names: dict[str, str]
+) -> dict[str, float]:
+    """Returns how often each number of each output is equal, while each model keeps its state."""
+    results: list[tuple[Arrays, Arrays]] = []
     for batch_size in _BATCH_SIZES:
         saved_state = converted_state = examples.initial_state(batch_size)
         for _ in range(_STEPS):
@@ -152,5 +187,14 @@ def _agreement(
             wanted, found = saved(inputs | saved_state), converted(inputs | converted_state)
             saved_state = {name: wanted.pop(name) for name in saved_state}
             converted_state = {name: found[names[name]] for name in saved_state}
-            same += [np.isclose(found[names[x]], wanted[x], _TOLERANCE, _TOLERANCE) for x in wanted]
-    return float(np.concatenate(same, None).mean())
+            results.append((wanted, {name: found[names[name]] for name in wanted}))
+    agreement = {}
+    for name in results[0][0]:
+        right, given = (
+            np.concatenate([x[name] for x in side]).astype(float)
+            for side in zip(*results, strict=True)
+        )
+        allowed = _TOLERANCE * (np.abs(right) + np.abs(right).max(0).clip(max=1)) + _ROUNDING
+        for index, share in np.ndenumerate((np.abs(given - right) <= allowed).mean(0)):
+            agreement[f"{name}{list(index) or ''}"] = float(share)
+    return agreement

@@ -1,5 +1,7 @@
 """Acts with an exported policy, through its plain signatures."""
 
+import collections
+import contextlib
 import dataclasses
 import json
 import os
@@ -9,14 +11,17 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.policies.policy_saver import POLICY_SPECS_PBTXT
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core.ends import FIRST
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, check_integers, notice
 from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.action_queue import OPTIONS_VARIABLE
 from tfgail.policies import signature_names as naming
-from tfgail.policies.export import FORMAT_VERSION, target_folder
+from tfgail.policies.export import FORMAT_VERSION
+from tfgail.policies.export_folder import DESCRIPTION, replacing_export, target_folder
+from tfgail.policies.task_description import public_description, recorded_task
 from tfgail.runtime import files
 
 
@@ -57,7 +62,10 @@ class ServedPolicy:
         self._state: dict[str, tf.Tensor] = {}
         self._observation_names: list[str] = []
         self._action_spec: Any = None
+        self._action_names = ["action"]
         self._changed_entries: dict[str, Any] = {}
+        self._delay = 0
+        self._in_transit: collections.deque[list[np.ndarray]] = collections.deque()
 
     @property
     def model(self) -> Any:
@@ -71,15 +79,28 @@ class ServedPolicy:
 
     @property
     def card(self) -> dict[str, Any]:
-        """The description in tfgail.json, which is empty if there is no such file."""
-        path = self.path / "tfgail.json"
+        """The description in tfgail.json, with the whole task if a run folder around it has that.
+
+        It is empty if there is no such file.
+        """
+        stored = self._stored_description()
+        return stored | {"task": task} if stored and (task := recorded_task(self.path)) else stored
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The description that a copy or a conversion gets, which holds nothing private."""
+        return public_description(self._stored_description())
+
+    def _stored_description(self) -> dict[str, Any]:
+        path = self.path / DESCRIPTION
         try:
-            card = json.loads(path.read_bytes()) if path.exists() else {}
-        except ValueError as error:
+            stored = json.loads(path.read_bytes()) if path.exists() else {}
+            is_newer = stored.get("format_version", 0) > FORMAT_VERSION
+        except (ValueError, AttributeError, TypeError) as error:
             raise UserError(f"{path} is damaged. Delete it, or export the policy again.") from error
-        if card.get("format_version", 0) > FORMAT_VERSION:
+        if is_newer:
             raise UserError(f"{self.path} was written by a newer tfgail. Upgrade to open it.")
-        return card | self._changed_entries
+        return stored | self._changed_entries
 
     @property
     def signatures(self) -> Any:
@@ -91,19 +112,47 @@ class ServedPolicy:
         if not (stored := self.card.get("queue")):
             raise UserError(
                 f"--{next(iter(changes))} needs a policy that predicts chunks of actions. "
-                f"{self.path} does not, or was exported by tfgail 0.1.0."
+                f"{self.path} does not, or was exported by the first release."
             )
         options = QueueOptions(**stored | changes)
         (variable,) = (x for x in self.variables if OPTIONS_VARIABLE in x.name)
         variable.assign(options.as_vector())
         self._changed_entries["queue"] = dataclasses.asdict(options)
 
+    def delay_actions(self, steps: int) -> None:
+        """Makes each action arrive that many steps after its observation, as on a slow computer.
+
+        Until then, an episode's first action is held. A policy that plans makes up for as much of
+        the delay as its chunks allow.
+        """
+        check_integers(0, delay=steps)
+        self._delay = steps
+        if not (stored := self.card.get("queue")):
+            return
+        for known in range(min(steps, stored["chunk_size"]), -1, -1):
+            with contextlib.suppress(UserError):
+                self.change_queue(delay=known)
+                break
+        if known < steps:
+            notice(
+                f"The policy's plans are long enough to make up for {known} of the {steps} steps "
+                "of delay. A lower --chunk_steps leaves room for more."
+            )
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a copy of the export, with any changes to its queue."""
-        with files.replacing_folder(target_folder(path)) as draft:
-            shutil.copytree(self.path, draft, dirs_exist_ok=True)
+        """Writes a copy of the model and its description, with any changes to its queue."""
+        with replacing_export(target_folder(path)) as draft:
             tf.saved_model.save(self._model, str(draft), dict(self.signatures))
-            files.write_json(draft / "tfgail.json", self.card)
+            if (self.path / POLICY_SPECS_PBTXT).exists():
+                shutil.copyfile(self.path / POLICY_SPECS_PBTXT, draft / POLICY_SPECS_PBTXT)
+            files.write_json(draft / DESCRIPTION, self.description)
+
+    def output_names(self, action: Any) -> list[str]:
+        """Returns the signatures' name for each array of an action, or of its spec."""
+        names = naming.output_names(action, "action", [*self._state_names, *naming.STATUS_OUTPUTS])
+        if set(names) <= self._serve.structured_outputs.keys():
+            return names
+        return naming.output_names(action, "action", self._state_names)
 
     def input_names(self, observation: Any) -> list[str]:
         """Returns the signatures' name for each array of an observation, or of its spec."""
@@ -113,12 +162,18 @@ class ServedPolicy:
     def check_fits(self, observation_spec: Any, action_spec: Any) -> None:
         """Raises unless the names and shapes match. Actions then come in the spec's structure."""
         self._action_spec = action_spec
-        names = self.input_names(observation_spec) + self._action_names()
+        self._action_names = self.output_names(action_spec)
+        names = self.input_names(observation_spec) + self._action_names
+        outputs = {
+            name: spec
+            for name, spec in self._serve.structured_outputs.items()
+            if name in self._action_names or name not in naming.STATUS_OUTPUTS
+        }
         leaves = tf.nest.flatten((observation_spec, action_spec))
         wanted = [(name, tuple(leaf.shape)) for name, leaf in zip(names, leaves, strict=True)]
         found = [
             (name, tuple(spec.shape[1:]))
-            for name, spec in (*self._inputs.items(), *self._serve.structured_outputs.items())
+            for name, spec in (*self._inputs.items(), *outputs.items())
             if name not in naming.memory_inputs(self._state_names)
         ]
         if sorted(found) != sorted(wanted):
@@ -140,9 +195,20 @@ class ServedPolicy:
             if not self._state or first.all():
                 self._state = self._initial_state(batch_size=tf.constant(len(first)))
             inputs |= {"is_first": tf.constant(first), **self._state}
-        self._state = self._serve(**inputs)
-        actions = [self._state.pop(name).numpy() for name in self._action_names()]
+        outputs = self._serve(**inputs)
+        self._state = {name: outputs[name] for name in self._state_names}
+        actions = [outputs[name].numpy() for name in self._action_names]
+        if self._delay:
+            actions = self._arriving(actions, np.asarray(time_step.step_type == FIRST))
         return tf.nest.pack_sequence_as(self._action_spec, actions)
 
-    def _action_names(self) -> list[str]:
-        return naming.output_names(self._action_spec, "action", self._state_names)
+    def _arriving(self, actions: list[np.ndarray], first: np.ndarray) -> list[np.ndarray]:
+        """Sends the actions on their way, and returns those that have arrived."""
+        if not self._in_transit or first.all():
+            copies = ([x.copy() for x in actions] for _ in range(self._delay))
+            self._in_transit = collections.deque(copies)
+        for waiting in self._in_transit:
+            for old, new in zip(waiting, actions, strict=True):
+                old[first] = new[first]
+        self._in_transit.append(actions)
+        return self._in_transit.popleft()

@@ -10,6 +10,10 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.utils import nest_utils
 
+# The outputs that tell how far an action can be relied on. No action may have one of these names.
+VALID = "valid"
+STATUS_OUTPUTS = (VALID, "novelty")
+
 
 def input_names(nest: Any, prefix: str, reserved: Iterable[str] = ()) -> list[str]:
     """Returns a distinct identifier for each array, which every runtime spells in the same way.

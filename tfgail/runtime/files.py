@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from tfgail.core.errors import UserError
+from tfgail.runtime import access
 
 # The prefix of temporary files and folders, which a killed process may leave behind.
-DRAFT = ".draft."
+DRAFT = ".draft.tfgail."
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE
 
 
@@ -22,25 +23,33 @@ class DamagedFileError(UserError):
 
 
 @contextlib.contextmanager
-def replacing_file(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, whose file atomically replaces `path` if the block succeeds."""
+def replacing_file(path: Path, mask: int = access.ANYONE) -> Iterator[Path]:
+    """Yields an empty file, which atomically replaces `path` if the block succeeds.
+
+    It never has a permission that `mask` lacks, or that the file which it replaces did.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(DRAFT + path.name)
+    if path.exists():
+        mask &= path.stat().st_mode | access.OWNER
+    draft.unlink(missing_ok=True)  # A link would lead the writing elsewhere.
     try:
+        draft.touch(0o666 & mask, exist_ok=False)
         yield draft
+        access.narrow(draft, mask)  # Some writers make the file anew.
         _sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing_file(path) as draft:
+def write_text(path: Path, text: str, mask: int = access.ANYONE) -> None:
+    with replacing_file(path, mask) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_text(path, json.dumps(content, indent=2) + "\n")
+def write_json(path: Path, content: dict[str, Any], mask: int = access.ANYONE) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n", mask)
 
 
 def read_json(path: Path, newest_version: int) -> dict[str, Any]:
@@ -56,15 +65,19 @@ def read_json(path: Path, newest_version: int) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yields an empty folder, which atomically replaces `path` if the block succeeds."""
+def replacing_folder(path: Path, mask: int = access.ANYONE) -> Iterator[Path]:
+    """Yields an empty folder, which atomically replaces `path` if the block succeeds.
+
+    Nothing in it then has a permission that `mask` lacks.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=DRAFT, dir=path.parent))
     new, old = scratch / "new", scratch / "old"
     try:
         new.mkdir()
         yield new
-        for written in new.rglob("*"):
+        for written in (x for x in (new, *new.rglob("*")) if not x.is_symlink()):
+            access.narrow(written, mask)
             _sync(written)
         if path.exists():
             if _exchange(new, path):
@@ -80,7 +93,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 def remove_drafts(folder: Path) -> None:
     """Deletes the temporary files that a killed process left in `folder`."""
     for draft in folder.glob(f"{DRAFT}*"):
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+        shutil.rmtree(draft) if draft.is_dir() and not draft.is_symlink() else draft.unlink()
 
 
 def _sync(path: Path) -> None:

@@ -1,27 +1,44 @@
 """Writes a run's SavedModels."""
 
+import functools
+import os
 from pathlib import Path
+from typing import Any
 
 from tfgail.agents.stock import traits_of
 from tfgail.policies.export import export_policy
+from tfgail.policies.export_folder import replacing_export
+from tfgail.policies.task_description import public_task
 from tfgail.training.assembly import Components
+from tfgail.training.named_code import signed_task
 from tfgail.training.train_config import TrainConfig
 
 
 def write_exports(config: TrainConfig, components: Components, root: Path) -> None:
     """Writes the policy and the agent's other exports into folders under `root`."""
-    task = components.task
+    task, described = components.task, _describe_task(config, components)
+    public = public_task(described)
     facts = {
-        "task": {
-            **(task.source.recipe if task.source else {"env": None, "env_kwargs": {}}),
-            "action_mask": task.action_mask,
-            "horizon": task.horizon,
-            "text_encoder": config.text_encoder,
-        },
+        # With a signature, the user's own copy of the export may import the task's module.
+        "task": signed_task(public) if ":" in (public["env"] or "") else public,
         "demonstrations_sha256": task.demonstrations_hash,
     }
-    export_policy(
-        components.agent.policy, root / "policy", facts=facts, demonstrations=task.demonstrations
+    write_policy = functools.partial(
+        export_policy, components.agent.policy, facts=facts, demonstrations=task.demonstrations
     )
-    for name, export in traits_of(components.agent).exports.items():
-        export(root / name)
+    if root == components.folder.root:
+        components.folder.write_task(signed_task(described))
+    for name, export in {"policy": write_policy, **traits_of(components.agent).exports}.items():
+        # These folders are the run's even when they are too damaged to show it.
+        with replacing_export((root / name).resolve()) as draft:
+            export(draft)
+
+
+def _describe_task(config: TrainConfig, components: Components) -> dict[str, Any]:
+    task = components.task
+    return {
+        **(task.source.recipe if task.source else {"env": None}),
+        "action_mask": task.action_mask,
+        "horizon": task.horizon,
+        "text_encoder": config.text_encoder and os.fspath(config.text_encoder),
+    }

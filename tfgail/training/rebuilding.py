@@ -15,7 +15,7 @@ from tfgail.policies.exported_py_policy import exported_specs
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
 from tfgail.storage import names
-from tfgail.training import training_data
+from tfgail.training import named_code, training_data
 from tfgail.training.assembly import build_agent, split_demonstrations
 from tfgail.training.checkpoints import restore_newest
 from tfgail.training.exported_weights import EXPLORATION, exported_weights, takes_these_actions
@@ -99,7 +99,8 @@ def _reload(
 ) -> Demonstrations | None:
     """Reads the demonstrations from their source, and returns the part that the run trained on."""
     if config.demos is None:  # They were built in.
-        built_in = dataclasses.replace(config, env=served.card["task"]["env"])
+        recorded = named_code.checked_task(folder.root, served.card["task"])
+        built_in = dataclasses.replace(config, env=recorded["env"])
         task = load_task(built_in, needs_env=True, needs_demos=True)
         task.close()
         demonstrations = task.demonstrations
@@ -114,7 +115,7 @@ def _reload(
 
 def _located(config: TrainConfig, folder: RunFolder, record: dict[str, Any]) -> Any:
     """Returns `config.demos`, with relative paths taken from the directory of the training."""
-    # Release 0.1.0 did not record that directory, but a relative root_dir gives it away.
+    # The first release did not record that directory, but a relative root_dir gives it away.
     up = [os.pardir] * len(Path(config.root_dir or "runs/name").parts)
     directories = [record.get("directory", ""), os.path.normpath(folder.root.joinpath(*up))]
 

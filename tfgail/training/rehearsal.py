@@ -10,9 +10,10 @@ from tf_agents.trajectories.time_step import TimeStep, restart
 
 from tfgail.agents.stock import traits_of
 from tfgail.core import specs
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, notice
 from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.networks.preprocessor import zeros_of
+from tfgail.policies.export_folder import target_folder
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import is_plain_mlp
 from tfgail.policies.served import ServedPolicy
@@ -31,6 +32,13 @@ def rehearse(config: TrainConfig, components: Components) -> None:
     environment that exists only once may be a real machine, and is not stepped.
     """
     task, agent, root = components.task, components.agent, components.folder.root
+    for name in traits_of(agent).exports:
+        target_folder(root / name)
+    if any(map(specs.is_text, tf.nest.flatten(task.observation_spec))):
+        notice(
+            "The policy reads text, so it will be a SavedModel that cannot be converted to ONNX or "
+            "TFLite. If you need those, stop now and set tfgail.train.text_encoder."
+        )
     if is_plain_mlp(agent.policy) and not traits_of(agent).exports:
         return _try_environment(config, components, FunctionPolicy(_any_action(components)))
     with tempfile.TemporaryDirectory(prefix=files.DRAFT, dir=root) as draft:

@@ -3,19 +3,25 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfgail.core.errors import UserError, notice
+from tfgail.core.version import __version__
 from tfgail.reports.record import RunRecord
-from tfgail.runtime import files
+from tfgail.runtime import access, authorship, files
 from tfgail.runtime.locks import locked
+from tfgail.training import training_data
 
 # The version of summary.json and report.json.
 FORMAT_VERSION = 1
 # The version of run.json. From 2, the hash covers images, and the held-out split is by episode.
-RECORD_VERSION = 2
+# From 3, it holds the task, and names the release whose defaults the run keeps.
+RECORD_VERSION = 3
+# The releases that wrote versions 1 and 2. Both call themselves 0.1.0.
+FIRST_RELEASE, SECOND_RELEASE = "0.1.0", "0.1.0-9f9f9f4"
+OPERATIVE_CONFIG = "operative_config.gin"
 _SUMMARY_KEYS = {
     *("finished", "env", "seed", "env_steps", "train_steps", "evaluation_steps", "stopped_early"),
     *("step_limit", "selected_step", "selected_by", "episodes", "return_mean", "return_std"),
@@ -30,17 +36,22 @@ class RunFolder:
 
     Args:
         root: The folder, which need not exist yet.
+
+    Attributes:
+        sources: The demonstrations and gin files of the run. Nobody who cannot read them may read
+            its files, other than the exports and the summary.
     """
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.sources: Sequence[Any] = ()
         self.policy = root / "policy"
         self.clone = root / "clone"
         self.checkpoints = root / "checkpoints"
         self.events = root / "tensorboard"
         self.report = root / "report.html"
         self.animation = root / "animation.gif"
-        self.operative_config = root / "operative_config.gin"
+        self.operative_config = root / OPERATIVE_CONFIG
         self.training_data = root / "training_data.npz"
         self._details = root / "report.json"
         self._record = root / "run.json"
@@ -48,16 +59,42 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Locks the folder, after checking that it is new or a run's."""
+        """Locks the folder, after checking that a run would replace nothing but its own files."""
+        self._check_names()
         with locked(self.root):
-            if self._has_results and not self._record.exists():
-                raise UserError(
-                    f"{self.root} holds files that a run would replace, and is not a tfgail run. "
-                    "Choose another --root_dir."
-                )
             for folder in (self.root, self.checkpoints):
                 files.remove_drafts(folder)
             yield
+
+    def _check_names(self) -> None:
+        cure = "choose another --root_dir"
+        if (self.root / ".lock").is_symlink():
+            raise UserError(f"{self.root / '.lock'} is a link. Delete it, or {cure}.")
+        authorship.check_replaceable(self.root / ".lock", lambda _: False, cure)
+        if self.is_run:
+            authorship.check_replaceable(self.report, authorship.is_page, cure)
+            authorship.check_replaceable(self.training_data, training_data.is_copy, cure)
+            return
+        paths = [
+            *(self._record, self._summary, self._details, self.report, self.animation),
+            *(self.operative_config, self.training_data, self.policy, self.clone),
+            *self.checkpoints.glob("step-*"),
+        ]
+        paths += [x for x in (self.checkpoints, self.events) if not x.is_dir()]
+        if self._record.exists() and self.has_checkpoint:
+            raise files.DamagedFileError(f"{self._record} is damaged. Choose another --root_dir.")
+        if taken := [str(x.relative_to(self.root)) for x in paths if os.path.lexists(x)]:
+            raise UserError(
+                f"{self.root} holds files that a run would replace ({', '.join(taken)}), and is "
+                "not a tfgail run. Choose another --root_dir."
+            )
+
+    @property
+    def is_run(self) -> bool:
+        """Whether a run has been started here."""
+        return {"format_version", "command", "settings"} <= authorship.json_object(
+            self._record
+        ).keys()
 
     @property
     def has_checkpoint(self) -> bool:
@@ -68,33 +105,57 @@ class RunFolder:
         return self.policy.exists() or self._summary.exists() or self.has_checkpoint
 
     def read_record(self) -> dict[str, Any] | None:
-        """Returns the content of run.json, or None if no run has stored any progress here."""
+        """Returns the content of run.json, or None if no run has stored any progress here.
+
+        An older format is given the entries of the present one, and keeps its `format_version`.
+        """
         if not (self._has_results and self._record.exists()):
             return None
         record = files.read_json(self._record, RECORD_VERSION)
         if not isinstance(record.get("settings"), dict):
             raise UserError(f"{self._record} is damaged. Choose another --root_dir.")
+        if record["format_version"] < 3:
+            record = {"held_out_split": "seeded", "release": SECOND_RELEASE} | record
+            record["task"] = authorship.json_object(self.policy / "tfgail.json").get("task")
         return record
 
     @property
+    def earlier_release(self) -> str | None:
+        """The release that started the run and whose defaults it keeps, unless that is this one."""
+        if self.has_seeded_split:
+            return FIRST_RELEASE
+        release = (self.read_record() or {}).get("release")
+        return None if release == __version__ else release
+
+    @property
     def has_seeded_split(self) -> bool:
-        """Whether release 0.1.0 started the run, which then keeps that release's held-out split."""
+        """Whether the first release started the run, which then keeps its held-out split."""
         record = self.read_record()
-        return record is not None and record.get("held_out_split", "seeded") == "seeded"
+        return record is not None and record.get("held_out_split") == "seeded"
 
     def write_record(
         self, settings: dict[str, Any], operative_config: str, command: str | None
     ) -> None:
-        """Writes run.json and operative_config.gin."""
+        """Writes run.json and operative_config.gin. Later files take their permissions."""
         record = {
             "format_version": RECORD_VERSION,
+            "release": self.earlier_release or __version__,
             "command": command,
             "directory": os.getcwd(),
             "held_out_split": "seeded" if self.has_seeded_split else "by_episode",
+            "task": (self.read_record() or {}).get("task"),
             "settings": settings,
         }
-        files.write_json(self._record, record)
-        files.write_text(self.operative_config, operative_config)
+        mask = access.mask_for(self.root, self.sources)
+        files.write_json(self._record, record, mask)
+        files.write_text(self.operative_config, operative_config, mask)
+        self.checkpoints.mkdir(exist_ok=True)
+        for path in (self.checkpoints, self._details, self.report):
+            access.narrow(path, mask)
+
+    def write_task(self, task: dict[str, Any]) -> None:
+        """Adds to run.json all that makes the exported policy's environment again."""
+        files.write_json(self._record, authorship.json_object(self._record) | {"task": task})
 
     def record(self, summary: dict[str, Any] | None = None) -> RunRecord:
         """Returns the data for this run's report. `summary` defaults to the one on disk."""
@@ -114,7 +175,8 @@ class RunFolder:
         return _read_whole(self._details, {"curves"})
 
     def write_details(self, details: dict[str, Any]) -> None:
-        files.write_text(self._details, json.dumps({"format_version": FORMAT_VERSION, **details}))
+        text = json.dumps({"format_version": FORMAT_VERSION, **details})
+        files.write_text(self._details, text, access.mask_for(self.root, [self._record]))
 
     def read_summary(self) -> dict[str, Any] | None:
         """Returns the content of summary.json, or None if it is missing or damaged."""
