@@ -14,12 +14,14 @@ EXTRAS = {
     "data": [
         "av>=18,<19",
         "imagecodecs",
+        "openpyxl>=3.1,<4",
         "zarr>=2.18,<3",  # Version 3 conflicts with TF-Agents' typing-extensions.
         "tensorflow-datasets==4.9.10",
         # Without these caps, pip spends minutes looking for versions that suit TensorFlow.
         "tensorflow-metadata<1.18",
         "googleapis-common-protos<1.75.1",
     ],
+    "ros": ["rosbags>=0.11.9,<0.12"],
     "text": [
         "huggingface-hub",
         "onnxruntime",

@@ -58,7 +58,7 @@ def test_units_in_names_change_nothing():
     ("header", "field", "width"),
     [
         ("episode,obs_0,obs_1,obs_2,obs_x,action", "observations", 4),
-        ("episode,obs_0,obs_1,obs_2,base_action,action", "actions", 2),
+        ("episode,obs_0,obs_1,obs_2,brake,action", "actions", 2),
     ],
 )
 def test_a_column_that_looks_needed_is_not_left_out_in_silence(caplog, header, field, width):

@@ -197,10 +197,10 @@ def test_a_zarr_codec_that_runs_code_is_refused():
 
 
 def test_a_format_that_is_not_read_is_named_with_how_to_save_it():
-    with zipfile.ZipFile("d.xlsx", "w") as archive:
-        archive.writestr("xl/workbook.xml", "<workbook/>")
+    with zipfile.ZipFile("d.ods", "w") as archive:
+        archive.writestr("content.xml", "<document/>")
     Path("d.mat").write_bytes(b"MATLAB 5.0 MAT-file, Platform: posix".ljust(128))
-    assert "a spreadsheet, which tfgail does not read. Save the sheet as CSV" in refusal("d.xlsx")
+    assert "spreadsheet that tfgail does not read. Save it as .xlsx or CSV" in refusal("d.ods")
     assert "a MATLAB file" in refusal("d.mat") and "numpy.savez" in refusal("d.mat")
 
 

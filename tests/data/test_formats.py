@@ -73,7 +73,7 @@ def robomimic(path):
     demos = {
         f"data/demo_{n}/{k}": x for n, d in zip((2, 10), DICTS, strict=True) for k, x in d.items()
     }
-    hdf5(path, demos | {"mask/valid": np.array([b"demo_10"])})
+    hdf5(path, demos | {"mask/short": np.array([b"demo_10"])})
 
 
 def minari_storage(path, data_format, space=None, observations=lambda e: e.observations):
@@ -190,8 +190,8 @@ def test_patterns_splits_ids_and_folder_levels(tmp_path, monkeypatch):
     file_each(tmp_path / "each")
     assert_equal(load_demonstrations(tmp_path / "each" / "[eE]p*"), WHOLE)
     robomimic(tmp_path / "r.h5")
-    assert load_demonstrations(tmp_path / "r.h5", split="valid").num_steps == 3
-    with pytest.raises(UserError, match=r"no split 'test'; it has \['valid'\]"):
+    assert load_demonstrations(tmp_path / "r.h5", split="short").num_steps == 3
+    with pytest.raises(UserError, match=r"no split 'test'; it has \['short'\]"):
         load_demonstrations(tmp_path / "r.h5", split="test")
     root = tmp_path / "root"
     minari_storage(root / "me/task-v0", "hdf5")

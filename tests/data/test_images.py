@@ -136,9 +136,11 @@ def test_aloha_episodes_raw_and_compressed(compress, caplog):
     found = read(aloha(compress))
     assert s.lengths(found) == [6, 6]
     np.testing.assert_allclose(found.episodes[1].observations["images"]["top"], COLOURS, atol=3)
-    assert "look like actions, and are left out: base_action" in caplog.text
-    (flag,) = advice_in(caplog.text)
-    assert set(read("aloha", flag).episodes[0].actions) == {"action", "base_action"}
+    wanted = np.hstack([s.FORCES[1::5], s.FORCES[:6]])
+    np.testing.assert_array_equal(found.episodes[1].actions, wanted)
+    assert (
+        not caplog.text and read("aloha", "--column actions=action").episodes[0].actions.size == 12
+    )
 
 
 def nested_keys():

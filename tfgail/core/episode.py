@@ -34,6 +34,8 @@ class Episode:
         weight: The sampling weight of each of its steps, relative to those of other episodes.
         success: Whether the recording says that the task was done, or None if it does not say.
         name: What the recording calls the episode, such as "demo_4", or None.
+        end_is_marked: False if the source has no flag at this end, so that `truncated` is only the
+            reader's assumption.
 
     Raises:
         UserError: The arrays differ in length, or hold NaN or infinity.
@@ -49,6 +51,7 @@ class Episode:
     weight: float = 1.0
     success: bool | None = None
     name: str | None = None
+    end_is_marked: bool = True
 
     def __post_init__(self) -> None:
         if self.stride != 1 or self.weight != 1:

@@ -1,10 +1,11 @@
 """Images and videos on disk, as `Frames`."""
 
+import contextlib
 import functools
 import hashlib
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -142,8 +143,20 @@ def video(path: Path, seconds: np.ndarray, fps: float, pixel_format: str = "rgb2
         return _file_digest(*version) + seconds[start:stop].tobytes()
 
     is_colour = pixel_format == "rgb24"
-    shape = (len(seconds), *_video_size(*version), 3 if is_colour else 1)
+    shape = (len(seconds), *_video_layout(*version)[:2], 3 if is_colour else 1)
     return frames(shape, read, path, np.uint8 if is_colour else np.uint16, stored)
+
+
+def missing_frames(path: Path, seconds: np.ndarray, fps: float) -> int:
+    """Counts the times at which a video has no frame. It decodes nothing."""
+    times = np.append(_frame_times(path, path.stat().st_mtime_ns), np.inf)
+    found = times[np.searchsorted(times, seconds - 0.5 / fps)]
+    return int(np.count_nonzero(found > seconds + 0.75 / fps))
+
+
+def pixel_format_of(path: Path) -> str:
+    """Returns FFmpeg's name for the form in which a video stores its pixels."""
+    return _video_layout(path, path.stat().st_mtime_ns)[2]
 
 
 def _open_video(path: Path) -> Any:
@@ -151,13 +164,27 @@ def _open_video(path: Path) -> Any:
     return need("av", "data", "Reading video").open(str(path), format="mp4")
 
 
-@functools.lru_cache(64)
-def _video_size(path: Path, version: int) -> tuple[int, int]:
+@contextlib.contextmanager
+def _video_stream(path: Path) -> Iterator[Any]:
     try:
         with _open_video(path) as container:
-            return container.streams.video[0].height, container.streams.video[0].width
+            yield container.streams.video[0]
     except need("av", "data", "Reading video").FFmpegError:
         raise UserError(f"the video {path} is damaged or cut short") from None
+
+
+@functools.lru_cache(64)
+def _video_layout(path: Path, version: int) -> tuple[int, int, str]:
+    with _video_stream(path) as stream:
+        return stream.height, stream.width, stream.pix_fmt
+
+
+@functools.lru_cache(64)
+def _frame_times(path: Path, version: int) -> np.ndarray:
+    with _video_stream(path) as stream:
+        packets = stream.container.demux(stream)
+        stamps = [x.pts for x in packets if x.pts is not None and not x.is_discard]
+        return np.sort(stamps) * float(stream.time_base)
 
 
 @functools.lru_cache(64)

@@ -8,20 +8,20 @@ import shlex
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
 from tfgail.core.episode import Episode, leaves
 from tfgail.core.errors import UserError, notice
-from tfgail.data import mixing, sources
+from tfgail.data import elements, mixing, resampling, sources
 from tfgail.data.formats import lerobot, objects
 from tfgail.data.interpret.actions import describe_words
 from tfgail.data.interpret.episodes import episodes_of
 from tfgail.data.names import printable
 from tfgail.data.options import MAX_GIGABYTES, Choices, ReadOptions, items_of, normalized
-from tfgail.data.request import Request
+from tfgail.data.request import Budget, Request, abbreviated
 from tfgail.data.table import Table
 
 # What the decoders raise for bytes that break their own format.
@@ -62,9 +62,10 @@ def load_demonstrations(
             `reverb.Client`. A list of paths or `Demonstrations` is several sources, to be mixed.
         columns: For unusual names, which keys or columns play which role, as in
             `{"observations": "x,v", "actions": "u"}` or `{"observations": "0:2", "actions": 2}`.
-        split: The split of an RLDS data set, a robomimic file or a folder (by default "train",
-            where there is one), or the name of a Reverb table.
-        max_gigabytes: How much more memory than their size on disk the arrays may take.
+            A name may have a slice, as in "state[0:7]". For a ROS bag, the names are topics.
+        split: The split of a data set or a folder (by default "train", where there is one), or
+            "all"; or the name of a Reverb table.
+        max_gigabytes: How much more memory than their size on disk all sources may take.
         demo_weights: For several sources, each one's share of the samples, as in `[3, 1]`. By
             default every step is equally likely.
         axes: What the leading axes mean: "time", "episode,time", "time,episode", "time,env" or
@@ -104,15 +105,16 @@ def load_demonstrations(
     items = list(source) if is_several else [source]
     shares = mixing.checked_weights(demo_weights, len(items))
     include_task = len(items) > 1 and lerobot.differ_in_tasks(items)
-    requests = [
-        Request(options, observation_spec, one_of_several=len(items) > 1, include_task=include_task)
-        for _ in items
-    ]
+    shared = {"one_of_several": len(items) > 1, "include_task": include_task}
+    budget = Budget(options.max_gigabytes)
+    requests = [Request(options, observation_spec, budget=budget, **shared) for _ in items]
     parts = list(map(_load_one, items, requests))
     for role, names in (options.columns or {}).items():
         if len(items) > 1 and not any(role in request.applied for request in requests):
             raise UserError(f"No source has the columns {list(items_of(names))} for the {role}.")
-    loaded = mixing.mix(parts, list(map(_name, items)), shares)
+    loaded = mixing.mix(parts, list(map(_name, items)), shares, options.columns or ())
+    known = {x for item in items if isinstance(item, Demonstrations) for x in _findings(item)}
+    _announce(_findings(loaded), known)
     if not metadata_of(loaded).action_order_known:
         _announce_words(loaded, has_environment=observation_spec is not None)
     settings = {
@@ -139,6 +141,16 @@ def stem_of(source: Any) -> str:
     return "+".join(stems) or "demonstrations"
 
 
+def _findings(demonstrations: Demonstrations) -> tuple[str, ...]:
+    return metadata_of(demonstrations).findings
+
+
+def _announce(findings: Iterable[str], known: Collection[str]) -> None:
+    for finding in findings:
+        if finding not in known:
+            notice(finding)
+
+
 def _announce_words(demonstrations: Demonstrations, *, has_environment: bool) -> None:
     names = demonstrations.action_names
     assert names is not None
@@ -161,18 +173,20 @@ def _name(source: Any) -> str:
 
 def _load_one(source: Any, request: Request) -> Demonstrations:
     if isinstance(source, Demonstrations):
-        return source
+        return _at_asked_rate(source, request.options.rate)
     try:
         if isinstance(source, list | tuple) and all(isinstance(x, Episode) for x in source):
-            return Demonstrations(source)
-        episodes, action_names = episodes_of(_tables(source, request), request)
+            return _at_asked_rate(Demonstrations(source), request.options.rate)
+        episodes, metadata = episodes_of(_tables(source, request), request)
+        action_names = metadata.pop("action_names")
         loaded = Demonstrations(episodes, action_names=action_names)
     except Exception as error:  # A decoder can raise almost anything.
         cause = printable(" ".join(_cause(error, source).split()))
         cause += "" if cause.endswith((".", "?")) else "."
         raise UserError(f"Cannot read demonstrations from {_name(source)}: {cause}") from None
-    for message in map(printable, request.notices):
-        notice(f"{_name(source)}: {message}" if request.one_of_several else message)
+    prefix = f"{_name(source)}: " if request.one_of_several else ""
+    for message in request.notices:
+        notice(prefix + printable(message))
     is_ordered = action_names is None or request.options.action_names is not None
     arrays = leaves((episodes[0].observations, episodes[0].actions))
     # Choosing columns changes the arrays, which the specs then no longer describe.
@@ -182,9 +196,45 @@ def _load_one(source: Any, request: Request) -> Demonstrations:
         episodes,
         reading=request.reading,
         sources=((_name(source), len(episodes)),),
+        findings=tuple(printable(prefix + text) for text in request.findings),
         action_order_known=is_ordered,
         dtypes=tuple(request.dtypes) if has_specs else (),
+        **metadata,
     )
+
+
+def _at_asked_rate(demonstrations: Demonstrations, rate: float | None) -> Demonstrations:
+    if rate is None:
+        return demonstrations
+    if metadata_of(demonstrations).rate is None:
+        raise UserError("rate resamples, and the rate of these demonstrations is not known.")
+    return resampling.at_rate(demonstrations, rate, "A source")
+
+
+def matched_to_policy(
+    demonstrations: Demonstrations, description: Mapping[str, Any], options: Mapping[str, Any]
+) -> Demonstrations:
+    """Returns demonstrations with the order of numbers, the units and the rate of a policy.
+
+    Args:
+        demonstrations: What was loaded.
+        description: The policy's tfgail.json. What it or the recording does not say is not matched.
+        options: The arguments that they were loaded with. A `rate` among them is not overridden.
+
+    Raises:
+        UserError: The two name different numbers, or have units that cannot be converted.
+    """
+    chosen = [role.lower() for role in options.get("columns") or ()]
+    try:
+        matched, changes = elements.aligned(demonstrations, description, "the policy", chosen)
+    except UserError as error:
+        raise UserError(f"The recording does not fit the policy: {error}.") from None
+    if changes:
+        notice(f"To match the policy, {'; '.join(abbreviated(changes))}.")
+    if description.get("rate") and options.get("rate") is None:
+        matched = resampling.at_rate(matched, description["rate"], "The recording")
+        _announce(_findings(matched), _findings(demonstrations))
+    return matched
 
 
 def _cause(error: Exception, source: Any) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from tfgail.core.demonstrations import ActionNames, Demonstrations, metadata_of,
 from tfgail.core.episode import Episode, Nest, leaves, shapes
 from tfgail.core.errors import UserError
 from tfgail.core.frames import has_image_shape
+from tfgail.data import elements, resampling
+from tfgail.data.names import printable
 from tfgail.data.options import items_of
+from tfgail.data.request import abbreviated
 
 
 def checked_weights(weights: Any, count: int) -> list[float] | None:
@@ -32,20 +35,25 @@ def checked_weights(weights: Any, count: int) -> list[float] | None:
 
 
 def mix(
-    parts: Sequence[Demonstrations], names: Sequence[str], shares: Sequence[float] | None
+    parts: Sequence[Demonstrations],
+    names: Sequence[str],
+    shares: Sequence[float] | None,
+    chosen: Collection[str] = (),
 ) -> Demonstrations:
-    """Returns the episodes of all sources, in order.
+    """Returns the episodes of all sources, with the first one's order and units, at one rate.
 
     Args:
         parts: Each source's demonstrations.
         names: Each source's name, for messages.
         shares: Each source's share of the samples, in any unit. None keeps the episodes' weights.
+        chosen: The roles whose columns the user named.
 
     Raises:
-        UserError: The sources differ in shape.
+        UserError: The sources differ in shape, or name different numbers.
     """
     if len(parts) == 1:
         return parts[0]
+    parts, description = _alike(parts, names, chosen)
     words = _joint_words(parts, names)
     masses = np.array([sum(e.weight * len(e) for e in part.episodes) for part in parts])
     fractions = np.divide(masses if shares is None else shares, np.sum(shares or masses))
@@ -85,7 +93,31 @@ def mix(
         action_names=words,
         action_order_known=is_ordered,
         dtypes=dtypes.pop() if len(dtypes) == 1 else (),
+        **description,
     )
+
+
+def _alike(
+    parts: Sequence[Demonstrations], names: Sequence[str], chosen: Collection[str]
+) -> tuple[list[Demonstrations], dict[str, Any]]:
+    """Returns the sources in one order, in the same units and at the lowest rate, and those."""
+    rate = min(filter(None, (metadata_of(part).rate for part in parts)), default=None)
+    description: dict[str, Any] = {"rate": rate}
+    alike = []
+    for index, (part, name) in enumerate(zip(parts, names, strict=True)):
+        try:
+            other = names[0] if index == 1 else "an earlier source"
+            part, changes = elements.aligned(part, description, other, chosen)
+        except UserError as error:
+            raise UserError(f"The sources do not match. In {name}, {error}.") from None
+        metadata = metadata_of(part)
+        for field in elements.FIELDS:
+            description |= elements.Elements.of(vars(metadata), field).as_metadata(field)
+        if changes:
+            reading = (*metadata.reading, ("Aligned", "; ".join(abbreviated(changes))))
+            part = with_episodes(part, part.episodes, reading=reading)
+        alike.append(part if rate is None else resampling.at_rate(part, rate, printable(name)))
+    return alike, description
 
 
 def with_word_order(demonstrations: Demonstrations, known: Any) -> Demonstrations:

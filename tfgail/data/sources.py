@@ -12,25 +12,32 @@ import numpy as np
 
 from tfgail.core.errors import UserError
 from tfgail.data import images
-from tfgail.data.formats import files, imitation, lerobot, minari, rlds, zarr_store
-from tfgail.data.names import NESTED_ROLES, SPELLINGS, canonical, role_of
+from tfgail.data.formats import donkey, files, imitation, lerobot, minari, rlds, ros, zarr_store
+from tfgail.data.names import HELD_OUT_SPLITS, NESTED_ROLES, SPELLINGS, canonical, role_of
 from tfgail.data.request import Request, abbreviated
 from tfgail.data.table import Scope, Table, located, natural_key
 
-_FOLDER_FORMATS = (minari, lerobot, rlds, imitation, zarr_store)
+_FOLDER_FORMATS = (minari, lerobot, rlds, imitation, zarr_store, ros, donkey)
+# Each folder of these formats is one recording, so several of them make one data set.
+_RECORDING_FORMATS = (zarr_store, ros, donkey)
 # A folder's data is its files of the first group that it has. The later ones are often settings,
 # weights or notes beside the data.
 _SUFFIX_GROUPS = (
     {".npz", ".npy", ".pkl", ".pickle", ".p", ".h5", ".hdf5", ".parquet", ".arrow", ".feather"}
     | {".csv", ".tsv", ".dat", ".tfrecord", ".tfrecords"},
-    {".gz", ".bz2", ".xz", ".jsonl", ".ndjson", ".pt", ".pth"},
+    {".gz", ".bz2", ".xz", ".jsonl", ".ndjson", ".pt", ".pth", *ros.SUFFIXES.values()},
     {".txt"},
     {".json"},
-    {".zip", ".xlsx", ".xls", ".ods", ".mat"},
+    {".xlsx", ".xlsm"},
+    {".zip", ".xls", ".ods", ".mat"},
 )
+_COMPRESSED = (".gz", ".bz2", ".xz")
+# A log's name after it was rotated, as "log.csv.2.gz" or "log.csv-20240131".
+_ROTATED = re.compile(r"(.+?(\.[a-z][a-z0-9]*))(?:[.-](\d[\d_-]*))?(?:\.gz|\.bz2|\.xz)?", re.I)
 _NOT_DATA = ("readme", "licen", "notes", ".", "~$", "__")
-_SPLIT_NAMES = ("train", "val", "valid", "validation", "eval", "test")
+_SPLIT_NAMES = ("train", *HELD_OUT_SPLITS)
 _SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])")
 _MAX_DEPTH = 4
 _FILE_ROLES = (
     *NESTED_ROLES[::-1],
@@ -39,6 +46,8 @@ _FILE_ROLES = (
     "timeouts",
     "episode_starts",
     "episode_ends",
+    "success",
+    "timestamp",
 )
 
 
@@ -70,19 +79,28 @@ def _read_folder(folder: Path, request: Request) -> Iterable[Table]:
         if _reader_of(parent):
             raise UserError(f"it is only a part of a data set; give {parent}")
     here, below = _data_files(folder), _folders_below(folder)
-    if here and (not below or any(path.suffix.lower() in _SUFFIX_GROUPS[0] for path in here)):
+    if here and (not below or any(_suffix(path) in _SUFFIX_GROUPS[0] for path in here)):
         if below:
             request.note("Left out", f"the folders {_listed(below, folder)}")
+        taken = set(here)
+        if others := [x for x in _known_files(folder) if x not in taken]:
+            request.note("Left out", _listed(sorted(others, key=natural_key), folder))
         return _read_files(_in_split(here, request), request)
+    if not below and (folder / "meta" / "info.json").is_file():
+        raise UserError(
+            "it has no data files, and its meta/info.json is not LeRobot's: it has neither "
+            "'features' nor a 'codebase_version'. Give the files that hold the steps"
+        )
     if not below:
         raise UserError("it is a folder with no demonstrations in it")
     splits = [x.name for x in below if x.name in _SPLIT_NAMES]
     if len(splits) == len(below) and "train" in splits:
-        below = [x for x in below if x.name == request.split_among(splits, "train")]
+        split = request.split_among(splits, "train")
+        below = [x for x in below if split in (None, x.name)]
         request.options = dataclasses.replace(request.options, split=None)
     if len(below) == 1:
         return _read_folder(below[0], request)
-    if any(_reader_of(x) and not zarr_store.recognises(x) for x in below):
+    if any(_reader_of(x) and not any(y.recognises(x) for y in _RECORDING_FORMATS) for x in below):
         raise UserError(
             f"it holds several data sets further down ({_listed(below, folder)}); give one of "
             "them, or repeat --demos to mix them"
@@ -99,6 +117,7 @@ def _folders_below(folder: Path) -> list[Path]:
     below = [folder]
     for _ in range(_MAX_DEPTH):
         below = [x for parent in below for x in parent.iterdir() if x.is_dir() and _is_visible(x)]
+        below = [x for x in below if not (x.name == "meta" and (x / "info.json").is_file())]
         if found := [x for x in below if _reader_of(x) or _data_files(x)]:
             return sorted(found, key=natural_key)
         if len(below) > 10_000:
@@ -123,31 +142,65 @@ def _placed(read: Callable[[], Iterable[Table]], name: str, count: int) -> Itera
         for table in read():
             scope = Scope.FILE if table.scope is Scope.STEPS else table.scope
             place = f"{name}: {table.place}" if table.place else name
-            yield dataclasses.replace(table, scope=scope, place=place)
+            own = f"{name}: {table.name}" if table.name else name
+            yield dataclasses.replace(table, scope=scope, place=place, name=own)
 
 
 def _is_visible(path: Path) -> bool:
     return not path.name.lower().startswith(_NOT_DATA)
 
 
-def _data_files(folder: Path) -> list[Path]:
+def _suffix(path: Path) -> str:
+    """Returns the suffix that a file had before it was rotated or compressed."""
+    match = _ROTATED.fullmatch(path.name)
+    is_known = match and any(match[2].lower() in group for group in _SUFFIX_GROUPS)
+    return (match[2] if match and is_known else path.suffix).lower()
+
+
+def _known_files(folder: Path) -> list[Path]:
     paths = [path for path in folder.iterdir() if _is_visible(path) and not path.is_dir()]
-    groups = ([path for path in paths if path.suffix.lower() in group] for group in _SUFFIX_GROUPS)
-    return next(filter(None, groups), [])
+    return [path for path in paths if any(_suffix(path) in group for group in _SUFFIX_GROUPS)]
+
+
+def _data_files(folder: Path) -> list[Path]:
+    """Returns the files of the first group, and others that are further numbers of their series."""
+    paths = _known_files(folder)
+    names = {path.name for path in paths}
+    paths = [x for x in paths if x.suffix.lower() not in _COMPRESSED or x.stem not in names]
+    groups = ([path for path in paths if _suffix(path) in group] for group in _SUFFIX_GROUPS)
+    found = next(filter(None, groups), [])
+    stems = {path: path.name.partition(".")[0] for path in paths}
+    taken = {stems[path] for path in found}
+    series = {re.sub(r"\d+", "#", stem) for stem in taken}
+    return found + [
+        path
+        for path, stem in stems.items()
+        if stem not in taken and re.sub(r"\d+", "#", stem) in series and _suffix(path) != ".json"
+    ]
 
 
 def _in_split(paths: list[Path], request: Request) -> list[Path]:
-    """Hugging Face names its files after their split, as in "train-00000-of-00002.parquet"."""
-    matches = [_SHARD.match(path.name) for path in paths]
-    splits = sorted({match[1] for match in matches if match})
-    if not all(matches) or "train" not in splits:
+    """Files may be named after their split, as "train-00000-of-00002.parquet" or "x_val.npz"."""
+    matches = {x: _SHARD.match(x.name) or _SPLIT_WORD.search(x.name.lower()) for x in paths}
+    splits = {path: match[1] for path, match in matches.items() if match}
+    if len(splits) < len(paths) or "train" not in splits.values():
         return paths
-    split = request.split_among(splits, "train")
-    return [path for path in paths if path.name.startswith(f"{split}-")]
+    split = request.split_among(sorted(set(splits.values())), "train")
+    request.options = dataclasses.replace(request.options, split=None)
+    return [path for path in paths if split in (None, splits[path])]
+
+
+def _age_key(path: Path) -> tuple[Any, ...]:
+    """Sorts naturally, but a rotated log's oldest part first: a high number, or an early date."""
+    match = _ROTATED.fullmatch(path.name)
+    if not match or not match[3] or "tfrecord" in match[2]:
+        return natural_key(path.parent / match[1] if match and not match[3] else path), np.inf
+    number = int(re.sub(r"\D", "", match[3]))
+    return natural_key(path.parent / match[1]), number if len(match[3]) >= 6 else -number
 
 
 def _read_files(paths: list[Path], request: Request) -> Iterator[Table]:
-    paths = sorted(paths, key=natural_key)
+    paths = sorted(paths, key=_age_key)
     if all(Path(f"{path}.spec").is_file() for path in paths):
         from tfgail.data.formats import trajectories
 
@@ -192,7 +245,7 @@ def _refuse_unequal_tables(paths: list[Path], request: Request) -> None:
 
 
 def _stem(path: Path) -> str:
-    return Path(path.stem).stem if path.suffix.lower() in (".gz", ".bz2", ".xz") else path.stem
+    return Path(path.stem).stem if path.suffix.lower() in _COMPRESSED else path.stem
 
 
 def _files_by_role(paths: list[Path], request: Request) -> dict[str, dict[str, Path]]:

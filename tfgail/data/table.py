@@ -6,7 +6,7 @@ import enum
 import functools
 import numbers
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from tfgail.core.episode import Nest
 from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
+from tfgail.data.names import role_of
 from tfgail.data.request import Request
 
 # Each name's array is read when it is called for. The parts of a nest are named `whole/part`.
@@ -52,6 +53,11 @@ class Table:
         rlds: Whether a last row may hold a final observation alone, as RLDS allows.
         bgr: The names of images that decode with red and blue swapped.
         folder: Where the image files that its cells name are sought.
+        name: What the recording calls it, which names its episode if it holds just one.
+        elements: For some columns, the name of each number.
+        units: For some columns, the unit of each number, or one for all.
+        rate: The steps a second, if the format declares them.
+        joins_actions: Whether several columns of actions make one vector, and not a dict.
     """
 
     columns: Columns
@@ -68,6 +74,11 @@ class Table:
     rlds: bool = False
     bgr: tuple[str, ...] = ()
     folder: Path | None = None
+    name: str | None = None
+    elements: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    units: Mapping[str, Sequence[str | None]] = dataclasses.field(default_factory=dict)
+    rate: float | None = None
+    joins_actions: bool = False
 
 
 @contextlib.contextmanager
@@ -126,6 +137,10 @@ def _leaves_by_name(source: Mapping[Any, Any], request: Request, prefix: str) ->
         if isinstance(value, np.ndarray) and value.dtype == object and not value.ndim:
             value = value.item()
         shape, first = outline(value)
+        if len(shape) == 1 and isinstance(first, Mapping) and not role_of(name.split("/")[0]):
+            # A step's info may have a key only now and then, such as "success" at the end.
+            request.spend(8 * sum(len(x) for x in value if isinstance(x, Mapping)), name)
+            first = dict.fromkeys(k for x in value if isinstance(x, Mapping) for k in x)
         if shape and isinstance(first, Mapping) and first:
             request.spend_on([*shape, len(first)], object, name)
             value = {part: _picked(value, part, len(shape)) for part in first}

@@ -2,10 +2,7 @@
 
 import bz2
 import gzip
-import json
 import lzma
-import re
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,7 +12,18 @@ import h5py
 
 from tfgail.core.errors import UserError
 from tfgail.data import pickles
-from tfgail.data.formats import arrow, hdf5, numpy_files, objects, rlds, text_table, zarr_store
+from tfgail.data.formats import (
+    arrow,
+    hdf5,
+    json_files,
+    numpy_files,
+    objects,
+    rlds,
+    ros,
+    spreadsheet,
+    text_table,
+    zarr_store,
+)
 from tfgail.data.request import Request
 from tfgail.data.table import Table, to_array
 
@@ -26,11 +34,14 @@ _SIGNATURES = {
     "arrow": (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"),
     "hdf5": (b"\x89HDF",),
     "gzip": (b"\x1f\x8b",),
-    "bzip2": (b"BZh9",),
+    "bzip2": tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)),
+    "ros1": (b"#ROSBAG",),
+    "mcap": (b"\x89MCAP",),
+    "sqlite": (b"SQLite format",),
     "xz": (b"\xfd7zXZ",),
     "text": (b"\xff\xfe", b"\xfe\xff"),
 }
-_SAVE_AS_CSV = "a spreadsheet, which tfgail does not read. Save the sheet as CSV"
+_SAVE_AS_CSV = "a kind of spreadsheet that tfgail does not read. Save it as .xlsx or CSV"
 _UNPACK = "an archive, which tfgail does not read. Unpack it, and give the folder"
 _UNSUPPORTED = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the data with 'git lfs pull'",
@@ -40,14 +51,9 @@ _UNSUPPORTED = {
     b"7z\xbc\xaf": _UNPACK,
     b"Rar!": _UNPACK,
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard, which tfgail does not read. Run unzstd on it",
-    b"#ROSBAG": "a ROS bag, which tfgail does not read. Export its topics as one table",
-    b"\x89MCAP": "an MCAP log, which tfgail does not read. Export its topics as one table",
-    b"SQLite format": "an SQLite database, which tfgail does not read. Export a table as CSV",
 }
 _DECOMPRESSORS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".dat")
-# Images are read from decompressed copies later, so those last until the process ends.
-_COPIES: list[tempfile.TemporaryDirectory[str]] = []
 
 
 def kind_of(path: Path) -> str:
@@ -66,6 +72,11 @@ def kind_of(path: Path) -> str:
     kind = next((kind for kind, marks in _SIGNATURES.items() if start.startswith(marks)), None)
     if kind == "zip":
         return _kind_of_zip(path)
+    if kind == "sqlite" and path.suffix.lower() != ros.SUFFIXES[kind]:
+        raise UserError(
+            "it is an SQLite database, which tfgail reads only as a ROS 2 bag's .db3. Export a "
+            "table as CSV"
+        )
     if kind is None and path.suffix.lower() in (".pkl", ".pickle", ".p") and start[:1] in b"(]}c":
         return "pickle"  # Protocols 0 and 1 have no signature.
     kind = kind or ("hdf5" if h5py.is_hdf5(path) else "binary" if b"\0" in start else "text")
@@ -83,6 +94,8 @@ def _kind_of_zip(path: Path) -> str:
         return "torch"
     if (names and all(name.endswith(".npy") for name in names)) or path.suffix.lower() == ".npz":
         return "npz"
+    if {"xl/workbook.xml", "[Content_Types].xml"} <= set(names):
+        return "xlsx"
     is_sheet = "content.xml" in names or any(name.startswith("xl/") for name in names)
     raise UserError(f"it is {_SAVE_AS_CSV if is_sheet else _UNPACK}")
 
@@ -99,7 +112,10 @@ def read(path: Path, request: Request) -> Iterable[Table]:
     if kind in _LOADERS:
         request.note("Format", {"torch": "PyTorch", "json": "JSON"}.get(kind, kind))
         return objects.read(_LOADERS[kind](path, request), request)
-    readers = {
+    if kind in ros.SUFFIXES:
+        return ros.read(path, request, kind)
+    readers: dict[str, Callable[[Path, Request], Iterable[Table]]] = {
+        "xlsx": spreadsheet.read,
         "npz": numpy_files.read_archive,
         "zarr": zarr_store.read,
         "hdf5": hdf5.read,
@@ -121,31 +137,21 @@ def _decompressed(path: Path, request: Request) -> tuple[Path, str]:
     if kind not in _DECOMPRESSORS:
         return path, kind
     if ("copy", path) not in request.decisions:
-        _COPIES.append(tempfile.TemporaryDirectory(prefix="tfgail-"))
-        copy = request.decisions["copy", path] = Path(_COPIES[-1].name, path.stem)
+        copy = request.decisions["copy", path] = request.scratch_file(path.stem)
         with _DECOMPRESSORS[kind](path) as packed, copy.open("wb") as file:
             while block := packed.read(1 << 24):
-                request.spend(len(block), path.name)
+                request.spend(len(block), path.name, on_disk=True)
                 file.write(block)
-    copy = request.opening(request.decisions["copy", path])
+        if kind_of(copy) in ("text", "pickle"):  # Their readers take all of a file into memory.
+            request.spend(copy.stat().st_size, path.name)
+    copy = request.decisions["copy", path]
     kind = kind_of(copy)
     return copy, "binary" if kind in _DECOMPRESSORS else kind
-
-
-def _load_json(path: Path, request: Request) -> Any:
-    """Returns a JSON document, or the list of them in a file of JSON Lines."""
-    data = path.read_bytes()
-    text, decoder, documents = data.decode(json.detect_encoding(data)), json.JSONDecoder(), []
-    position, start = 0, re.compile(r"\S")
-    while found := start.search(text, position):
-        document, position = decoder.raw_decode(text, found.start())
-        documents.append(document)
-    return documents[0] if len(documents) == 1 else documents
 
 
 _LOADERS: dict[str, Callable[[Path, Request], Any]] = {
     "pickle": pickles.load_file,
     "torch": pickles.load_torch_archive,
     "npy": numpy_files.read_array,
-    "json": _load_json,
+    "json": json_files.load,
 }

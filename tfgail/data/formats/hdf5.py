@@ -1,6 +1,8 @@
-"""HDF5 files: flat arrays (D4RL, d3rlpy 1), or a group for each episode (robomimic, d3rlpy 2)."""
+"""HDF5 files: flat arrays, as D4RL has, or a group for each episode, as robomimic has."""
 
+import contextlib
 import functools
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +14,10 @@ import numpy as np
 from tfgail.core.errors import UserError
 from tfgail.data import images
 from tfgail.data.formats import objects
-from tfgail.data.names import role_of
-from tfgail.data.request import Request
-from tfgail.data.table import Scope, Table
+from tfgail.data.interpret.annotations import declared_in, rate_among
+from tfgail.data.names import HELD_OUT_SPLITS, RATE_NAMES, role_of
+from tfgail.data.request import ALL_SPLITS, Request
+from tfgail.data.table import Columns, Scope, Table
 
 _EPISODE = re.compile(r"((?:(?:data|episodes|demos|trajectories)/)?[A-Za-z_ -]*?(\d+))/(.+)")
 _D3RLPY = re.compile(r"(observations|actions|rewards|terminated)_(\d+)(?:_(\d+))?")
@@ -32,13 +35,14 @@ def read(path: Path, request: Request) -> Iterator[Table]:
         groups = _d3rlpy_groups(names) if "num_episodes" in names else episode_groups(names)
         if any(role_of(name.split("/")[0]) == "observations" for name in names):
             groups = {}
-        splits = [name.removeprefix("mask/") for name in names if name.startswith("mask/")]
-        if (split := request.split_among(splits)) is not None:
-            kept = {f"data/{name.decode()}" for name in array(file, f"mask/{split}", request)}
-            groups = {name: group for name, group in groups.items() if name in kept}
-        for index, group in enumerate(groups.values()):
-            table = _table(file, group, request, with_shapes=not index)
-            table.scope, table.place = Scope.EPISODE, f"episode {index}"
+        if not groups and _is_without_episodes(file, names):
+            raise UserError("it has no episodes: its recorder stopped before it saved any")
+        # Opening every array is slow, so it is done only if the first episode's have names.
+        rate, is_described = _rate(file), False
+        for index, (path, group) in enumerate(_in_split(groups, file, names, request).items()):
+            table = _episode(file, path, group, request, is_opened=is_described or not index)
+            is_described = is_described or bool(table.elements or table.units)
+            table.scope, table.place, table.rate = Scope.EPISODE, f"episode {index}", rate
             yield table
         if (
             len(names) == 1
@@ -46,14 +50,87 @@ def read(path: Path, request: Request) -> Iterator[Table]:
             and file[names[0]].dtype.names
         ):
             yield from objects.read(array(file, names[0], request), request)
-        elif not groups and split is None:
+        elif not groups:
             table = _table(file, _without_wrapper(names), request, with_shapes=True)
+            table.columns |= _outcome(file, "/")
+            table.rate = rate
             if "sim" in file.attrs:  # ALOHA writes one episode to a file.
                 table.scope = Scope.FILE
                 # It hands RGB images to OpenCV's JPEG encoder, which takes them for BGR.
                 is_packed = file.attrs.get("compress", False)
                 table.bgr = tuple(x for x in names if is_packed and "/images/" in x)
             yield table
+
+
+def _is_without_episodes(file: h5py.File, names: list[str]) -> bool:
+    contents = [name for name in names if not name.startswith("mask/")]
+    return all(isinstance(file[name], h5py.Group) for name in contents)
+
+
+def _in_split(
+    groups: dict[str, Any], file: h5py.File, names: list[str], request: Request
+) -> dict[str, Any]:
+    """robomimic lists each split's episodes under `mask/`."""
+    masks = {name.removeprefix("mask/"): name for name in names if name.startswith("mask/")}
+
+    def listed(split: str) -> set[str]:
+        return {name.decode() for name in array(file, masks[split], request)}
+
+    split = request.split_among(list(masks), "train" if "train" in masks else None)
+    if not groups or (split is None and request.options.split == ALL_SPLITS):
+        return groups
+    if split is not None:
+        kept = listed(split)
+        chosen = {path: x for path, x in groups.items() if path.rpartition("/")[2] in kept}
+        if len(chosen) < len(groups):
+            request.note("Split", f"{len(chosen)} of {len(groups)} episodes (--split all)")
+        return chosen
+    held = {name for split in masks if split in HELD_OUT_SPLITS for name in listed(split)}
+    if held:
+        request.note("Split", f"all but the {len(held)} episodes for validation (--split all)")
+    return {path: x for path, x in groups.items() if path.rpartition("/")[2] not in held}
+
+
+def _episode(
+    file: h5py.File, path: str, names: dict[str, str], request: Request, *, is_opened: bool
+) -> Table:
+    # Without sensors, ManiSkill leaves `obs` an empty group, and has the simulator's states.
+    states = tuple(name for name in names if name.startswith("env_states/"))
+    if states and "obs" in names and isinstance(file[names["obs"]], h5py.Group):
+        names = {own: name for own, name in names.items() if own != "obs"}
+    table = _table(file, names, request, with_shapes=is_opened)
+    if states and not any(role_of(name.partition("/")[0]) == "observations" for name in names):
+        table.defaults = {"observations": states}
+    if path in file:  # d3rlpy numbers its arrays, and has no groups.
+        table.columns |= _outcome(file, path)
+        table.name = path.rpartition("/")[2]
+    return table
+
+
+def _outcome(file: h5py.File, path: str) -> Columns:
+    """Returns a group's attribute that says whether it succeeded, as a column."""
+    attributes = file[path].attrs
+    return {
+        f"attributes/{name}": functools.partial(np.asarray, attributes[name])
+        for name in attributes
+        if role_of(name) in ("success", "failure")
+    }
+
+
+def _rate(file: h5py.File) -> float | None:
+    """robomimic and Isaac Lab keep the environment's settings as JSON."""
+    settings = {k: v for x in ("data", "/") if x in file for k, v in _settings(file[x]).items()}
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        described = json.loads(settings["env_args"])
+        if simulation := described.get("sim_args"):
+            return rate_among({"dt": simulation["dt"] * simulation["decimation"]})
+        return rate_among(described["env_kwargs"])
+    return rate_among(settings)
+
+
+def _settings(group: Any) -> dict[str, Any]:
+    wanted = (*RATE_NAMES, "dt", "env_args")
+    return {name: group.attrs[name] for name in group.attrs if name.lower() in wanted}
 
 
 def _without_wrapper(names: list[str]) -> dict[str, str]:
@@ -67,9 +144,11 @@ def _table(file: h5py.File, names: dict[str, str], request: Request, *, with_sha
     opened = {
         own: h5py.h5o.open(file.id, name.encode()) for own, name in names.items() if with_shapes
     }
+    count = h5py.h5a.get_num_attrs
     return Table(
         {own: functools.partial(array, file, name, request) for own, name in names.items()},
         shapes={own: getattr(x, "shape", None) or () for own, x in opened.items()},
+        **declared_in({own: file[names[own]].attrs for own, x in opened.items() if count(x)}),
     )
 
 

@@ -1,5 +1,6 @@
 """LeRobot data sets: version 2, with one episode to a file, and version 3, with many."""
 
+import contextlib
 import fnmatch
 import functools
 import json
@@ -14,20 +15,45 @@ import pyarrow.parquet as pq
 
 from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
-from tfgail.data import images
+from tfgail.data import images, units
 from tfgail.data.formats import arrow
-from tfgail.data.names import role_of, suggests_action
-from tfgail.data.request import Request, inside
+from tfgail.data.interpret.annotations import declared_in
+from tfgail.data.names import is_sensor, role_of
+from tfgail.data.request import Request, abbreviated, inside
 from tfgail.data.table import Columns, Scope, Table
 
 _FIELD = re.compile(r"\{(\w+)(?::0(\d)d)?\}")
-_BOOKKEEPING = ("index", "episode_index", "frame_index", "timestamp", "task_index")
+_BOOKKEEPING = ("index", "episode_index", "frame_index", "task_index")
 _MAX_DEPTH_CODE = 4095
+_DEFAULT_DEPTH_RANGE = {
+    "video.depth_min": 0.01,
+    "video.depth_max": 10.0,
+    "video.shift": 3.5,
+    "video.use_log": True,
+}
+# A camera whose videos are there for fewer of the episodes than this was not downloaded.
+_MIN_FILMED_FRACTION = 0.1
 
 
 def recognises(folder: Path) -> bool:
     """Returns whether `folder` is a LeRobot data set."""
-    return (folder / "meta" / "info.json").is_file()
+    path = folder / "meta" / "info.json"
+    try:
+        return path.is_file() and bool({"features", "codebase_version"} & {*_info(folder)})
+    except UserError:  # Reading it will say what is wrong.
+        return True
+
+
+def _info(folder: Path) -> dict[str, Any]:
+    data = (folder / "meta" / "info.json").read_bytes()
+    with contextlib.suppress(ValueError):
+        if isinstance(info := json.loads(data), dict) and info:
+            return info
+    fault = "is damaged or cut short" if data.strip(b" {}\r\n") else "is empty"
+    raise UserError(
+        f"its meta/info.json, which describes a LeRobot data set, {fault}. Download it again, or "
+        "copy it from a recording of the same robot"
+    )
 
 
 def read(folder: Path, request: Request) -> Iterator[Table]:
@@ -75,7 +101,7 @@ def _is_there(path: Path) -> bool:
 class _Dataset:
     def __init__(self, folder: Path, request: Request) -> None:
         self._folder, self._request = folder, request
-        self._info = json.loads((folder / "meta" / "info.json").read_bytes())
+        self._info = _info(folder)
         if "features" not in self._info:
             raise UserError(
                 "it is in LeRobot's format 1; convert it to version 2 or 3 with LeRobot"
@@ -88,10 +114,20 @@ class _Dataset:
             self._records = _lines(folder / "meta" / "episodes.jsonl")
         self._tasks = _tasks(folder, request)
         self._table = functools.lru_cache(1)(self._read_table)
+        self._keep_split()
         self._keep_episodes_with("data", self._data_path)
+        self._filmed: list[str] = []
         self._videos = self._usable_videos()
 
-    def _keep_episodes_with(self, what: str, path_of: Any) -> None:
+    def _keep_split(self) -> None:
+        """A lone split's range is often stale after data sets are merged, so it is not used."""
+        splits = self._info.get("splits") or {}
+        split = self._request.split_among(list(splits), "train" if "train" in splits else None)
+        if split is not None and len(splits) > 1:
+            start, stop = map(int, splits[split].split(":"))
+            self._records = [x for x in self._records if start <= x["episode_index"] < stop]
+
+    def _keep_episodes_with(self, what: str, path_of: Any, cure: str = "") -> None:
         """A partial download is read as far as it goes."""
         kept = [record for record in self._records if _is_there(path_of(record))]
         if not kept and self._records:
@@ -100,25 +136,32 @@ class _Dataset:
                 "episode's. Download them, or run 'git lfs pull'"
             )
         if len(kept) < len(self._records):
-            self._request.warn(
+            absent = [str(x["episode_index"]) for x in self._records if not _is_there(path_of(x))]
+            self._request.report(
                 f"Only {len(kept)} of {len(self._records)} episodes have their {what} here, so the "
-                "others are left out."
+                f"others are left out: {', '.join(abbreviated(absent))}. Download them{cure}."
             )
         self._records = kept
 
     def _usable_videos(self) -> list[str]:
-        """A camera that lacks some videos is left out, unless the user has asked for it."""
+        """Episodes that lack a video are left out, unless nearly all do: then the camera is."""
         chosen, usable = self._request.choices.get("observations"), []
         for key in self._of_type("video"):
             path_of = functools.partial(self._video_path, key=key)
             count = sum(_is_there(path_of(record)) for record in self._records)
-            if chosen and any(fnmatch.fnmatch(key, f"{item}*") for item in chosen):
-                self._keep_episodes_with(f"video of {key}", path_of)
-            elif not chosen and count < len(self._records):
+            if chosen and not any(fnmatch.fnmatch(key, f"{item}*") for item in chosen):
+                if count < len(self._records):
+                    continue
+            elif chosen or count >= _MIN_FILMED_FRACTION * len(self._records):
+                others = ",".join(self._observation_names([key]))
+                cure = f", or do without that camera: --column observations={others}"
+                self._keep_episodes_with(f"video of {key}", path_of, cure if others else "")
+                self._filmed.append(key)
+            else:
                 names = [*self._observation_names(self._of_type("video")), key]
                 flag = f"--column observations={','.join(names)}"
                 self._request.warn(
-                    f"Some videos of {key} are missing, so that camera is left out."
+                    f"Nearly all videos of {key} are missing, so that camera is left out."
                     + (f" {flag} uses the {count} episodes that have it." if count else "")
                 )
                 continue
@@ -130,33 +173,60 @@ class _Dataset:
         names = [name for name in self._features if name not in excluded]
         if any(name.startswith("observation") for name in self._features):
             return [name for name in names if name.startswith("observation")]
-        return [
-            name
-            for name in names
-            if name not in _BOOKKEEPING
-            and role_of(name) in (None, "observations")
-            and not suggests_action(name)
-            and not name.startswith(("next.", "annotation"))
-        ]
+        return [name for name in names if is_sensor(name)]
 
     def episodes(self) -> Iterator[Table]:
         """Yields a table for each episode, with its columns in their declared order."""
         has_task = len(self._tasks) > 1 or self._request.include_task
+        declared = declared_in({k: x for k, x in self._features.items() if _is_numbers(x)})
+        incomplete: dict[str, str] = {}
         for record in self._records:
-            columns = self._columns(record)
+            columns, number = self._columns(record), record["episode_index"]
+            if gaps := self._gaps(record, columns.get("timestamp")):
+                incomplete[str(number)] = gaps
+                continue
             if "task_index" in columns:
                 columns["task"] = functools.partial(self._texts, columns["task_index"])
-            declared = [name for name in self._features if name in columns]
-            columns = {
-                name: columns[name] for name in [*declared, *columns] if name not in _BOOKKEEPING
-            }
+            order = [*(name for name in self._features if name in columns), *columns]
+            columns = {name: columns[name] for name in order if name not in _BOOKKEEPING}
+            for name in filter(lambda x: role_of(x) in ("success", "failure"), record):
+                columns[f"meta/{name}"] = functools.partial(np.asarray, record[name])
             observations = [name for name in self._observation_names(()) if name in columns]
             observations += [
                 x for x in columns if x.startswith("observation") and x not in observations
             ]
             defaults = {"observations": (*observations, *["task"] * has_task)}
-            place = f"episode {record['episode_index']}"
-            yield Table(columns, Scope.EPISODE, place, axes="time", defaults=defaults, typed=True)
+            yield Table(
+                columns,
+                Scope.EPISODE,
+                f"episode {number}",
+                axes="time",
+                defaults=defaults,
+                typed=True,
+                name=f"episode_{number:06d}",
+                rate=self._info.get("fps"),
+                units={"timestamp": ["s"], **declared["units"]},
+                elements=declared["elements"],
+            )
+        listed = "; ".join(abbreviated([f"episode {k} lacks {x}" for k, x in incomplete.items()]))
+        cure = "Record or encode them again, or choose other observations with --column"
+        if incomplete and len(incomplete) == len(self._records):
+            raise UserError(f"every episode's video has dropped frames: {listed}. {cure}")
+        if incomplete:
+            self._request.report(
+                f"Episodes whose video has dropped frames are left out: {listed}. {cure}."
+            )
+
+    def _gaps(self, record: dict[str, Any], timestamps: Any) -> str:
+        """Says which frames an episode's videos lack. Those after its end are another's."""
+        gaps, fps = [], self._info.get("fps")
+        for key in self._filmed:
+            seconds = self._seconds(record, key, timestamps)
+            is_own = seconds < record.get(f"videos/{key}/to_timestamp", np.inf) - 0.25 / fps
+            count = images.missing_frames(self._video_path(record, key), seconds[is_own], fps)
+            if count := count + np.count_nonzero(~is_own):
+                gaps.append(f"{count} of {len(seconds)} frames of {key}")
+        return " and ".join(gaps)
 
     def _columns(self, record: dict[str, Any]) -> Columns:
         path = self._data_path(record)
@@ -169,7 +239,7 @@ class _Dataset:
             columns[key] = functools.partial(self._video, record, key, columns.get("timestamp"))
         for key in self._of_type("image"):
             read_rows = functools.partial(_pictures, self._folder, path, key, found)
-            columns[key] = functools.partial(images.encoded, len(found), read_rows, path)
+            columns[key] = functools.partial(self._images, key, len(found), read_rows, path)
         return columns
 
     def _of_type(self, dtype: str) -> list[str]:
@@ -187,7 +257,8 @@ class _Dataset:
         """Fills the pattern by hand, since `str.format` would let it read attributes."""
         index = record["episode_index"]
         fields |= {"episode_index": index, "episode_chunk": index // self._info["chunks_size"]}
-        fields |= {name: record.get(prefix + name) for name in ("chunk_index", "file_index")}
+        fields["chunk_index"] = record.get(f"{prefix}chunk_index", fields["episode_chunk"])
+        fields["file_index"] = record.get(f"{prefix}file_index", index)
         filled = _FIELD.sub(lambda m: str(fields[m[1]]).zfill(int(m[2] or 0)), pattern)
         return inside(self._folder, filled)
 
@@ -197,22 +268,51 @@ class _Dataset:
     def _video_path(self, record: dict[str, Any], key: str) -> Path:
         return self._path(self._info["video_path"], record, f"videos/{key}/", video_key=key)
 
-    def _video(self, record: dict[str, Any], key: str, timestamps: Any) -> Frames:
-        fps, feature = self._info["fps"], self._features[key]
+    def _seconds(self, record: dict[str, Any], key: str, timestamps: Any) -> np.ndarray:
+        """Returns where each step lies in a video."""
+        fps = self._info["fps"]
         seconds = timestamps().ravel() if timestamps else np.arange(record["length"]) / fps
         if (np.diff(seconds) < 0).any():
             raise UserError("its timestamps go backwards, so its video frames cannot be matched")
-        seconds = seconds.astype(np.float64) + record.get(f"videos/{key}/from_timestamp", 0.0)
-        path, info = self._video_path(record, key), feature.get("info") or {}
-        if not (info.get("is_depth_map") or info.get("video.is_depth_map")):
-            return images.video(path, seconds, fps)
+        return seconds.astype(np.float64) + record.get(f"videos/{key}/from_timestamp", 0.0)
+
+    def _depth_info(self, key: str) -> dict[str, Any] | None:
+        """Returns what is said of a camera if it measures depth. The key has had two names."""
+        feature = self._features[key]
+        info = (feature.get("video_info") or {}) | (feature.get("info") or {})
+        return info if info.get("is_depth_map") or info.get("video.is_depth_map") else None
+
+    def _video(self, record: dict[str, Any], key: str, timestamps: Any) -> Frames:
+        path, info = self._video_path(record, key), self._depth_info(key)
+        frames = functools.partial(
+            images.video, path, self._seconds(record, key, timestamps), self._info["fps"]
+        )
+        if info is None:
+            return frames()
         if "video.depth_max" not in info:
-            self._request.note(
-                "Values", f"{key} names no depth range, so it is read as 16-bit grey"
-            )
-            return images.video(path, seconds, fps, "gray16le")
+            if not images.pixel_format_of(path).startswith("gray12"):
+                text = f"{key} names no depth range, so it is read as 16-bit grey"
+                self._request.note("Values", text)
+                return frames("gray16le")
+            self._request.note("Values", f"{key} names no depth range, so LeRobot's default holds")
+            info = _DEFAULT_DEPTH_RANGE | info
         self._request.note("Values", f"{key} is depth in millimetres")
-        return images.video(path, seconds, fps, "gray12le").map(_millimetres(info).take)
+        return frames("gray12le").map(_millimetres(info).take)
+
+    def _images(self, key: str, count: int, read_rows: Any, path: Path) -> Frames:
+        frames, info = images.encoded(count, read_rows, path), self._depth_info(key)
+        if info is None or frames.dtype == np.uint8:
+            return frames
+        unit = units.spelled(info.get("depth_unit")) or ("m" if frames.dtype.kind == "f" else "mm")
+        if (scale := units.factor(unit, "mm")) is None:
+            raise UserError(f"the depth of {key} is in {unit!r}, which is not a known length")
+        self._request.note("Values", f"{key} is depth in millimetres")
+        return frames.map(lambda x: np.rint(x * scale).clip(0, 2**16 - 1).astype(np.uint16))
+
+
+def _is_numbers(feature: dict[str, Any]) -> bool:
+    """An image's `names` are those of its axes."""
+    return feature["dtype"] not in ("video", "image") and len(feature.get("shape") or ()) < 2
 
 
 def _millimetres(info: dict[str, Any]) -> np.ndarray:

@@ -23,6 +23,8 @@ from tfgail.data.table import Columns, Scope, Table
 MAIN_FILE = "main_data.hdf5"
 # An episode's attribute that lists what Minari's layout demands and the recording did not have.
 PLACEHOLDERS = "tfgail_placeholders"
+# The fields of a `Table` that tfgail keeps in the metadata, each after "tfgail_".
+DECLARED = ("elements", "units", "rate")
 
 
 def folder_of_id(name: str) -> Path:
@@ -62,8 +64,9 @@ def read(folder: Path, request: Request) -> Iterator[Table]:
         episodes = _from_hdf5(data / MAIN_FILE, count, request)
     else:
         episodes = (_from_arrow(data / str(i), spaces, request) for i in range(count or 0))
+    declared = {x: metadata[f"tfgail_{x}"] for x in DECLARED if f"tfgail_{x}" in metadata}
     for index, columns in enumerate(episodes):
-        yield Table(columns, Scope.EPISODE, f"episode {index}", axes="time", typed=True)
+        yield Table(columns, Scope.EPISODE, f"episode {index}", axes="time", typed=True, **declared)
 
 
 def is_stored_as_pictures(space: dict[str, Any]) -> bool:
@@ -107,6 +110,8 @@ def _from_hdf5(path: Path, count: int | None, request: Request) -> Iterator[Colu
                     columns[own] = functools.partial(_all_but_last, load)
                 elif own not in absent:
                     columns[own] = load
+            if h5py.h5a.exists(file.id, b"success", obj_name=group.encode()):
+                columns["success"] = functools.partial(np.asarray, file[group].attrs["success"])
             yield columns
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from tfgail.core.errors import UserError
 from tfgail.data import images, pickles
 from tfgail.data.formats import imitation, objects
-from tfgail.data.names import role_of
+from tfgail.data.names import ANNOTATIONS, role_of
 from tfgail.data.request import Request
 from tfgail.data.table import Columns, Table, table_of
 
@@ -37,7 +37,7 @@ def read_archive(path: Path, request: Request) -> Iterator[Table]:
             name for name, (_, _, dtype) in headers.items() if dtype.hasobject or dtype.names
         ]
         is_named = any(item in columns for items in request.choices.values() for item in items)
-        is_named = is_named or any(map(role_of, columns))
+        is_named = is_named or any(role_of(x) not in (None, *ANNOTATIONS) for x in columns)
         if imitation.is_archive(columns):
             yield imitation.archive_table(columns)
         elif not is_named and columns and all(name.startswith("arr_") for name in columns):

@@ -19,6 +19,7 @@ _MAX_TUPLE_FIELDS = 8
 _MAX_DEPTH = 6
 _MAX_AGENTS = 4
 _MAIN_ROLES = ("observations", "actions", "rewards")
+_ZERO_IF_ABSENT = ("rewards", "terminals", "timeouts", "episode_starts", "episode_ends")
 
 
 def read(
@@ -155,11 +156,15 @@ def _read_list(content: Any, request: Request, scope: Scope, depth: int) -> Iter
         return
     first = items[0]
     if isinstance(first, Mapping) and all(isinstance(item, Mapping) for item in items):
+        request.spend(8 * sum(map(len, items)), "its steps")
+        # A key that only some steps have, such as a sparse reward, is evidence like any other.
+        keys = dict.fromkeys(key for item in items for key in item)
+        sparse = [key for key in keys if first.get(key) is None and role_of(str(key))]
+        first = {**first, **{key: _first_value(items, key) for key in sparse}}
         is_regular = _is_step(first) or (len(items) > 1 and _have_equal_shapes(items))
         if is_regular and not _wrapped_data(first, request):
-            keys = dict.fromkeys(key for item in (first, items[-1]) for key in item)
             request.spend(8 * len(items) * len(keys), "its steps")
-            fields = {key: [item.get(key) for item in items] for key in keys}
+            fields = {key: _field(items, key) for key in keys}
             is_step = _is_step(first) or scope is Scope.EPISODE
             yield table_of(fields, request, scope=scope, listed=not is_step)
             return
@@ -190,6 +195,18 @@ def _read_list(content: Any, request: Request, scope: Scope, depth: int) -> Iter
                 yield dataclasses.replace(table, place=place)
         except UserError as error:
             raise UserError(f"episode {index}: {error}") from None
+
+
+def _first_value(items: list[Any], key: Any) -> Any:
+    return next((item[key] for item in items if item.get(key) is not None), None)
+
+
+def _field(items: list[Any], key: Any) -> list[Any]:
+    """Returns each item's value. A step that gives no reward or no flag has none."""
+    values = [item.get(key) for item in items]
+    if role_of(str(key)) in _ZERO_IF_ABSENT and np.isscalar(_first_value(items, key)):
+        return [0 if value is None else value for value in values]
+    return values
 
 
 def _by_role(item: Mapping[Any, Any], role: str) -> tuple[int, ...] | None:

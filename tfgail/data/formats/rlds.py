@@ -12,6 +12,7 @@ import numpy as np
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 from tfgail.data import images
+from tfgail.data.names import role_of
 from tfgail.data.request import Request
 from tfgail.data.table import Columns, Scope, Table, flattened, table_of
 
@@ -94,7 +95,12 @@ def _records(folder: Path, request: Request) -> Iterator[Columns]:
         for name, feature in leaf_features.items()
         if name not in pictures
     }
-    parser = tfds.features.FeaturesDict({f"steps/{name}": x for name, x in rest.items()})
+    outcomes = {  # Such as "episode_metadata/success"
+        name: feature
+        for name, feature in _leaf_features(features, tfds).items()
+        if role_of(name.rpartition("/")[2]) in ("success", "failure")
+    }
+    parser = tfds.features.FeaturesDict({f"steps/{name}": x for name, x in rest.items()} | outcomes)
 
     for path in _shards(folder, request):
         offset = 0
@@ -103,7 +109,7 @@ def _records(folder: Path, request: Request) -> Iterator[Columns]:
             lambda r: (r, parser.deserialize_example(r))
         ).as_numpy_iterator():
             steps = {name.removeprefix("steps/"): x for name, x in values.items()}
-            count, place = len(next(iter(steps.values()))), (path, offset + _BEFORE, len(record))
+            count, place = len(steps[next(iter(rest))]), (path, offset + _BEFORE, len(record))
             columns = table_of(steps, request).columns
             for name, feature in pictures.items():
                 read_rows = functools.partial(_pictures, *place, f"steps/{name}")
@@ -124,7 +130,12 @@ def _shards(folder: Path, request: Request) -> list[Path]:
     splits = json.loads((folder / "dataset_info.json").read_bytes())["splits"]
     sizes = {split["name"]: len(split["shardLengths"]) for split in splits}
     name = request.split_among(list(sizes), "train" if "train" in sizes else next(iter(sizes)))
-    assert name is not None
+    return [
+        x for each in ([name] if name else sizes) for x in _of_split(folder, each, sizes, request)
+    ]
+
+
+def _of_split(folder: Path, name: str, sizes: dict[str, int], request: Request) -> list[Path]:
     pattern = re.compile(
         rf"-{re.escape(name)}\.tfrecord(-\d+-of-\d+)?$"
     )  # Not a ".gstmp" beside it

@@ -22,6 +22,10 @@ _UNIT = re.compile(
 Row = tuple[int, int, list[str]]
 
 
+class NoTableError(UserError):
+    """Text in which no table was found."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """How a table is written.
@@ -31,12 +35,14 @@ class Layout:
         names: The columns' names, or their positions if there is no header.
         header: The header's cells, or an empty list.
         body: The first rows of data.
+        units: The cells of a row of units beside the header, or an empty list.
     """
 
     separator: str
     names: list[str]
     header: list[str]
     body: list[Row]
+    units: list[str] = dataclasses.field(default_factory=list)
 
 
 def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -66,7 +72,9 @@ def is_value(cell: str) -> bool:
     return is_number(cell) or is_vector(cell) or cell.lower().endswith(images.SUFFIXES)
 
 
-def find_layout(text: str, *, is_whole: bool, header: bool | None, decimal: str | None) -> Layout:
+def find_layout(
+    text: str, *, is_whole: bool, header: bool | None, decimal: str | None, separator: str = ""
+) -> Layout:
     """Returns the layout of the table that starts with `text`.
 
     Args:
@@ -74,16 +82,15 @@ def find_layout(text: str, *, is_whole: bool, header: bool | None, decimal: str 
         is_whole: Whether that is all of the file. Otherwise its last row may be cut short.
         header: Whether the user said that there is a header, or None.
         decimal: The decimal mark that the user gave, or None.
+        separator: The separator, if it is known.
     """
     samples = {}
-    for separator in _SEPARATORS:
-        rows = list(
-            itertools.islice(rows_of(io.StringIO(text, newline=""), separator), _SAMPLE_ROWS)
-        )
-        samples[separator] = rows if is_whole or len(rows) < 3 else rows[:-1]
+    for each in _SEPARATORS:
+        rows = list(itertools.islice(rows_of(io.StringIO(text, newline=""), each), _SAMPLE_ROWS))
+        samples[each] = rows if is_whole or len(rows) < 3 else rows[:-1]
     if not samples[","]:
-        raise UserError("its format is unknown")
-    separator = max(_SEPARATORS, key=lambda x: _score(samples[x]))
+        raise NoTableError("its format is unknown")
+    separator = separator or max(_SEPARATORS, key=lambda x: _score(samples[x]))
     rows = samples[separator]
     tail = [cells for _, _, cells in rows[-20:][len(rows[-20:]) // 2 :]]
     width = max(len(trimmed(cells)) for cells in tail)
@@ -94,14 +101,14 @@ def find_layout(text: str, *, is_whole: bool, header: bool | None, decimal: str 
     ]
     first = _first_data_row(rows, width, typed)
     if first is None:
-        raise UserError(_NO_ROWS)
+        raise NoTableError(_NO_ROWS)
     above = [cells for _, _, cells in rows[:first]]
     found = [] if header is False else _header_among(above, width)
     if not found and (header or (header is None and _is_numbered_header(rows[first:], width))):
         found, first = rows[first][2], first + 1
     body = rows[first:]
     if not body:
-        raise UserError(_NO_ROWS)
+        raise NoTableError(_NO_ROWS)
     names = _names(found, width)
     is_split = separator == "," and width == 2 and _could_be_decimals(body)
     if is_split and (len(names) == 1 or (not found and decimal == "comma")):
@@ -114,7 +121,14 @@ def find_layout(text: str, *, is_whole: bool, header: bool | None, decimal: str 
         )
     if len(set(names)) < len(names):
         raise UserError(f"two of its columns are named {max(names, key=names.count)!r}")
-    return Layout(separator, names, found, body)
+    return Layout(separator, names, found, body, _units_among(above, found))
+
+
+def _units_among(rows: list[list[str]], header: list[str]) -> list[str]:
+    for cells in ([cell.strip() for cell in row] for row in rows if row is not header):
+        if header and len(cells) >= len(trimmed(header)) and all(map(_UNIT.fullmatch, cells)):
+            return cells
+    return []
 
 
 def _score(rows: list[Row]) -> tuple[bool, bool, bool, float, bool]:

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from tfgail.core.errors import UserError
 from tfgail.data import number_text
-from tfgail.data.formats.text_layout import Layout, Row, find_layout, rows_of, trimmed
+from tfgail.data.formats.text_layout import Layout, NoTableError, Row, find_layout, rows_of, trimmed
 from tfgail.data.request import Request
 from tfgail.data.table import Columns, Table, to_array
 
@@ -25,8 +25,14 @@ _SUMMARY = re.compile(r"(grand )?totals?|sum|summe|mean|average|gesamt", re.I)
 _SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
 
-def read(path: Path, request: Request) -> Iterator[Table]:
-    """Yields the table, with columns named by its header, or numbered from 0 without one."""
+def read(path: Path, request: Request, *, is_own: bool = False) -> Iterator[Table]:
+    """Yields the table, with columns named by its header, or numbered from 0 without one.
+
+    Args:
+        path: The file.
+        request: The state of the reading.
+        is_own: Whether tfgail wrote the file, and so in UTF-8 with commas and decimal points.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), _SAMPLE_BYTES * 64))
     with request.opening(path).open("rb") as file:
         sample, is_whole = file.read(_SAMPLE_BYTES), not file.read(1)
@@ -36,19 +42,18 @@ def read(path: Path, request: Request) -> Iterator[Table]:
     matches = charset_normalizer.from_bytes(sample)
     match = max(matches, key=lambda x: x.encoding == "utf_8", default=None)
     if match is None:
-        raise UserError("its format is unknown")
+        raise NoTableError("its format is unknown")
     encoding = {"ascii": "utf-8"}.get(match.encoding, match.encoding)
     options = request.options
     layout = find_layout(
         str(match).lstrip("\ufeff"),
         is_whole=is_whole,
         header=options.header,
-        decimal=options.decimal,
+        decimal="point" if is_own else options.decimal,
+        separator="," if is_own else "",
     )
-    header = "a header" if layout.header else "no header"
-    request.note(
-        "Format", f"text with {_SEPARATOR_NAMES[layout.separator]} and {header} (--header)"
-    )
+    text = "a sheet with" if is_own else f"text with {_SEPARATOR_NAMES[layout.separator]} and"
+    request.note("Format", f"{text} {'a' if layout.header else 'no'} header (--header)")
     cells = _Cells(path, encoding, layout, request)
     if transposed := cells.transposed():
         yield transposed
@@ -60,6 +65,7 @@ def read(path: Path, request: Request) -> Iterator[Table]:
         shapes=dict.fromkeys(names, (cells.count,)),
         first_cells=dict(zip(layout.names, layout.body[0][2], strict=False)),
         folder=path.parent,
+        units={name: [x] for name, x in zip(layout.names, layout.units, strict=False) if x},
     )
 
 

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 from tfgail.data import images
-from tfgail.data.names import role_of
+from tfgail.data.interpret.annotations import declared_in, rate_among
+from tfgail.data.names import is_sensor, role_of
 from tfgail.data.request import Request
 from tfgail.data.table import Table
 
@@ -17,6 +20,13 @@ from tfgail.data.table import Table
 _CODECS = {"blosc", "zlib", "gzip", "bz2", "lzma", "zstd", "lz4", "delta", "shuffle", "vlen-utf8"}
 _CODECS |= {"fixedscaleoffset", "quantize", "bitround", "packbits", "crc32", "adler32"}
 _IMAGE_CODECS = {f"imagecodecs_{name}" for name in ("jpegxl", "jpeg2k", "jpeg", "png", "webp")}
+_XYZ = (".x", ".y", ".z")
+# The parts of a UMI gripper's action, with their axes and their unit.
+_UMI_ACTION = {
+    "eef_pos": (_XYZ, "m"),
+    "eef_rot_axis_angle": (_XYZ, "rad"),
+    "gripper_width": (("",), "m"),
+}
 
 
 def recognises(folder: Path) -> bool:
@@ -52,13 +62,38 @@ def read(path: Path, request: Request) -> Iterator[Table]:
         name: functools.partial(_array, zarr, store, key, described[name], path, request)
         for name, key in names.items()
     }
-    defaults = {}
-    if not any(role_of(name.split("/")[0]) == "observations" for name in names):
-        # UMI names each sensor, and keeps the demonstration's goal beside them.
-        sensors = [x for x, key in names.items() if key.startswith(f"{prefix}data/")]
-        defaults["observations"] = tuple(x for x in sensors if not role_of(x) and "_demo_" not in x)
     shapes = {name: tuple(metadata["shape"]) for name, metadata in described.items()}
-    yield Table(dict(columns), shapes=shapes, defaults=defaults)
+    attributes = {name: json.loads(store.get(f"{x}/.zattrs", "{}")) for name, x in names.items()}
+    settings = [json.loads(store.get(f"{prefix}{x}.zattrs", "{}")) for x in ("", "meta/")]
+    table = Table(dict(columns), shapes=shapes, **declared_in(attributes))
+    table.rate = rate_among(settings[0] | settings[1])
+    if not any(role_of(name.split("/")[0]) == "observations" for name in names):
+        # Real robots' stores name each sensor, and keep a clock and labels beside them.
+        recorded = [x for x, key in names.items() if key.startswith(f"{prefix}data/")]
+        table.defaults = {"observations": tuple(filter(is_sensor, recorded))}
+    if "episode_ends" in names and not any(role_of(name) == "actions" for name in names):
+        _add_later_poses(table, request)
+    yield table
+
+
+def _add_later_poses(table: Table, request: Request) -> None:
+    """UMI stores no action. It is the next pose and width of each gripper; the last one stays."""
+    robots = sorted({name.partition("_")[0] for name in table.columns if name.startswith("robot")})
+    parts = {f"{robot}_{part}": x for robot in robots for part, x in _UMI_ACTION.items()}
+    if not parts or not parts.keys() <= table.columns.keys():
+        return
+
+    def actions() -> np.ndarray:
+        poses = np.column_stack([table.columns[name]() for name in parts])
+        is_last = np.isin(np.arange(1, len(poses) + 1), table.columns["episode_ends"]())
+        return poses[np.minimum(np.arange(len(poses)) + ~is_last, len(poses) - 1)]
+
+    request.note("Values", f"no action is stored, so it is the next step's {', '.join(parts)}")
+    names = [f"{name}{axis}" for name, (axes, _) in parts.items() for axis in axes]
+    units = {name: [unit] * len(axes) for name, (axes, unit) in parts.items()}
+    table.columns["action"] = actions
+    table.elements = {**table.elements, "action": names}
+    table.units = {**table.units, **units, "action": [x for each in units.values() for x in each]}
 
 
 def _metadata_files(folder: Path) -> Iterator[Path]:
@@ -77,11 +112,11 @@ def _array(zarr: Any, store: Any, key: str, metadata: Any, path: Path, request: 
         need("imagecodecs.numcodecs", "data", "Reading these images").register_codecs(verbose=False)
     array = zarr.Array(store, key, read_only=True)
     if array.nchunks_initialized < array.nchunks:  # Zarr fills in the chunks that are absent.
-        request.warn(
-            f"Some chunks of {key!r} are absent, and are read as {array.fill_value}. If it was "
-            "not written that way, the copy is incomplete."
+        raise UserError(
+            f"{array.nchunks - array.nchunks_initialized} of the {array.nchunks} chunks of {key!r} "
+            "are missing. Copy the store again. If they were left out since they hold only "
+            f"{array.fill_value}, save it with write_empty_chunks=True"
         )
-        request.spend(array.nbytes * (1 - array.nchunks_initialized / array.nchunks), key)
     request.spend_on(array.chunks, array.dtype, key)
     if images.may_hold_images(array.shape, array.dtype):
         return images.frames(array.shape, lambda start, stop: array[start:stop], path, array.dtype)

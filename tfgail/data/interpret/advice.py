@@ -7,13 +7,21 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tfgail.data import images
+from tfgail.data.interpret.annotations import is_description
 from tfgail.data.interpret.selections import Selection, usual
-from tfgail.data.names import OPTIONAL_ROLES, canonical, role_of, suggests_action, suggests_image
+from tfgail.data.names import (
+    OPTIONAL_ROLES,
+    canonical,
+    is_bookkeeping,
+    role_of,
+    suggests_action,
+    suggests_image,
+)
 from tfgail.data.request import Request, abbreviated
 from tfgail.data.table import ESCAPED_SLASH, Table
 
 # Columns that start so describe another step, or are notes.
-_ASIDES = ("next", "prev", "last_", "infos/", "info/", "metadata/")
+_ASIDES = ("next", "prev", "last_", "infos/", "info/", "metadata/", "processed_")
 _BOOKKEEPING = re.compile(r"unnamed \d+|(.*_)?(id|index|timestamp|date|seed|notes?)")
 
 
@@ -56,6 +64,7 @@ def report(plan: Mapping[str, Selection], table: Table, request: Request) -> Non
         request.note("Left out", _shown(unused))
     left_out = [x for x in table.columns if x not in roles or roles[x] in OPTIONAL_ROLES]
     left_out = [x for x in left_out if not canonical(x).startswith(_ASIDES)]
+    left_out = [x for x in left_out if not is_bookkeeping(x) and not is_description(x)]
     left_out = [x for x in left_out if all(table.shapes.get(x, (1,)) or (0,))]
     stems = {
         re.sub(r"\d+$", "", canonical(x)) for x in plan["observations"].names if x[-1].isdigit()

@@ -12,7 +12,7 @@ from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames, is_image
 from tfgail.data.interpret import evidence, padding
 from tfgail.data.interpret.roles import Arrays
-from tfgail.data.names import OPTIONAL_ROLES, canonical
+from tfgail.data.names import ANNOTATIONS, OPTIONAL_ROLES, canonical
 from tfgail.data.request import Request
 from tfgail.data.table import Scope, Table, is_ragged
 
@@ -93,7 +93,7 @@ def _row(arrays: Arrays, axis: int, index: int, count: int) -> Arrays:
     def taken(role: str, leaf: Any) -> Any:
         along = axis if leaf.ndim > 1 else 0
         if not leaf.ndim or leaf.shape[along] != count:
-            if role in OPTIONAL_ROLES or not leaf.ndim:
+            if role in (*OPTIONAL_ROLES, *ANNOTATIONS) or not leaf.ndim:
                 return leaf
             raise UserError(
                 f"its {role} have shape {leaf.shape}, and not a row for each of {count}"

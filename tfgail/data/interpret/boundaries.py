@@ -74,7 +74,12 @@ def _by_evidence(
         marks = present("lengths")
     if marks or scope is Scope.EPISODE:
         ended = np.any([np.arange(steps) == steps - 1, *marks.values()], 0)
-        return marks | _inner_ends(arrays, flags, ended, request)
+        shuffled = _out_of_order(arrays, ended, request) if marks else {}
+        return marks | (shuffled or _inner_ends(arrays, flags, ended, request))
+    if shuffled := _out_of_order(
+        arrays, np.any([np.zeros(steps, bool), *flags.values()], 0), request
+    ):
+        return flags | shuffled
     if "terminals" in flags and _has_terminal_runs(arrays, flags, scope, request):
         flags = present("terminal_runs", "timeouts")
         if "timeouts" in flags and _is_periodic(flags["timeouts"]):
@@ -208,6 +213,23 @@ def _has_terminal_runs(
     )
 
 
+def _out_of_order(arrays: Arrays, ended: np.ndarray, request: Request) -> dict[str, np.ndarray]:
+    """Rows that were shuffled, sampled or thinned are steps of their own, and not a sequence."""
+    observations, later = arrays["observations"], arrays.get("next_observations")
+    fraction = None if later is None else evidence.linked_fraction(observations, later)
+    if fraction is None or fraction + ended[:2000].mean() >= 0.5:
+        return {}
+    jumps = _mark("jumps", arrays, len(ended))
+    if jumps is None or not evidence.are_transitions(observations, later):
+        return {}
+    request.report(
+        "The rows are shuffled or thinned: most next_observations are not the following row's "
+        "observations. So each step is read on its own, as with --ends jumps, and no policy can "
+        "learn from what came before or after it. Save the steps in order if you can."
+    )
+    return {"jumps": jumps}
+
+
 def _unmarked_jumps(arrays: Arrays, ended: np.ndarray, request: Request) -> dict[str, np.ndarray]:
     """A next observation that the following step does not start from shows a reset."""
     if "next_observations" not in arrays:
@@ -231,22 +253,24 @@ def _check_alignment(arrays: Arrays, flags: dict[str, np.ndarray], request: Requ
     parts = [x for x in evidence.numeric_leaves(arrays["observations"]) if x.dtype.kind == "f"]
     terminals = flags.get("terminals", np.zeros(0, bool))
     rows = np.flatnonzero(terminals[1:-1])[:200] + 1
-    if not parts or len(rows) < 2 or len(parts[0]) != len(terminals):
+    if not parts or not len(rows) or len(parts[0]) != len(terminals):
         return
     values = parts[0]
-    before, after = (
-        np.linalg.norm((values[x + 1] - values[x]).reshape(len(x), -1), axis=1)
-        for x in (rows - 1, rows)
-    )
+
+    def moves(starts: np.ndarray) -> np.ndarray:
+        changes = values[starts + 1] - values[starts]
+        return np.linalg.norm(changes.reshape(len(starts), -1), axis=1)
+
+    before, after = moves(rows - 1), moves(rows)
     if (before > 3 * after).mean() < 0.9:
         return
+    if len(rows) < (2 if terminals[0] else 5):  # So few could be chance, unless they stand out.
+        others = np.setdiff1d(np.arange(min(len(values) - 1, 2000)), rows - 1)
+        if terminals[-1] or len(others) < 10 or before.min() < 3 * np.quantile(moves(others), 0.95):
+            return
     name = request.decisions.get(("order", "terminals"), ["NAME"])[0]
-    doubt = (
-        "observations jump just before each terminal, and not after it, so the flags may mark the "
-        f"first step of an episode (--column episode_starts={name})"
-        f" and not the last (--ends {','.join(flags)})"
+    raise UserError(
+        "its observations jump just before each terminal, and not after it, so the flags may mark "
+        f"the first step of an episode (--column episode_starts={name}) and not the last "
+        f"(--ends {','.join(flags)}). Give the flag that is right"
     )
-    if terminals[0]:
-        raise UserError(f"its {doubt}. Give the flag that is right")
-    if len(rows) >= 5:
-        request.warn(f"The {doubt}. They are read as the last.")

@@ -11,9 +11,21 @@ import tree
 from tfgail.core.episode import Episode, Nest, each, leaves, no_actions, rows, shapes
 from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
-from tfgail.data.interpret import advice, axes, boundaries, groups, interleaving, layouts
+from tfgail.data.elements import FIELDS, Elements
+from tfgail.data.interpret import (
+    advice,
+    annotations,
+    axes,
+    boundaries,
+    groups,
+    interleaving,
+    layouts,
+    timing,
+)
 from tfgail.data.interpret.actions import encode_actions
 from tfgail.data.interpret.roles import Arrays, read_roles
+from tfgail.data.interpret.timing import Timed
+from tfgail.data.names import ANNOTATIONS
 from tfgail.data.request import Request
 from tfgail.data.table import Scope, Table, located
 
@@ -31,10 +43,12 @@ class _Sequence:
     place: str
     rlds: bool
     bgr: tuple[str, ...]
+    name: str | None
+    rate: float | None
 
 
-def episodes_of(tables: Iterable[Table], request: Request) -> tuple[list[Episode], Any]:
-    """Returns the episodes, and the words of their actions if those were logged as words."""
+def episodes_of(tables: Iterable[Table], request: Request) -> tuple[list[Episode], dict[str, Any]]:
+    """Returns the episodes, and the fields of `Metadata` that describe their numbers."""
     sequences: list[_Sequence] = []
     for table in groups.regrouped(tables, request):
         for sequence in _sequences(table, request):
@@ -43,14 +57,22 @@ def episodes_of(tables: Iterable[Table], request: Request) -> tuple[list[Episode
             sequences.append(sequence)
     _settle_last_steps([sequence.arrays for sequence in sequences if sequence.rlds], request)
     action_names = encode_actions([sequence.arrays for sequence in sequences], request)
-    episodes: list[Episode] = []
+    timed: list[Timed] = []
     for sequence in sequences:
         with located(sequence.place):
-            episodes += _split(sequence, request)
+            found = list(_split(sequence, request))
+        if len(found) == 1 and sequence.name:
+            named = dataclasses.replace(found[0].episode, name=sequence.name)
+            found = [Timed(named, found[0].times)]
+        timed += [Timed(x.episode, x.times, sequence.rate) for x in found]
+    episodes, rate = timing.at_one_rate(timed, request) if timed else ([], None)
     if episodes:
         layouts.check_flags(episodes[0].observations, request)
     _announce_unfinished(episodes, sequences, request)
-    return episodes, action_names
+    metadata = {"action_names": action_names, "rate": rate}
+    for field in FIELDS:
+        metadata |= request.decisions.get(("elements", field), Elements()).as_metadata(field)
+    return episodes, metadata
 
 
 def _sequences(table: Table, request: Request) -> list[_Sequence]:
@@ -58,14 +80,17 @@ def _sequences(table: Table, request: Request) -> list[_Sequence]:
         arrays = read_roles(table, request)
         _check_spare_columns(arrays, table, request)
         found = list(axes.sequences(arrays, table, request))
+        rate = annotations.declared_rate(table)
+    declared = table.rlds, table.bgr, table.name if len(found) == 1 else None, rate
     return [
-        _Sequence(x, scope, ": ".join(filter(None, (table.place, place))), table.rlds, table.bgr)
+        _Sequence(x, scope, ": ".join(filter(None, (table.place, place))), *declared)
         for x, scope, place in found
     ]
 
 
 def _continues(first: Arrays, second: Arrays) -> bool:
     """Returns whether an episode goes on from one file or batch of rows into the next."""
+    first, second = _without_annotations(first), _without_annotations(second)
     if first.keys() != second.keys() or np.ndim(first.get("episode", 0)) != 1:
         return False
     ids, counts = first["episode"], {len(x) if x.ndim else 0 for x in leaves(first)}
@@ -83,8 +108,14 @@ def _continues(first: Arrays, second: Arrays) -> bool:
 
 
 def _joined(first: _Sequence, second: _Sequence) -> _Sequence:
-    arrays = tree.map_structure(_concatenated, first.arrays, second.arrays)
-    return dataclasses.replace(first, arrays=arrays, scope=Scope.FILE)
+    roles = [x for x in first.arrays if x not in ANNOTATIONS or np.ndim(second.arrays.get(x, 0))]
+    parts = ({role: x.arrays[role] for role in roles} for x in (first, second))
+    arrays = tree.map_structure(_concatenated, *parts)
+    return dataclasses.replace(first, arrays=arrays, scope=Scope.FILE, name=None)
+
+
+def _without_annotations(arrays: Arrays) -> Arrays:
+    return {role: nest for role, nest in arrays.items() if role not in ANNOTATIONS}
 
 
 def _concatenated(first: Any, second: Any) -> Any:
@@ -96,7 +127,11 @@ def _concatenated(first: Any, second: Any) -> Any:
 def _check_spare_columns(arrays: Arrays, table: Table, request: Request) -> None:
     """In a table of single numbers, columns beside the observations are likely the actions."""
     observations = arrays["observations"]
-    if len(arrays) > 1 or request.choices or not isinstance(observations, np.ndarray):
+    if (
+        len(_without_annotations(arrays)) > 1
+        or request.choices
+        or not isinstance(observations, np.ndarray)
+    ):
         return
     is_flat = table.shapes and all(len(shape) == 1 for shape in table.shapes.values())
     if is_flat and observations.ndim <= 2 and len(table.columns) > observations[:1].size:
@@ -130,7 +165,7 @@ def _settle_last_steps(episodes: list[Arrays], request: Request) -> None:
         arrays |= {"terminals": np.array(terminated), "timeouts": np.array(True)}
 
 
-def _split(sequence: _Sequence, request: Request) -> Iterator[Episode]:
+def _split(sequence: _Sequence, request: Request) -> Iterator[Timed]:
     arrays, scope = sequence.arrays, sequence.scope
     steps = _step_count({role: x for role, x in arrays.items() if role != "rewards" or x.ndim})
     if np.ndim(arrays.get("rewards", [])) == 0:
@@ -158,7 +193,7 @@ def _split(sequence: _Sequence, request: Request) -> Iterator[Episode]:
 
 def _split_stream(
     arrays: Arrays, scope: Scope, bgr: tuple[str, ...], request: Request
-) -> Iterator[Episode]:
+) -> Iterator[Timed]:
     steps, observations = _step_count(arrays), _broadcast(arrays["observations"])
     ended = boundaries.episode_ends(arrays, steps, scope, request)
     stops = [*(np.flatnonzero(ended[:-1]) + 1).tolist(), steps]
@@ -178,6 +213,12 @@ def _split_stream(
         part = {role: rows(values, slice(start, stop)) for role, values in per_step.items()}
         part |= {role: flags[index] for role, flags in last_flags.items()}
         seen = slice(start + index, stop + index + 1) if extra else slice(start, stop)
+        for role in ANNOTATIONS:
+            if role in arrays:  # It has a value for each step, observation or episode, or just one.
+                spans = {1: slice(1), len(stops): index, steps + extra: seen}
+                spans[steps] = slice(start, stop)
+                values = np.atleast_1d(arrays[role])
+                part[role] = values[spans.get(len(values), slice(0))]
         part["observations"] = rows(observations, seen)
         if extra:
             part.pop("next_observations", None)
@@ -219,7 +260,7 @@ def _step_count(arrays: Arrays) -> int:
     return observed
 
 
-def _episode(arrays: Arrays, bgr: tuple[str, ...], request: Request, *, finished: bool) -> Episode:
+def _episode(arrays: Arrays, bgr: tuple[str, ...], request: Request, *, finished: bool) -> Timed:
     """Builds one episode. Without both kinds of flag, one that did not terminate was truncated."""
     terminated, timed_out = (bool(np.ravel(arrays.get(x, False))[-1:].any()) for x in _FLAGS)
     observations = _with_final(_broadcast(arrays["observations"]), arrays.get("next_observations"))
@@ -234,13 +275,22 @@ def _episode(arrays: Arrays, bgr: tuple[str, ...], request: Request, *, finished
         actions = rows(actions, slice(-1))
         if rewards is not None and len(rewards) == _count(observations):
             rewards = np.append(rewards[:-2], np.nansum(rewards[-2:]))
-    return Episode(
+    episode = Episode(
         layouts.with_images(observations, bgr, request),
         no_actions(_step_count(arrays)) if actions is None else actions,
         rewards=rewards,
         terminated=terminated,
         truncated=timed_out or (finished and not all(role in arrays for role in _FLAGS)),
+        end_is_marked=terminated or timed_out,
+        success=annotations.succeeded(arrays, finished=finished or _is_verdict(arrays)),
     )
+    times = np.asarray(arrays.get("timestamp", ()))
+    return Timed(episode, times if times.dtype.kind == "f" else None)
+
+
+def _is_verdict(arrays: Arrays) -> bool:
+    """One value for a whole episode is its outcome, whether or not its end is marked."""
+    return any(np.size(arrays.get(role, ())) == 1 for role in ("success", "failure"))
 
 
 def _ends_blank(actions: Nest) -> bool:

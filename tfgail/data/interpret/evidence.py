@@ -46,6 +46,21 @@ def linked_fraction(observations: Any, later: Any, axis: int = 0, lag: int = 1) 
     return None if linked is None else float(linked.mean())
 
 
+def are_transitions(observations: Nest, later: Nest) -> bool:
+    """Returns whether each row of `later` follows its own observation, in whatever order they are.
+
+    It does if it is some other row's observation, or is nearer to its own than to the next row's.
+    """
+    now, after = (numeric_leaves(nest)[0] for nest in (observations, later))
+    now, after = now.reshape(len(now), -1), after[:_SAMPLE_ROWS].reshape(-1, now[0].size)
+    known = {hash(row.tobytes()) for row in now}
+    if np.mean([hash(row.tobytes()) in known for row in after.astype(now.dtype)]) > 0.5:
+        return True
+    sample, after = now[: len(after)].astype(np.float64), after[:-1]
+    own, following = (np.linalg.norm(after - x, axis=1) for x in (sample[:-1], sample[1:]))
+    return len(own) >= 20 and bool((own < following).mean() > 0.85)
+
+
 def smooth_axis(observations: Nest) -> int | None:
     """Returns which of the first two axes changes gradually, as time does, if just one does."""
     arrays = [x for x in numeric_leaves(observations) if x.ndim >= 2]

@@ -2,16 +2,21 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfgail.core.frames import has_image_shape
 from tfgail.data.interpret import selections
-from tfgail.data.names import role_of
+from tfgail.data.interpret.annotations import declared_rate
+from tfgail.data.names import HELD_OUT_SPLITS, role_of
 from tfgail.data.request import Request, abbreviated
 from tfgail.data.table import Scope, Table, natural_key, table_of
 
-_SPLITS = {"train", "val", "valid", "validation", "eval", "test"}
+_SPLITS = {"train", *HELD_OUT_SPLITS}
+_EPISODE = r"(?:ep|episode|demo|traj|trajectory|run)[_-]?"
+_NUMBER_LAST = re.compile(rf"(?P<rest>\D+?)[_-]?(?:{_EPISODE})?(?P<number>\d+)", re.I)
+_NUMBER_FIRST = re.compile(rf"(?:{_EPISODE})?(?P<number>\d+)[_-](?P<rest>\D+)", re.I)
 
 
 def regrouped(tables: Iterable[Table], request: Request) -> Iterator[Table]:
@@ -21,7 +26,7 @@ def regrouped(tables: Iterable[Table], request: Request) -> Iterator[Table]:
     ):
         if not is_step:
             for table in run:
-                yield from _by_prefix(table, request)
+                yield from _by_prefix(_by_number(table, request), request)
             continue
         request.note("Axes", "one file for each step")
         steps = [{name: _item(load()) for name, load in x.columns.items()} for x in run]
@@ -53,6 +58,48 @@ def _is_step(table: Table, request: Request) -> bool:
     return bool(misfits) and all(len(x) < 2 or has_image_shape(x) for x in observations)
 
 
+def _by_number(table: Table, request: Request) -> Table:
+    """Renames arrays such as "states_3" and "actions_3", if they are episodes, to "3/states"."""
+    groups: dict[int, dict[str, str]] = {}
+    for name in table.shapes:
+        if match := _NUMBER_LAST.fullmatch(name) or _NUMBER_FIRST.fullmatch(name):
+            groups.setdefault(int(match["number"]), {})[match["rest"]] = name
+    wanted = {role: request.choices.get(role) for role in ("observations", "actions")}
+    shapes: list[list[tuple[int, ...]]] = [[], []]
+    for group in groups.values():
+        for found, (role, items) in zip(shapes, wanted.items(), strict=True):
+            own = [x for x in group if (x in items if items else role_of(x) == role)]
+            found += [table.shapes[group[x]] for x in own[:1]]
+    observations, actions = shapes
+    if len(groups) < 2 or len(observations) < len(groups) or not all(observations):
+        return table
+    if any(wanted[role] and not found for role, found in zip(wanted, shapes, strict=True)):
+        return table
+    if len(actions) < len(groups) and (actions or len({x[0] for x in observations}) == 1):
+        return table
+    if len({x[0] for x in observations}) == 1:
+        # They could also be the columns of a table, or agents who share their steps.
+        numbered = {name for group in groups.values() for name in group.values()}
+        shared = [x for name, x in table.shapes.items() if name not in numbered and role_of(name)]
+        is_shared = any(x and observations[0][0] - x[0] in (0, 1) for x in shared)
+        if is_shared or len(set(observations)) > 1 or observations[0][1:] in ((), (1,)):
+            return table
+        first = next(iter(groups.values()))
+        flags = " ".join(
+            f"--column '{role_of(own)}={re.sub('[0-9]+', '*', name)}'"
+            for own, name in first.items()
+            if role_of(own) in wanted
+        )
+        request.note("Axes", f"each number is an episode ({flags} puts them side by side)")
+    renamed = {name: f"episode {n}/{own}" for n, x in groups.items() for own, name in x.items()}
+    return dataclasses.replace(
+        table,
+        columns={new: table.columns[name] for name, new in renamed.items()},
+        shapes={new: table.shapes[name] for name, new in renamed.items()},
+        rate=declared_rate(table),
+    )
+
+
 def _by_prefix(table: Table, request: Request) -> Iterator[Table]:
     """Columns such as "monday/obs" and "tuesday/obs" belong to separate recordings."""
     names = list(table.columns)
@@ -68,7 +115,8 @@ def _by_prefix(table: Table, request: Request) -> Iterator[Table]:
     if others := [name for name in names if not name.startswith(tuple(prefixes))]:
         request.note("Left out", ", ".join(abbreviated(others, 8)))
     if "train/" in prefixes and {prefix[:-1] for prefix in prefixes} <= _SPLITS:
-        prefixes = {f"{request.split_among(sorted(x[:-1] for x in prefixes), 'train')}/"}
+        split = request.split_among(sorted(x[:-1] for x in prefixes), "train")
+        prefixes = prefixes if split is None else {f"{split}/"}
     for prefix in sorted(prefixes, key=natural_key):
         own = {name.removeprefix(prefix): name for name in names if name.startswith(prefix)}
         yield dataclasses.replace(
@@ -77,4 +125,5 @@ def _by_prefix(table: Table, request: Request) -> Iterator[Table]:
             shapes={key: table.shapes[name] for key, name in own.items() if name in table.shapes},
             scope=Scope.FILE if len(prefixes) > 1 else table.scope,
             place=": ".join(filter(None, (table.place, prefix[:-1]))),
+            name=prefix[:-1],
         )

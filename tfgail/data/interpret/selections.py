@@ -3,11 +3,11 @@
 import dataclasses
 import fnmatch
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tfgail.core.errors import UserError
-from tfgail.data.names import NESTED_ROLES, SPELLINGS, canonical, role_of
+from tfgail.data.names import NESTED_ROLES, SPELLINGS, canonical, is_bookkeeping, role_of
 from tfgail.data.table import ESCAPED_SLASH, natural_key
 
 _POSITIONS = re.compile(r"-?\d+|(-?\d+)?:(-?\d+)?")
@@ -15,10 +15,19 @@ _POSITIONS = re.compile(r"-?\d+|(-?\d+)?:(-?\d+)?")
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """A role's columns by their key in its nest, and whether they were a nest in the file too."""
+    """A role's columns.
+
+    Attributes:
+        parts: Each column's key in the role's nest, and its name.
+        nested: Whether they were a nest in the file too.
+        joined: Whether they are pieces of one vector.
+        slices: For some columns, the parts of their last axis that are wanted.
+    """
 
     parts: tuple[tuple[str, str], ...]
     nested: bool = False
+    joined: bool = False
+    slices: Mapping[str, Sequence[slice]] = dataclasses.field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -43,7 +52,21 @@ def usual(role: str, names: Sequence[str]) -> Selection | None:
         numbered = [x for x in names if re.fullmatch(rf"{spelling}[_\[(]?\d+[])]?", canonical(x))]
         if numbered:
             return Selection(tuple((name, name) for name in _by_number(numbered)))
+    if role in ("success", "failure"):  # As in "infos/success" or "next.success"
+        found = [x for x in names if role_of(re.split(r"[/.]", x)[-1]) == role]
+        found = [x for x in found if role_of(re.split(r"[/.]", x)[0]) != "next_observations"]
+        return Selection(((found[0], found[0]),)) if found else None
     return None
+
+
+def sensed(selection: Selection, kept: Collection[str]) -> Selection:
+    """Returns the columns without bookkeeping, except for the keys or names in `kept`."""
+    parts = tuple(
+        (key, name)
+        for key, name in selection.parts
+        if not is_bookkeeping(name) or key.partition("/")[0] in kept or canonical(name) in kept
+    )
+    return dataclasses.replace(selection, parts=parts or selection.parts)
 
 
 def by_spec(names: Sequence[str], spec: Any) -> Selection | None:
@@ -57,7 +80,8 @@ def matching(item: str, names: Sequence[str]) -> list[str]:
     """Returns the columns that a name, a group's name or a pattern stands for."""
     plain = {name: canonical(name.replace(ESCAPED_SLASH, "/")) for name in names}
     wanted = canonical(item)
-    unwrapped = wanted.removeprefix("data/").removeprefix("meta/")  # Readers drop those groups.
+    # Readers drop those groups, and the slash before a ROS topic.
+    unwrapped = wanted.removeprefix("/").removeprefix("data/").removeprefix("meta/")
     return (
         [name for name in names if name == item]
         or [name for name in names if plain[name] == wanted]

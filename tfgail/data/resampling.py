@@ -1,0 +1,175 @@
+"""Brings episodes to another number of steps a second, so that they still take the same path."""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
+from tfgail.core.episode import Episode, each, has_final, leaves
+from tfgail.core.errors import UserError
+from tfgail.core.frames import Frames
+from tfgail.data import clocks
+
+_SAMPLE_STEPS = 20_000
+# The correlation above which an action is taken to be what moves an observed number.
+_RELATED = 0.9
+# A higher rate only repeats steps, so a far higher one is a mistake.
+_MAX_REPEATS = 20
+# This part of a step absorbs the rounding of timestamps.
+_ROUNDING = 0.01
+
+
+class _Kind(enum.Enum):
+    """What an action's number is, which decides how several steps of it become one."""
+
+    OTHER = "taken at each new step"
+    TARGET = "position targets, taken at the end of each new step"
+    CHANGE = "changes, added up over each new step"
+    VELOCITY = "velocities, averaged over each new step"
+    PULSE = "brief pulses, which are kept"
+
+
+def at_rate(demonstrations: Demonstrations, rate: float, name: str) -> Demonstrations:
+    """Resamples demonstrations, with a finding, if they are known to have another rate."""
+    metadata = metadata_of(demonstrations)
+    if metadata.rate is None or is_same_rate(metadata.rate, rate):
+        return demonstrations
+    times = [np.arange(len(episode)) / metadata.rate for episode in demonstrations.episodes]
+    episodes, how = resampled(demonstrations.episodes, times, rate)
+    finding = (
+        f"{name} was recorded at {metadata.rate:g} steps a second, and is resampled to "
+        f"{rate:g}{how}. --rate chooses another rate."
+    )
+    return with_episodes(
+        demonstrations, episodes, rate=rate, findings=(*metadata.findings, finding)
+    )
+
+
+def is_same_rate(first: float, second: float) -> bool:
+    """Returns whether two rates differ by no more than a clock's error."""
+    return max(first, second) < clocks.SAME_RATE * min(first, second)
+
+
+def resampled(
+    episodes: Sequence[Episode], times: Sequence[np.ndarray], rate: float
+) -> tuple[list[Episode], str]:
+    """Returns the episodes at `rate`, and a clause that says how their actions were combined.
+
+    Each new step has the latest observation that is not in its future.
+
+    Args:
+        episodes: The episodes.
+        times: For each episode, the rising time of each step, in seconds.
+        rate: The steps a second that are wanted.
+    """
+    intervals = np.concatenate([np.diff(x) for x in times])
+    period = float(np.median(intervals)) if intervals.any() else 1 / rate
+    span = sum(x[-1] - x[0] + period for x in times)
+    if span * rate > _MAX_REPEATS * sum(map(len, times)):
+        raise UserError(
+            f"At {rate:g} steps a second, each recorded step would be repeated over {_MAX_REPEATS} "
+            "times. Give a lower --rate."
+        )
+    kinds = _kinds(episodes, 1 / (period * rate))
+    found = [kind.value for kind in _Kind if any(kind is x for row in kinds for x, _ in row)]
+    how = f" (its actions are {'; and '.join(found)})" if found else ""
+    pairs = zip(episodes, times, strict=True)
+    return [_episode(e, (x - x[0]) * rate, period * rate, kinds) for e, x in pairs], how
+
+
+def _episode(
+    episode: Episode, starts: np.ndarray, period: float, kinds: list[list[tuple[_Kind, Any]]]
+) -> Episode:
+    """`starts` and `period` are measured in new steps."""
+    edges = np.append(starts, starts[-1] + period)
+    ticks = np.arange(max(int(np.ceil(edges[-1] - _ROUNDING)), 1) + 1)
+    first = np.searchsorted(starts, ticks[:-1] + _ROUNDING, "right") - 1
+    last = np.maximum(np.searchsorted(starts, ticks[1:] - _ROUNDING, "right") - 1, first)
+
+    def totals(values: np.ndarray) -> np.ndarray:
+        return np.diff(np.interp(ticks, edges, np.append(0, np.cumsum(values, dtype=np.float64))))
+
+    def combined(values: np.ndarray, kind: _Kind, pulse: Any) -> np.ndarray:
+        if kind is _Kind.CHANGE:
+            return totals(values)
+        if kind is _Kind.VELOCITY:
+            return totals(values * np.diff(edges)) / totals(np.diff(edges))
+        if kind is _Kind.PULSE:
+            counts = np.append(0, np.cumsum(values == pulse))
+            return np.where(counts[last + 1] > counts[first], pulse, values[first])
+        return values[last if kind is _Kind.TARGET else first]
+
+    actions = []
+    for leaf, row in zip(leaves(episode.actions), kinds, strict=True):
+        new = leaf[first].copy()
+        for index, (kind, pulse) in enumerate(row):
+            new.reshape(len(new), -1)[:, index] = combined(_flat(leaf)[:, index], kind, pulse)
+        actions.append(new)
+    seen = np.append(first, len(episode)) if has_final(episode) else first
+    return dataclasses.replace(
+        episode,
+        observations=each(
+            lambda x: x.take(seen) if isinstance(x, Frames) else x[seen], episode.observations
+        ),
+        actions=tree.unflatten_as(episode.actions, actions),
+        rewards=None if episode.rewards is None else totals(episode.rewards),
+    )
+
+
+def _flat(leaf: np.ndarray) -> np.ndarray:
+    return leaf.reshape(len(leaf), int(np.prod(leaf.shape[1:])))
+
+
+def _kinds(episodes: Sequence[Episode], ratio: float) -> list[list[tuple[_Kind, Any]]]:
+    """Returns the kind of each number of each of the actions' arrays, and a pulse's value."""
+    count = np.searchsorted(np.cumsum([len(e) for e in episodes]), _SAMPLE_STEPS) + 1
+    sample = episodes[:count]
+    states = [_states(episode) for episode in sample]
+    later = np.concatenate([x[1:] for x in states])
+    moves = np.concatenate([np.diff(x, axis=0) for x in states])
+    has_later = np.concatenate([np.arange(len(e)) < len(e) - 1 for e in sample])
+    kinds = []
+    for parts in zip(*(leaves(episode.actions) for episode in sample), strict=True):
+        columns = _flat(np.concatenate(parts)).T
+        kinds.append([_kind(x, has_later, later, moves, ratio) for x in columns])
+    return kinds
+
+
+def _states(episode: Episode) -> np.ndarray:
+    parts = [x for x in leaves(episode.observations) if x.ndim < 3 and x.dtype.kind == "f"]
+    steps = len(episode)
+    return np.hstack([np.zeros((steps, 0)), *(_flat(np.asarray(x))[:steps] for x in parts)])
+
+
+def _kind(
+    action: np.ndarray, has_later: np.ndarray, later: np.ndarray, moves: np.ndarray, ratio: float
+) -> tuple[_Kind, Any]:
+    values, counts = np.unique(action, return_counts=True)
+    if len(values) == 2:
+        is_rare = action == values[counts.argmin()]
+        runs = np.count_nonzero(np.diff(is_rare, prepend=False) & is_rare)
+        if counts.min() < runs * ratio and 4 * runs * ratio <= len(action):
+            return _Kind.PULSE, values[counts.argmin()]
+    action = action[has_later]
+    if action.dtype.kind != "f" or len(action) < 10 or not action.std():
+        return _Kind.OTHER, None
+    # A position may move in step with its own size, so a target's match with it decides first.
+    # But an observed velocity, or an echo of the last action, also matches the action.
+    drives = _correlations(action, moves) > _RELATED
+    errors = np.square(later - action[:, None]).mean(0)
+    is_followed = errors < (1 - _RELATED**2) * action.var()
+    if is_followed.any() and not (drives & ~is_followed).any():
+        return _Kind.TARGET, None
+    if not drives.any():
+        return _Kind.OTHER, None
+    errors = np.square(moves[:, drives] - action[:, None]).mean(0)
+    return _Kind.CHANGE if errors.min() < 0.25 * np.square(action).mean() else _Kind.VELOCITY, None
+
+
+def _correlations(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    products = (values - values.mean()) @ (columns - columns.mean(0)) / len(values)
+    return np.abs(products) / np.maximum(values.std() * columns.std(0), 1e-30)
