@@ -27,8 +27,9 @@ for case in pathlib.Path(sys.argv[1]).glob("*.json"):
         state = model.signatures["initial_state"](batch_size=tf.constant(4))
     for given, wanted in json.loads(case.read_text()):
         inputs = {k: tf.constant(x, specs[k].dtype) for k, x in given.items() if k in specs}
-        state = serve(**inputs, **state)
-        np.testing.assert_allclose(state.pop("action"), wanted, atol=1e-4, err_msg=case.stem)
+        outputs = serve(**inputs, **state)
+        state = {name: outputs[name] for name in state}
+        np.testing.assert_allclose(outputs["action"], wanted, atol=1e-4, err_msg=case.stem)
     print(f"TensorFlow {tf.__version__}: {case.stem} agrees")
 """
 

@@ -72,7 +72,8 @@ def test_it_goes_round_one_side_and_its_samples_take_both(run):
     state["action"] = tf.tile([[-1.0, 0.0]], [200, 1])
     for time in range(20):
         given = {"is_first": tf.fill([200], time == 0), "seed": tf.constant(time)}
-        state = policy.signatures["sample"](observation=state.pop("action"), **given, **state)
+        outputs = policy.signatures["sample"](observation=state.pop("action"), **given, **state)
+        state = {name: outputs[name] for name in ("action", *state)}
     sides = state["action"].numpy()[:, 1]
     assert (
         min((sides > 0.5).mean(), (sides < -0.5).mean()) > 0.25 and (abs(sides) > 0.5).mean() > 0.85

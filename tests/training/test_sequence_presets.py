@@ -131,8 +131,9 @@ def test_a_history_recalls_the_cue_in_every_format(tmp_path, command):
     state = {k: np.zeros([2, *x["shape"][1:]], x["dtype"]) for k, x in card["inputs"].items()}
     for time in range(6):
         seen = np.float32([[-1, 0], [1, 0]] if time == 0 else [[0, time / 6]] * 2)
-        state = run(**state | {"observation": seen, "is_first": np.full(2, time == 0)})
-        assert state.pop("action").tolist() == [0, 1]
+        outputs = run(**state | {"observation": seen, "is_first": np.full(2, time == 0)})
+        state = {name: outputs[name] for name in state if name in outputs}
+        assert outputs["action"].tolist() == [0, 1]
     assert "next_state_0" in {output.name for output in onnx.load("p.onnx").graph.output}
 
 

@@ -9,7 +9,6 @@ import tree
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves, rows
 from tfgail.evaluation.replay import leading_steps
-from tfgail.policies import signature_names as naming
 from tfgail.policies.served import ServedPolicy
 
 _MAX_STEPS, _MAX_NUMBERS = 100, 6
@@ -24,12 +23,13 @@ def predicted_chunks(policy: ServedPolicy, demonstrations: Demonstrations) -> di
     predict, interval = policy.signatures["predict_chunk"], policy.card["queue"]["chunk_size"] // 2
     state = policy.signatures["initial_state"](batch_size=tf.constant(1))
     specs, inputs = predict.structured_input_signature[1], policy.input_names(episode.observations)
-    outputs, plans = naming.output_names(episode.actions, "action", state), {}
+    outputs, plans = policy.output_names(episode.actions), {}
     for step in range(len(episode)):
         frame = zip(inputs, leaves(rows(episode.observations, slice(step, step + 1))), strict=True)
         given = {name: tf.constant(x, specs[name].dtype) for name, x in frame}
-        state = predict(**given, **state, is_first=tf.constant([step == 0]))
-        plan = np.hstack([_columns(state.pop(name).numpy()[0]) for name in outputs])
+        results = predict(**given, **state, is_first=tf.constant([step == 0]))
+        state = {name: results[name] for name in state}
+        plan = np.hstack([_columns(results[name].numpy()[0]) for name in outputs])
         if step % interval == 0:
             plans[step] = plan[: len(episode) - step]
     recorded = np.hstack(list(map(_columns, leaves(episode.actions))))

@@ -12,7 +12,7 @@ from tfgail.reports import charts, markup, profiles
 from tfgail.reports.diagnosis import diagnose
 from tfgail.reports.markup import number
 from tfgail.reports.record import RunRecord
-from tfgail.runtime import files
+from tfgail.runtime import access, files
 
 _CURVES = {
     "return": "Return",
@@ -34,7 +34,9 @@ COLUMNS = (
 
 
 def write_report(path: Path, runs: Sequence[RunRecord]) -> None:
-    files.write_text(path, _one(runs[0]) if len(runs) == 1 else _several(runs))
+    """Writes the page, which nobody may read who cannot read the runs' own records."""
+    mask = access.mask_for(path, [run.folder / "run.json" for run in runs])
+    files.write_text(path, _one(runs[0]) if len(runs) == 1 else _several(runs), mask)
 
 
 def row_of(run: RunRecord) -> list[str]:
