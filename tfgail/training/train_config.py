@@ -6,10 +6,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers, chosen
 from tfgail.data.options import ReadOptions
 from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.feeds.feed import Feed
+
+UNMARKED_ENDS = ("terminated", "truncated")
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -39,6 +41,8 @@ class TrainConfig(ClusterConfig, ReadOptions):
     recorded_episodes: int = 2000
     text_encoder: str | None = None
     use_actions: bool = True
+    unmarked_ends: str | None = None
+    clip_actions: bool = False
     expert: str | Callable[[Any], Any] | None = None
     init_from: str | None = None
     fine_tune: bool | None = None
@@ -106,6 +110,8 @@ class TrainConfig(ClusterConfig, ReadOptions):
         ):
             if getattr(self, name) is not None:
                 check_integers(1, **{name: getattr(self, name)})
+        if self.unmarked_ends is not None:
+            self.unmarked_ends = chosen("unmarked_ends", self.unmarked_ends, UNMARKED_ENDS)
         check_integers(1, recorded_episodes=self.recorded_episodes)
         check_integers(
             0, seed=self.seed, evaluations=self.evaluations, final_episodes=self.final_episodes
