@@ -74,10 +74,12 @@ def find_idle(
             found.append(Stretch(index, begin, stop, _kind(action, first, begin, stop, shortest)))
 
     found = needed_waits.without_needed(found, observations, actions, window or 1)
+    found = _material(found, actions, window or _MIN_STEPS)
+    if waiting := {x.episode for x in found if x.leading}:
+        others = (index for index in range(len(episodes)) if index not in waiting)
+        found = sorted([*found, *filter(None, (_short_start(state, action, i) for i in others))])
     found = [
-        x
-        for x in _material(found, actions, window or _MIN_STEPS)
-        if pictures.looks_still(episodes[x.episode], *x.steps(actions.bounds))
+        x for x in found if pictures.looks_still(episodes[x.episode], *x.steps(actions.bounds))
     ]
     # Doing nothing may be right, unless this operator is known to wait before starting.
     waits = any(x.leading for x in found)
@@ -116,9 +118,11 @@ def without_steps(episode: Episode, spans: Sequence[tuple[int, int]]) -> Episode
     for start, stop in spans:
         stays[start:stop] = False
     kept, rewards = np.flatnonzero(stays[:-1]), episode.rewards
+    # The observation is the same throughout a stretch, and a policy will start from the first.
+    seen = np.concatenate([[0], np.flatnonzero(stays)[1:]])
     return dataclasses.replace(
         episode,
-        observations=pictures.taken(episode.observations, stays),
+        observations=pictures.taken(episode.observations, seen),
         actions=rows(episode.actions, kept),
         rewards=None if rewards is None else np.add.reduceat(rewards, [0, *(kept[:-1] + 1)]),
     )
@@ -244,6 +248,17 @@ def _before_the_move(state: _Stillness, action: _Stillness, start: int, stop: in
     return start + int(calm[-1]) + 1 if len(calm) else stop
 
 
+def _short_start(state: _Stillness, action: _Stillness, episode: int) -> Stretch | None:
+    """Returns an idle start that is too short to stand out, but for the other episodes' ones."""
+    first, end = action.table.bounds[episode : episode + 2].tolist()
+    changes = np.abs(action.values[first:end] - action.values[first]) > action.tolerance
+    stop = first + int(changes.any(1).argmax())
+    if stop - first < 2 or np.ptp(action.values[first:stop], axis=0).any():
+        return None
+    start, stop = _idle_part(state, action, first, stop)
+    return Stretch(episode, start, stop, "idle start") if stop > start else None
+
+
 def _is_final(state: _Stillness, action: _Stillness, stop: int, end: int) -> bool:
     """Returns whether nothing but a twitch follows."""
     return all(
@@ -265,13 +280,14 @@ def _kind(action: _Stillness, first: int, start: int, stop: int, window: int) ->
 
 def _material(found: list[Stretch], actions: Table, window: int) -> list[Stretch]:
     """Returns the stretches of each kind that is common or long enough to change a policy."""
-    leading, pauses = ([x for x in found if x.leading == kind] for kind in (True, False))
-    lengths = [x.length for x in pauses]
-    if sum(lengths) < _MIN_PAUSED * len(actions.values):
-        pauses = [x for x in pauses if x.length >= _LONG_PAUSE * window]
-    if sum(x.length for x in leading) < len(actions.bounds) - 1:
-        leading = [x for x in leading if x.length >= _LONG_PAUSE * window]
-    return sorted(leading + pauses)
+    chosen = []
+    for kind in _KINDS:
+        stretches = [x for x in found if x.kind == kind]
+        episodes, steps = len(actions.bounds) - 1, len(actions.values)
+        enough = episodes if kind == "idle start" else _MIN_PAUSED * steps
+        is_common = sum(x.length for x in stretches) >= enough
+        chosen += [x for x in stretches if is_common or x.length >= _LONG_PAUSE * window]
+    return sorted(chosen)
 
 
 def _shows_nothing(episode: Episode) -> bool:

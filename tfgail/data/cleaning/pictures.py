@@ -44,11 +44,11 @@ def has_pictures(episode: Episode) -> bool:
     return any(x.dtype != object and not is_tabled(x) for x in leaves(episode.observations))
 
 
-def taken(observations: Any, stays: np.ndarray) -> Any:
-    """Returns the rows that stay, with images on disk still unread."""
+def taken(observations: Any, steps: np.ndarray) -> Any:
+    """Returns those of the steps that were recorded, with images on disk still unread."""
 
     def take(array: Any) -> Any:
-        kept = np.flatnonzero(stays[: len(array)])
+        kept = steps[steps < len(array)]
         return array.take(kept) if isinstance(array, Frames) else array[kept]
 
     return each(take, observations)

@@ -1,0 +1,51 @@
+"""Finds position targets that were logged as zeros, as when a leader arm is unplugged."""
+
+import numpy as np
+
+from tfgail.data.cleaning.links import find_links
+from tfgail.data.cleaning.signals import Table, runs_of
+
+# A longer run of zeros cannot be filled in from its neighbours.
+_MAX_DROPOUT = 3
+
+
+def find_zero_targets(
+    observations: Table, actions: Table, is_zero: np.ndarray
+) -> tuple[list[int], np.ndarray]:
+    """Returns the episodes whose targets are lost, and the cells of dropouts that can be mended.
+
+    A zero is a real command where actions are velocities, or where the arm then goes to zero.
+    """
+    dropouts = np.zeros(actions.values.shape, bool)
+    suspects = ~actions.is_choice & is_zero.any(0)
+    if not suspects.any():
+        return [], dropouts
+    # Several numbers at exactly 0 are suspect, where one may be a gripper at its limit.
+    usable = is_zero[:, suspects].sum(1) < min(suspects.sum(), 2)
+    links = [x for x in find_links(observations, actions, usable) if suspects[x.action]]
+    if not links:
+        return [], dropouts
+    columns = [x.action for x in links]
+    slopes, offsets = np.array([(x.slope, x.offset) for x in links]).T
+    reached = observations.values[:, [x.state for x in links]] * slopes + offsets
+    usual = np.quantile(np.abs(reached - actions.values[:, columns])[usable], 0.95, axis=0)
+    distances = (
+        np.abs(reached - actions.values[:, columns])
+        / np.maximum(usual, 1e-12)
+        * is_zero[:, columns]
+    )
+    lost = []
+    blank = is_zero[:, columns].sum(1) >= max((len(links) + 1) // 2, min(len(links), 2))
+    for start, stop in runs_of(blank, actions.bounds):
+        distance = distances[start:stop].max(1)
+        if stop - start <= _MAX_DROPOUT:
+            dropouts[start:stop, columns] = is_zero[start:stop, columns] & (distance.min() > 3)
+        elif np.median(distance) > 3 and not _homes(distance):
+            lost.append(int(actions.episode_of[start]))
+    return sorted(set(lost)), dropouts
+
+
+def _homes(distance: np.ndarray) -> bool:
+    """Returns whether the arm heads steadily for zero, as it would if that had been commanded."""
+    strays = (distance - np.minimum.accumulate(distance)).max()
+    return bool(distance[-1] < distance[0] / 2 and strays < 1)
