@@ -15,16 +15,19 @@ from tfgail.agents.arguments import documented
 from tfgail.agents.base import ActorAgent
 from tfgail.agents.cloning import CloningConfig, prior_loss
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
+from tfgail.agents.targets import find_anchors
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, require_actions
-from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.core.errors import LOGGER, UserError, check_integers, check_limits, check_numbers
 from tfgail.core.traits import Traits
+from tfgail.data.conform import conform_to_specs
 from tfgail.networks.augmentation import Augmentation
 from tfgail.networks.builder import EncoderFactory, HeadFactory, NetworkBuilder, default_head
 from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
 from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.mixture import MixtureHead
 from tfgail.networks.heads.normal import NormalHead
+from tfgail.networks.heads.relative import RelativeHead
 from tfgail.networks.preprocessor import Preprocessor, Splitter
 from tfgail.ops import replicas
 from tfgail.policies.chunk_policy import policy_of
@@ -68,6 +71,8 @@ class BCAgent(ActorAgent):
         weight_prior: Whether the built-in network learns continuous actions as in the BC start of
             the adversarial presets, under a Gaussian prior on its weights. That smooths the policy
             where demonstrations are few, and needs `demonstrations`.
+        relative_actions: Whether the built-in head learns position targets as offsets from the
+            numbers of the state that follow them in the `demonstrations`.
     """
 
     def __init__(
@@ -90,6 +95,7 @@ class BCAgent(ActorAgent):
         observation_fn: Callable[[Any], Any] | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
         weight_prior: bool = False,
+        relative_actions: bool = False,
     ) -> None:
         check_numbers(0, learning_rate=learning_rate or 0)
         check_integers(1, mixture_components=mixture_components, sequence_length=sequence_length)
@@ -110,9 +116,16 @@ class BCAgent(ActorAgent):
         preprocessor = Preprocessor(
             observation_spec, observation_fn, observation_and_action_constraint_splitter
         )
+        leaf_head = functools.partial(_leaf_head, mixture_components, weight_prior)
+        if relative_actions and demonstrations is not None and not (head or actor_network):
+            fitted = conform_to_specs(demonstrations, observation_spec, action_spec)
+            demonstrations, head = (
+                fitted,
+                _relative_head(fitted, preprocessor, action_spec, leaf_head),
+            )
         actor = NetworkBuilder(preprocessor, action_spec, encoder or ConvolutionalEncoder).actors(
             actor_layers,
-            functools.partial(_leaf_head, mixture_components, weight_prior),
+            leaf_head,
             head=head,
             memory_size=memory_size,
             network=actor_network,
@@ -179,8 +192,29 @@ class BCAgent(ActorAgent):
             experience.observation, experience.action, step_type, seed, training=training
         )
         lookahead = self._actor.lookahead
+        if self._cloning.pulses:
+            pulses = self._cloning.pulses(self._actor.head.codec.flatten(experience.action))
+            weights = common.frame_weights(step_type, weights) * tf.reshape(
+                pulses, tf.shape(step_type)
+            )
         loss, *metrics = common.supervised_means(losses[:3], step_type, weights, lookahead)
         return LossInfo(loss, BCLossInfo(*metrics))
+
+
+def _relative_head(
+    demonstrations: Demonstrations, preprocessor: Preprocessor, spec: Any, leaf_head: HeadFactory
+) -> HeadFactory | None:
+    """Returns the factory of a head for the position targets, or None if there are none."""
+    if not (anchors := find_anchors(demonstrations, preprocessor, spec)):
+        return None
+    LOGGER.info(
+        "%d of the action's numbers are learned relative to the state. "
+        "tfgail.BCAgent.relative_actions = False learns them as they are.",
+        len(anchors),
+    )
+    normalizer = preprocessor.normalizer
+    assert normalizer is not None
+    return lambda whole: RelativeHead(whole, anchors, normalizer, leaf_head)
 
 
 def _leaf_head(components: int, weight_prior: bool, spec: Any) -> Head:

@@ -13,15 +13,18 @@ from tfgail.agents.experience import without_rewards
 from tfgail.agents.expert import ExpertSteps
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled, trainable_variables
 from tfgail.agents.random_stream import RandomStream
+from tfgail.agents.targets import PulseWeights
 from tfgail.core import ends
-from tfgail.core.demonstrations import Demonstrations, has_actions
+from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
 from tfgail.data.conform import conform_to_specs
 from tfgail.networks.actor import Actor
+from tfgail.networks.angles import use_angles
 from tfgail.networks.channels_last import has_large_images
 from tfgail.networks.heads.categorical import CategoricalHead
 from tfgail.networks.mlp import MLP
 from tfgail.ops.moments import weighted_mean
+from tfgail.runtime.interrupts import uninterrupted
 from tfgail.storage.names import Module
 
 BATCH_SIZE, _IMAGE_BATCH_SIZE = 256, 32
@@ -91,6 +94,7 @@ class Cloning(Module):
 
     Attributes:
         inference: The inverse dynamics model, if the expert's actions are inferred.
+        pulses: Weighs the steps of the expert's rare pulses, if there are any.
     """
 
     def __init__(
@@ -101,14 +105,18 @@ class Cloning(Module):
         self._steps_taken = tf.Variable(0, trainable=False, name="cloning_steps")
         self._has_images = has_large_images(actor.preprocessor.spec.observation)
         self.inference: InverseDynamics | None = None
+        self.pulses: PulseWeights | None = None
         if (demonstrations := config.demonstrations) is None:
             return
         infers = config.clones and config.infer_actions
         reads_actions = not infers and (config.clones or has_actions(demonstrations))
         specs = observation_spec, actor.head.codec.spec if reads_actions else None
         demonstrations = conform_to_specs(demonstrations, *specs)
+        use_angles(actor, metadata_of(demonstrations).angles)
         actor.preprocessor.fit(demonstrations)
         if reads_actions:
+            # A generative head draws a pulse as often as it was demonstrated.
+            self.pulses = None if actor.head.is_generative else PulseWeights(demonstrations)
             actor.head.fit(demonstrations, actor.preprocessor)
         if config.clones:
             self._expert = ExpertSteps(demonstrations, *specs, paired=infers)
@@ -128,6 +136,11 @@ class Cloning(Module):
         """Only pretraining in stages spans checkpoints, so only its optimiser is stored."""
         is_staged = self.inference and self._config.bc_steps
         return {"steps": self._steps_taken, "optimizer": is_staged and self._updater.optimizer}
+
+    @property
+    def pretraining_optimizer(self) -> Any:
+        """The optimiser of the pretraining, which only an unfinished start's checkpoint holds."""
+        return self._updater.optimizer if self._config.bc_steps else None
 
     @property
     def fixes_statistics(self) -> bool:
@@ -184,9 +197,14 @@ class Cloning(Module):
             per_call = min(steps, _STEPS_PER_CALL)
             size = _IMAGE_BATCH_SIZE if self._has_images else BATCH_SIZE
             for done in range(0, steps, per_call):
-                batches = self._expert.sample_indices(self._random, [per_call, size])
-                self._compiled_fit(batches, tf.constant(min(steps - done, per_call)))
-            then()
+                # An interrupt must not fall between the last step and `then`.
+                with uninterrupted():
+                    batches = self._expert.sample_indices(self._random, [per_call, size])
+                    self._compiled_fit(batches, tf.constant(min(steps - done, per_call)))
+                    is_complete = tf.executing_eagerly() and bool(self.progress >= 1)
+                    if is_complete or done + per_call >= steps:
+                        then()
+                        break
 
         if steps:
             tf.cond(self._steps_taken < self._config.bc_steps, run, lambda: None)
@@ -215,4 +233,5 @@ class Cloning(Module):
         losses = actor.head.cloning_loss(output, tf.stop_gradient(action))
         if self._has_images and isinstance(actor.head, CategoricalHead):
             losses -= _CONFIDENCE_PENALTY * actor.head.entropy(output)
-        return weighted_mean(losses, tf.reshape(weights, [-1]))
+        weights = tf.reshape(weights, [-1])
+        return weighted_mean(losses, weights * self.pulses(action) if self.pulses else weights)

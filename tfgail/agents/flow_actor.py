@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tfgail.agents import flow_sizes
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.angles import nearest
+from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.errors import LOGGER, UserError, check_integers
 from tfgail.networks.actor import Actor
 from tfgail.networks.encoders.control import ControlEncoder
@@ -66,9 +67,15 @@ def build_actor(
         )
     else:
         preprocessor = Preprocessor(observation_spec, None, config.splitter, skip=instruction.skip)
+    preprocessor.use_angles(metadata_of(demonstrations).angles)
     table = preprocessor.demonstrated_numbers(demonstrations)
     changes = flow_sizes.changes_per_step(table, demonstrations)
+    periods = preprocessor.periods_going_round
+    changes = nearest(changes, 0, periods) if periods.any() else changes
     angles = _angles(config.angles, changes)
+    radians = [column for column in angles if not periods[column]]
+    if config.angles is None:
+        angles = sorted({*angles, *np.flatnonzero(periods).tolist()})
     encoder = ControlEncoder(
         preprocessor,
         history=config.history,
@@ -82,7 +89,7 @@ def build_actor(
         head = head_for(action_spec, CategoricalHead)
         projection = MLP(encoder.size, [config.width] * 2, head.size, output_gain=0.01)
     actor = Actor(preprocessor, encoder, projection, head).built()
-    return actor, flow_sizes.unwrapped(changes, angles)
+    return actor, flow_sizes.unwrapped(changes, radians)
 
 
 def _angles(given: Sequence[int] | None, changes: np.ndarray) -> list[int]:

@@ -1,14 +1,14 @@
 """The fixed first stage of the stack, which becomes part of every export."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core import angles, specs
+from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.episode import each, leaves, rows
 from tfgail.core.errors import UserError
 from tfgail.networks.channels_last import ChannelsLast
@@ -73,6 +73,10 @@ class Preprocessor(Module):
         splitter: Separates the mask of legal actions from the observation, before that.
         skip: The indices of leaves that an encoder reads from `Features.observation` itself.
         standardize: Whether it keeps statistics. Without them, numbers pass unchanged.
+
+    Attributes:
+        periods: One turn of each of the `numbers` that is an angle, and 0 for the others.
+        periods_going_round: The same, for only those angles that cover the whole circle.
     """
 
     def __init__(
@@ -94,6 +98,32 @@ class Preprocessor(Module):
         parts = tf.nest.flatten(self.spec.observation)
         width = sum(specs.size(parts[index]) for index in self._layout.numbers)
         self.normalizer = Normalizer([width]) if standardize else None
+        self.periods, self.periods_going_round, self._centres = np.zeros((3, width), np.float32)
+
+    def use_angles(self, listed: Iterable[Any]) -> None:
+        """Moves the jump of each of `Metadata.angles` to where the demonstrations never go.
+
+        It must come before any statistics. A user's `observation_fn` gets angles as recorded.
+        """
+        if self._changes_numbers:
+            return
+        given, parts = tf.nest.flatten(self._layout.given), tf.nest.flatten(self.spec.observation)
+        starts, start = {}, 0
+        for index in self._layout.numbers:
+            starts[id(parts[index] if self.splitter else given[index])] = start
+            start += specs.size(parts[index])
+        for angle in angles.angles_of(listed, "observations"):
+            index = angles.leaf_of(angle, self._layout.given)
+            if index is not None and id(given[index]) in starts:
+                column = starts[id(given[index])] + angle.element
+                self.periods[column], self._centres[column] = angle.period, angle.centre
+                self.periods_going_round[column] = angle.period * angle.goes_round
+
+    def unwrapped(self, numbers: Any, floor: Any = tf.floor) -> Any:
+        """Returns the columns of `numbers` with each angle brought nearest to its centre."""
+        if not self.periods.any():
+            return numbers
+        return angles.nearest(numbers, self._centres, self.periods, floor)
 
     def stored_parts(self) -> dict[str, Any]:
         return {"normalizer": self.normalizer}
@@ -135,6 +165,7 @@ class Preprocessor(Module):
 
     def fit(self, demonstrations: Demonstrations) -> None:
         """Adds every demonstrated step to the statistics, and reads images only if it must."""
+        self.use_angles(metadata_of(demonstrations).angles)
         if self.normalizer is None or not self._layout.numbers:
             return
         table = self.demonstrated_numbers(demonstrations)
@@ -151,7 +182,7 @@ class Preprocessor(Module):
         else:
             picked = ([leaves(episode)[i] for i in self._layout.numbers] for episode in steps)
             numbers = [np.hstack([np.reshape(x, (len(x), -1)) for x in xs]) for xs in picked]
-        return np.concatenate(numbers, dtype=np.float32)
+        return self.unwrapped(np.concatenate(numbers, dtype=np.float32), np.floor)
 
     def mean_observation(self) -> Any:
         """Returns one observation of mean numbers, with zeros wherever no mean is known."""
@@ -196,7 +227,9 @@ class Preprocessor(Module):
             tf.cast(tf.reshape(parts[i], [-1, specs.size(leaf_specs[i])]), tf.float32)
             for i in self._layout.numbers
         ]
-        return tf.concat(columns, -1) if columns else tf.zeros([tf.shape(parts[0])[0], 0])
+        if not columns:
+            return tf.zeros([tf.shape(parts[0])[0], 0])
+        return self.unwrapped(tf.concat(columns, -1))
 
 
 def _layout(given: Any, observation: Any, mask: Any, skip: Collection[int]) -> _Layout:

@@ -164,7 +164,7 @@ class NumpyOUNoisePolicy(BatchedPyPolicy):
             mode[row::count] = self._mode(mirror(time_step.observation[row::count]))
         kept = np.where(time_step.step_type == FIRST, 0, 1 - self._policy.damping)[:, None]
         noise = kept * policy_state + self._policy.stddev * self._random.standard_normal(mode.shape)
-        action = np.minimum(np.maximum(mode + codec.radius * noise, codec.low), codec.high)
+        action = codec.clip_numpy(mode + codec.radius * noise)
         return PolicyStep(action.astype(spec.dtype).reshape(-1, *spec.shape), noise, ())
 
 
@@ -174,6 +174,7 @@ class _Mirror:
     def __init__(self, actor: Actor) -> None:
         normalizer, mlp = actor.preprocessor.normalizer, actor.projection
         assert normalizer is not None and isinstance(mlp, MLP)
+        self._unwrapped = actor.preprocessor.unwrapped if actor.preprocessor.periods.any() else None
         self._activation = _ACTIVATIONS[mlp.activation]
         self._weights = tf.function(
             lambda: (tf.identity(normalizer.mean), normalizer.scale, mlp.layers()), autograph=False
@@ -184,8 +185,9 @@ class _Mirror:
         *self._hidden, (self._last_kernel, self._last_bias) = layers
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
-        x = (observation.reshape(len(observation), len(self._mean)) - self._mean) / self._scale
-        x = np.minimum(np.maximum(x, -CLIP), CLIP)
+        x = observation.reshape(len(observation), len(self._mean))
+        x = self._unwrapped(x, np.floor) if self._unwrapped else x
+        x = np.minimum(np.maximum((x - self._mean) / self._scale, -CLIP), CLIP)
         for kernel, bias in self._hidden:
             x = self._activation(x.dot(kernel) + bias)
         return x.dot(self._last_kernel) + self._last_bias

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfgail.core import ends, specs
@@ -61,6 +62,8 @@ class ControlEncoder(Encoder):
         state_size = spec.vector.shape[0]
         self._angles = tuple(angles)
         self._others = tuple(column for column in range(state_size) if column not in angles)
+        periods = preprocessor.periods[list(angles)]
+        self._radians = (2 * math.pi / np.where(periods, periods, 2 * math.pi)).astype(np.float32)
         self._normalizer: Any = preprocessor.normalizer
         self._has_state = bool(state_size) or not self._cameras
         self.reads_past_images = not self._has_state
@@ -106,7 +109,7 @@ class ControlEncoder(Encoder):
             return tf.concat(self._keypoints(features), -1)
         if not self._angles:
             return features.vector
-        radians = tf.gather(self._normalizer.scale, list(self._angles))
+        radians = tf.gather(self._normalizer.scale, list(self._angles)) * self._radians
         angles = tf.gather(features.vector, list(self._angles), axis=1) * radians
         others = tf.gather(features.vector, tf.constant(list(self._others), tf.int32), axis=1)
         turns = math.sqrt(2) * tf.concat([tf.sin(angles), tf.cos(angles)], -1)

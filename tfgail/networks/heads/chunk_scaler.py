@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfgail.core.angles import nearest
 from tfgail.networks.action_codec import ActionCodec, continuous_columns
 from tfgail.storage.names import Module
 
 # An action is relative to a number of the state that explains this fraction of its variance.
 _MIN_EXPLAINED = 0.7
+# An angle that goes all the way round and its anchor wrap at different steps, which lowers that.
+_MIN_EXPLAINED_ROUND, _REFITS = 0.3, 3
 _MIN_SCALE = 1e-3
 
 
@@ -45,6 +48,15 @@ class ChunkScaler(Module):
             "scale": self._scale,
         }
 
+    @property
+    def _turns(self) -> np.ndarray:
+        """One turn, in the codec's units, of each angle that goes all the way round, or else 0."""
+        turns = np.zeros(self.width, np.float32)
+        turns[continuous_columns(self._codec.spec)] = (
+            2 * self._codec.goes_round[self._codec.is_continuous]
+        )
+        return turns
+
     def fit(self, states: np.ndarray, actions: np.ndarray, steps_left: np.ndarray) -> int:
         """Fits the lines and scales, and returns the count of numbers that have an anchor.
 
@@ -58,14 +70,18 @@ class ChunkScaler(Module):
         is_number = continuous_columns(self._codec.spec)
         states = states if states.shape[1] else np.zeros((len(states), 1))
         explained = np.square(_standardized(states).T @ _standardized(encoded) / len(states))
-        columns, is_relative = explained.argmax(0), is_number & (explained.max(0) > _MIN_EXPLAINED)
+        turns = self._turns
+        needed = np.where(turns, _MIN_EXPLAINED_ROUND, _MIN_EXPLAINED)
+        columns, is_relative = explained.argmax(0), is_number & (explained.max(0) > needed)
         anchors = states[:, columns] * is_relative
         slope, mean, scale = np.empty((3, self._chunk_size, self.width), np.float32)
         for step in range(self._chunk_size):
             future = encoded[np.arange(len(encoded)) + np.minimum(step, steps_left)]
-            covariance = np.mean((anchors - anchors.mean(0)) * future, 0)
-            slope[step] = covariance / np.maximum(anchors.var(0), 1e-12)
-            residual = future - slope[step] * anchors
+            for _ in range(_REFITS if turns.any() else 1):
+                covariance = np.mean((anchors - anchors.mean(0)) * future, 0)
+                slope[step] = covariance / np.maximum(anchors.var(0), 1e-12)
+                residual = future - slope[step] * anchors
+                future = nearest(future, slope[step] * anchors + residual.mean(0), turns)
             mean[step], scale[step] = residual.mean(0), residual.std(0)
         self._columns.assign(columns)
         self._slope.assign(slope)
@@ -91,7 +107,10 @@ class ChunkScaler(Module):
         """Maps chunks of flat actions to [N, chunk_size x width]."""
         encoded = self._codec.encode(tf.reshape(chunks, [-1, self._codec.width]))
         encoded = tf.reshape(encoded, [-1, self._chunk_size, self.width])
-        scaled = (encoded - self._mean - self._slope * anchors[:, None]) / self._scale
+        residual = encoded - self._mean - self._slope * anchors[:, None]
+        if self._turns.any():
+            residual = nearest(residual, 0.0, self._turns, tf.floor)
+        scaled = residual / self._scale
         return tf.reshape(scaled, [-1, self._chunk_size * self.width])
 
     def decode(self, scaled: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from tfgail.core import angles
 from tfgail.networks.heads.base import Head, NumpySampler
 from tfgail.ops import likelihoods
 
@@ -107,11 +108,8 @@ class NormalHead(Head):
 
     def _log_prob(self, action: tf.Tensor, mean: tf.Tensor, log_std: tf.Tensor) -> tf.Tensor:
         codec = self.codec
-        each = likelihoods.clipped_normal_log_prob(
-            codec.to_units(codec.clip(action)),
-            mean,
-            log_std,
-            action <= codec.low,
-            action >= codec.high,
-        )
+        units = codec.to_units(codec.clip(action))
+        if codec.goes_round.any():
+            units = angles.nearest(units, tf.stop_gradient(mean), 2 * codec.goes_round, tf.floor)
+        each = likelihoods.clipped_normal_log_prob(units, mean, log_std, *codec.at_bounds(action))
         return tf.reduce_sum(each, -1)

@@ -1,0 +1,91 @@
+"""What cloning takes from the demonstrated actions: position targets' anchors, and rare pulses."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgail.core.angles import angles_of, nearest
+from tfgail.core.demonstrations import Demonstrations, metadata_of
+from tfgail.core.episode import leaves
+from tfgail.data.cleaning.links import find_links
+from tfgail.data.cleaning.pulses import find_pulses
+from tfgail.data.cleaning.signals import Column, Table
+from tfgail.data.cleaning.stage import steps_of
+from tfgail.networks.action_codec import ActionCodec
+from tfgail.networks.heads.relative import Anchor
+from tfgail.networks.preprocessor import Preprocessor
+
+
+def find_anchors(
+    demonstrations: Demonstrations, preprocessor: Preprocessor, action_spec: Any
+) -> list[Anchor]:
+    """Returns the actions that a number of the state follows. The data must fit the specs."""
+    angles, codec = metadata_of(demonstrations).angles, ActionCodec(action_spec)
+    preprocessor.use_angles(angles)
+    codec.use_angles(angles_of(angles, "actions"), action_spec)
+    states = _table(preprocessor.demonstrated_numbers(demonstrations), demonstrations)
+    actions = _table(_flat_actions(demonstrations), demonstrations)
+    actions = _table(codec.unwrapped(actions.values, np.floor), demonstrations)
+    # An angle that goes all the way round is compared with its state a turn at a time.
+    turned = (
+        _turned(states, preprocessor.periods_going_round),
+        _turned(actions, codec.periods * codec.goes_round),
+    )
+    anchors = []
+    for link in find_links(*turned):
+        if not (link.pulls and codec.is_continuous[link.action]):
+            continue
+        offsets = actions.values[:, link.action] - link.slope * states.values[:, link.state]
+        offsets = nearest(offsets, np.median(offsets), codec.periods[link.action])
+        if 0 < offsets.std() < actions.values[:, link.action].std():
+            anchors.append(Anchor(*link[:3], float(offsets.min()), float(offsets.max())))
+    # Beside them, an angle with no anchor is learned on its arc.
+    for index in set(np.flatnonzero(codec.periods).tolist()) - {x.action for x in anchors}:
+        centre, reach = float(codec.center[index]), float(codec.radius[index])
+        anchors += [Anchor(index, 0, 0.0, centre - reach, centre + reach)] * bool(anchors)
+    return anchors
+
+
+class PulseWeights:
+    """Gives each step a weight, which is above 1 where its action has a rare pulse.
+
+    Args:
+        demonstrations: The expert's episodes, in the shapes of the action's spec.
+    """
+
+    def __init__(self, demonstrations: Demonstrations) -> None:
+        self._pulses = []
+        if "pulses" in steps_of(demonstrations):
+            self._pulses = find_pulses(_table(_flat_actions(demonstrations), demonstrations))
+
+    def __bool__(self) -> bool:
+        return bool(self._pulses)
+
+    def __call__(self, flat: tf.Tensor) -> tf.Tensor:
+        """Returns the weights, [N], of flat actions."""
+        weights = tf.ones(tf.shape(flat)[:1])
+        for pulse in self._pulses:
+            is_active = tf.abs(flat[:, pulse.column] - pulse.rest) > pulse.margin
+            weights = tf.maximum(weights, pulse.weight * tf.cast(is_active, tf.float32))
+        return weights
+
+
+def _flat_actions(demonstrations: Demonstrations) -> np.ndarray:
+    episodes = demonstrations.episodes
+    rows = [np.hstack([x.reshape(len(x), -1) for x in leaves(e.actions)]) for e in episodes]
+    return np.concatenate(rows, dtype=np.float32)
+
+
+def _table(values: np.ndarray, demonstrations: Demonstrations) -> Table:
+    columns = tuple(Column(0, "", index, str(index)) for index in range(values.shape[1]))
+    return Table(values, columns, np.cumsum([0, *map(len, demonstrations.episodes)]))
+
+
+def _turned(table: Table, periods: np.ndarray) -> Table:
+    """Returns the table with those columns continuous from the first step to the last."""
+    values = table.values.copy()
+    for index in np.flatnonzero(periods):
+        for start, stop in zip(table.bounds[:-1], table.bounds[1:], strict=True):
+            values[start:stop, index] = np.unwrap(values[start:stop, index], period=periods[index])
+    return Table(values, table.columns, table.bounds)
