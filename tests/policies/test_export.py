@@ -1,4 +1,6 @@
+import functools
 import json
+import shutil
 import subprocess
 import sys
 
@@ -15,6 +17,7 @@ from tf_agents.trajectories import time_step as ts
 import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations, served
 from tfgail.policies import portable
+from tfgail.policies.served import ServedPolicy
 
 PLAIN_TENSORFLOW = """
 import json, sys
@@ -47,7 +50,7 @@ def test_a_sampling_policy_loads_greedy_in_plain_tensorflow(tmp_path):
         json.dumps(OBSERVATIONS.tolist()),
     ]
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    assert list(result) == ["action"]
+    assert result.keys() == {"action", "valid"} and result["valid"] == [True] * 7
     expected = agent.policy.action(ts.restart(OBSERVATIONS, 7)).action
     np.testing.assert_allclose(result["action"], expected, atol=1e-5)
     assert (expected >= CONTINUOUS.minimum).numpy().all() and (
@@ -114,6 +117,7 @@ def test_a_policy_with_memory_carries_and_resets_its_state(tmp_path):
         state = model.signatures["serving_default"](
             observation=tf.constant(OBSERVATIONS), is_first=tf.fill([7], first), **state
         )
+        assert state.pop("valid").numpy().all()
         np.testing.assert_allclose(state.pop("action"), expected.action.mode(), atol=1e-5)
         np.testing.assert_allclose(state["state_1"], memory[1], atol=1e-5)
 
@@ -125,9 +129,64 @@ def test_tflite_and_onnx_take_continuous_actions_and_seven_choices(tmp_path, spe
         assert portable.convert(tmp_path / "p", kind, tmp_path / kind) == 1
 
 
-def test_other_files_are_never_replaced(tmp_path):
+@pytest.fixture(scope="module")
+def wide_export(tmp_path_factory):
+    """Its action has 56 numbers, of which the last is always tiny."""
+    spec = BoundedTensorSpec([56], tf.float32, 0, [1] * 55 + [1e-4])
+    folder = tmp_path_factory.mktemp("export")
+    tfgail.export_policy(tfgail.DDPGAgent(STEP_SPEC, spec, actor_layers=(4,)).policy, folder)
+    return folder
+
+
+@pytest.mark.parametrize("index", [7, 55])
+def test_a_conversion_with_one_wrong_number_is_refused(wide_export, tmp_path, monkeypatch, index):
+    def open_runner(_):
+        right = portable.saved_runner(ServedPolicy(wide_export))
+        factors = 1 + (np.arange(56) == index)
+        return lambda inputs: right(inputs) | {"action": right(inputs)["action"] * factors}
+
+    monkeypatch.setitem(portable.KINDS, "tflite", (lambda *_: b"model", open_runner))
+    with pytest.raises(tfgail.UserError, match=rf"action\[{index}\] only"):
+        portable.convert(wide_export, "tflite", tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_conversion_replaces_only_an_earlier_one(wide_export, tmp_path):
+    model, description = tmp_path / "p.tflite", tmp_path / "p.tflite.json"
+    for _ in range(2):
+        portable.convert(wide_export, "tflite", model)
+    for mine, other in ((model, description), (description, model)):
+        mine.write_text('{"mine": 1}')
+        for _ in range(2):  # With the other file, and without it
+            with pytest.raises(tfgail.UserError, match="not replaced"):
+                portable.convert(wide_export, "tflite", model)
+            other.unlink(missing_ok=True)
+        assert mine.read_text() == '{"mine": 1}'
+        mine.unlink()
+
+
+def test_other_files_are_never_replaced(wide_export, tmp_path):
+    other = shutil.copytree(wide_export, tmp_path / "other")
+    (other / "tfgail.json").unlink()
     (tmp_path / "thesis.txt").write_text("mine")
-    for target in (tmp_path, tmp_path / "thesis.txt"):
-        with pytest.raises(tfgail.UserError, match="not a SavedModel"):
-            tfgail.export_policy(scrambled_agent(DISCRETE).policy, target)
-    assert (tmp_path / "thesis.txt").read_text() == "mine"
+    policy, before = scrambled_agent(DISCRETE).policy, sorted(tmp_path.rglob("*"))
+    for target in (tmp_path, tmp_path / "thesis.txt", other):
+        for write in (
+            functools.partial(tfgail.export_policy, policy),
+            ServedPolicy(wide_export).save,
+        ):
+            with pytest.raises(tfgail.UserError, match="not a SavedModel that tfgail"):
+                write(target)
+    assert (tmp_path / "thesis.txt").read_text() == "mine" and sorted(tmp_path.rglob("*")) == before
+
+
+def test_what_the_user_put_in_an_export_outlives_it(wide_export, tmp_path):
+    folder = shutil.copytree(wide_export, tmp_path / "p")
+    mine = [folder / name for name in ("README", "variables/notes", "assets.extra/calibration")]
+    leaked = folder / "assets.extra/example_observations.npz"
+    for path in (*mine, leaked):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    tfgail.export_policy(scrambled_agent(DISCRETE).policy, folder)
+    assert [path.read_text() for path in mine] == ["mine"] * 3 and not leaked.exists()
+    assert served(folder, OBSERVATIONS).shape == (7,)

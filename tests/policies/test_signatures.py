@@ -121,8 +121,13 @@ def test_a_chunk_starts_with_the_action_that_is_taken(tmp_path):
     state = signatures["initial_state"](batch_size=tf.constant(1))
     inputs = {"observation": tf.ones([1, 2]), "is_first": tf.constant([False])}
     plan = signatures["predict_chunk"](**inputs, **state)["action"]
+    for name in ("serving_default", "sample", "predict_chunk"):
+        broken = inputs | {"observation": tf.constant([[np.nan, 0]], tf.float32)}
+        seed = {"seed": tf.constant(0)} if name == "sample" else {}
+        assert not signatures[name](**broken, **seed, **state)["valid"]
     for step in range(3):
         state = signatures["serving_default"](**inputs, **state)
+        assert state.pop("valid")
         np.testing.assert_allclose(state.pop("action"), plan[:, step], atol=1e-6)
 
 
@@ -153,6 +158,7 @@ def test_any_key_has_one_spelling_in_every_format_and_tf_agents_takes_the_keys(t
     level = BoundedTensorSpec((), tf.int64, 1, 3)
     step_spec = ts.time_step_spec(dict.fromkeys(keys, number) | {"arm": {"pos": level}})
     action_spec = {"state_0": CONTINUOUS, "seed": DISCRETE, "größe [m]": DISCRETE}
+    action_spec["valid"] = DISCRETE
     policy = scrambled(tfgail.BCAgent(step_spec, action_spec, memory_size=2).policy)
     tfgail.export_policy(policy, tmp_path / "p")
 
@@ -178,6 +184,8 @@ def test_any_key_has_one_spelling_in_every_format_and_tf_agents_takes_the_keys(t
         "seed",
         "größe [m]",
         "state_0",
+        "valid_2",
+        "valid",
     }
     examples = ExampleInputs(served.path, served.signatures)
     inputs = examples.draw(50) | examples.initial_state(50)
@@ -200,7 +208,7 @@ def test_the_reward_takes_any_key(tmp_path):
     )
 
 
-def test_a_nan_or_infinity_counts_as_the_mean_in_every_format(tmp_path):
+def test_a_nan_or_infinity_is_invalid_and_counts_as_the_mean_in_every_format(tmp_path):
     demonstrations = random_demonstrations(continuous=True)
     agent = tfgail.BCAgent(STEP_SPEC, CONTINUOUS, demonstrations=demonstrations, memory_size=2)
     tfgail.export_policy(scrambled(agent.policy), tmp_path / "p", demonstrations=demonstrations)
@@ -211,7 +219,11 @@ def test_a_nan_or_infinity_counts_as_the_mean_in_every_format(tmp_path):
         "state_0": np.full((5, 2), 0.5, np.float32),
     }
     for run in runners(tmp_path / "p"):
-        for result in run(inputs).values():
+        results = run(inputs)
+        valid = results.pop("valid")
+        assert valid.dtype == bool and valid.tolist() == [True, False, False, False, True]
+        assert not run(inputs | {"state_0": np.nan * inputs["state_0"]})["valid"].any()
+        for result in results.values():
             np.testing.assert_allclose(result[1:4], result[[0, 0, 0]], atol=1e-5, equal_nan=False)
             assert abs(result[4] - result[0]).max() > 1e-4
 

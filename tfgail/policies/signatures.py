@@ -41,7 +41,8 @@ def policy_signatures(
             state = tf.nest.pack_sequence_as(state_spec, [given[name] for name in states])
             result, state = method(time_step, state, *(given[spec.name] for spec in extra))
             results = tf.nest.flatten((result, _with_shapes(state, state_spec)))
-            return dict(zip(names + states, results, strict=True))
+            valid = _is_finite([given[spec.name] for spec in shared])
+            return dict(zip(names + states, results, strict=True)) | {naming.VALID: valid}
 
         return flat_signature(serve, [*shared, *extra])
 
@@ -99,6 +100,16 @@ def _time_step(spec: TimeStep, observation: Any, is_first: tf.Tensor | None) -> 
 
     step_type = fill(spec.step_type, MID) if is_first is None else tf.where(is_first, FIRST, MID)
     return TimeStep(step_type, fill(spec.reward, 0), fill(spec.discount, 1), observation)
+
+
+def _is_finite(inputs: list[tf.Tensor]) -> tf.Tensor:
+    """Returns whether each row is free of NaN and infinity, in operations that every format has."""
+    faults = tf.zeros([tf.shape(inputs[0])[0]])
+    for x in (each for each in inputs if each.dtype.is_floating):
+        single = tf.reshape(tf.cast(x, tf.float32), [tf.shape(x)[0], x.shape[1:].num_elements()])
+        difference = single - single
+        faults += tf.reduce_sum(tf.cast(tf.not_equal(difference, difference), tf.float32), 1)
+    return faults < 0.5
 
 
 def _with_shapes(nest: Any, spec: Any) -> list[tf.Tensor]:

@@ -51,7 +51,7 @@ def is_copy(path: Path) -> bool:
             return {"format_version.npy", "lengths.npy", "metadata.npy"} <= {*archive.namelist()}
     except zipfile.BadZipFile:
         with path.open("rb") as file:
-            return b"arr_0.npy" in file.read(64)
+            return b"format_version.npy" in file.read(64)
 
 
 def read(path: Path, observation_spec: Any, action_spec: Any) -> Demonstrations | None:
