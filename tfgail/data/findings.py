@@ -71,6 +71,10 @@ def sample(demonstrations: Demonstrations, field: str) -> np.ndarray:
     )
 
 
+def _name(demonstrations: Demonstrations, index: int) -> str:
+    return demonstrations.episodes[index].name or str(index)
+
+
 def _duplicates(demonstrations: Demonstrations) -> str | None:
     groups = collections.defaultdict(list)
     for index, episode in enumerate(demonstrations.episodes):
@@ -81,9 +85,10 @@ def _duplicates(demonstrations: Demonstrations) -> str | None:
     repeated = [group for group in groups.values() if len(group) > 1]
     if not repeated:
         return None
+    first, second = (_name(demonstrations, index) for index in repeated[0][:2])
     return (
         f"{sum(len(group) - 1 for group in repeated)} of {len(demonstrations)} episodes are "
-        f"identical to an earlier one (such as {repeated[0][0]} and {repeated[0][1]}), so they "
+        f"identical to an earlier one (such as {first} and {second}), so they "
         "teach nothing new. Was the environment reset with the same seed each time?"
     )
 
@@ -103,8 +108,8 @@ def _low_returns(demonstrations: Demonstrations) -> str | None:
         return None
     return (
         f"{len(worse)} of {len(returns)} episodes are far worse than the rest (such as episode "
-        f"{worse[0]}, with a return of {returns[worse[0]]:.4g} against a median of {middle:.4g}). "
-        f"--best {len(returns) - len(worse)} leaves them out."
+        f"{_name(demonstrations, worse[0])}, with a return of {returns[worse[0]]:.4g} against a "
+        f"median of {middle:.4g}). --best {len(returns) - len(worse)} leaves them out."
     )
 
 

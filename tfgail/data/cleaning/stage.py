@@ -1,5 +1,6 @@
 """Cleans demonstrations for training, and says what it did and what only the user can mend."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -75,6 +76,15 @@ def clean(
     return Cleaned(stage.demonstrations, stage.report)
 
 
+def with_angles(episodes: Demonstrations) -> Demonstrations:
+    """Returns episodes that need no cleaning, such as a policy's own, with their angles marked."""
+    stage = _Stage(episodes, None)
+    stage.update()
+    if "angles" in steps_of(episodes):
+        stage.mark_angles()
+    return stage.demonstrations
+
+
 def steps_of(demonstrations: Demonstrations) -> set[str]:
     """Returns the steps of cleaning that `--keep` has not turned off."""
     kept = {chosen("--keep", name, ("all", *STEPS)) for name in metadata_of(demonstrations).keep}
@@ -101,7 +111,12 @@ class _Stage:
         if episodes is None and len(self._rows) > len(self.report.used):
             episodes = self._with_ends_judged()
         if episodes is not None:
-            kept = (x for x, row in zip(episodes, self._rows, strict=True) if row.used)
+            pairs = [(x, row) for x, row in zip(episodes, self._rows, strict=True) if row.used]
+            # Later messages must not call an episode by its new place.
+            kept = (
+                x if x.name or row.index == place else dataclasses.replace(x, name=str(row.index))
+                for place, (x, row) in enumerate(pairs)
+            )
             self.demonstrations = with_episodes(self.demonstrations, kept, exclude=(), **metadata)
             self._rows, self._tables = self.report.used, {}
         for field in () if self._tables else _FIELDS:
