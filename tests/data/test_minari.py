@@ -78,4 +78,4 @@ def test_a_programs_episodes_are_synced_by_time(command, monkeypatch):
         minari_writer.files, "write_text", lambda *x: (syncs.append(now[0]), write_text(*x))
     )
     command("demos", "record", "mine", *RECORD, "--episodes=20")
-    assert syncs == [1, 2, 2.5] and len(read("mine")) == 20
+    assert syncs == [0, 1, 2, 2.5] and len(read("mine")) == 20

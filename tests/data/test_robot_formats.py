@@ -100,15 +100,31 @@ def test_depth_images_keep_their_values(kind, dtype):
     np.testing.assert_array_equal(steps(read(folder), key="images_top"), wanted, strict=True)
 
 
-def test_a_depth_video_gives_millimetres():
-    info = {"is_depth_map": True, "video.depth_min": 0.0, "video.depth_max": 8.19}
-    lerobot(BASICS, {CAMERA: {"dtype": "video", "info": info}})
+@pytest.mark.parametrize(("unit", "value"), [("m", np.float32(1.5)), ("mm", np.uint16(1500))])
+def test_a_depth_image_gives_millimetres(unit, value):
+    feature = {"dtype": "image", "info": {"is_depth_map": True, "depth_unit": unit}}
+    cells = image_cells(np.full((16, 16), value), "TIFF")
+    found = read(lerobot(BASICS | {CAMERA: cells}, {CAMERA: feature}))
+    wanted = np.full((6, 16, 16, 1), 1500, "u2")
+    np.testing.assert_array_equal(steps(found, key="images_top"), wanted, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("described", "depth"),
+    [
+        ({"info": {"is_depth_map": True, "video.depth_min": 0.0, "video.depth_max": 8.19}}, 2150),
+        ({"info": {"is_depth_map": True}}, 1499),
+        ({"video_info": {"video.is_depth_map": True}}, 1499),
+    ],
+)
+def test_a_depth_video_gives_millimetres(described, depth):
+    lerobot(BASICS, {CAMERA: {"dtype": "video", **described}})
     options = {"x265-params": "lossless=1:log-level=none"}
-    frames = [np.full((64, 64), 500, "u2")] * 6
+    frames = [np.full((64, 64), 1075, "u2")] * 6
     # This encoder can leave its thread's x87 registers unusable, which later crashes TensorFlow.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(write_video, frames, "libx265", "gray12le", "gray12le", options).result()
-    wanted = np.full((6, 64, 64, 1), 1000, "u2")
+    wanted = np.full((6, 64, 64, 1), depth, "u2")
     np.testing.assert_array_equal(steps(read("set"), key="images_top"), wanted, strict=True)
 
 
@@ -134,7 +150,8 @@ def rlds(extras=(), *, last_is_real=True, shards=1):
         "is_last": np.bool_,
         "is_terminal": np.bool_,
     }
-    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)})
+    about = {"episode_metadata": {"success": np.bool_}}
+    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step), **about})
     Path("set").mkdir()
     features.save_config("set")
     splits = [{"name": "train", "shardLengths": ["2"] * shards}]
@@ -150,8 +167,9 @@ def rlds(extras=(), *, last_is_real=True, shards=1):
         for t in range(5)
     ]
     with tf.io.TFRecordWriter(f"set/x-train.tfrecord-00000-of-0000{shards}") as writer:
-        for _ in range(2):
-            writer.write(features.serialize_example({"steps": records}))
+        for success in (True, False):
+            episode = {"steps": records, "episode_metadata": {"success": success}}
+            writer.write(features.serialize_example(episode))
     return "set"
 
 
@@ -160,6 +178,7 @@ def test_the_last_step_is_kept_if_it_holds_an_action(is_real):
     found = read(rlds(last_is_real=is_real))
     assert found.episodes[0].actions.tolist() == [1, 2, 3, 4, 5][: 4 + is_real]
     assert found.return_mean == 1 and found.episodes[0].terminated
+    assert [episode.success for episode in found.episodes] == [True, False]
     assert lengths(read("set", "--last_step action")) == [5, 5]
     assert lengths(read("set", "--last_step observation")) == [4, 4]
 

@@ -1,6 +1,7 @@
 """What timestamps say: the rate of a recording, and where frames were dropped."""
 
 import contextlib
+import re
 import warnings
 from typing import Any
 
@@ -14,13 +15,14 @@ SAME_RATE = 1.1
 _EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0))
 # With no unit, steps that are further apart than this could be in milliseconds.
 _MAX_UNLABELLED_PERIOD = 1.5
+_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d")
 
 
 def seconds_of(values: Any, unit: str | None) -> np.ndarray | None:
     """Returns timestamps in seconds, or None if they are not times or their unit is unknown."""
     if not isinstance(values, np.ndarray) or not values.ndim or values.size < 2:
         return None
-    if values.dtype.kind in "OU" and isinstance(values.flat[0], str):
+    if values.dtype.kind in "OU" and _DATE.match(str(values.flat[0])):
         with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
             values = values.astype("datetime64[us]")  # It warns that it drops the time zone.
     if values.dtype.kind in "mM":

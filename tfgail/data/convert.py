@@ -1,18 +1,21 @@
 """Saves demonstrations as a flat .npz, or as a Minari data set."""
 
 import json
+import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tree
 
-from tfgail.core.demonstrations import Demonstrations, column, has_actions
+from tfgail.core.demonstrations import Demonstrations, column, has_actions, metadata_of
 from tfgail.core.episode import Episode, has_final, rows
 from tfgail.core.errors import UserError, notice
 from tfgail.data import minari_writer
+from tfgail.data.elements import FIELDS, Elements
 from tfgail.data.table import flattened
-from tfgail.runtime import files
+from tfgail.runtime import access, files
 
 _PLACEHOLDERS = {
     "final_observation": "a repeat of the last observation for the final one",
@@ -22,16 +25,25 @@ _PLACEHOLDERS = {
 
 
 def convert(demonstrations: Demonstrations, path: Path) -> None:
-    """The suffix .npz picks the flat layout. Nothing that exists is replaced."""
-    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+    """The suffix .npz picks the flat layout. Nothing that exists is replaced.
+
+    The copy is never more readable than the files that the demonstrations were read from.
+    """
+    if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
         raise UserError(f"{path} exists. Choose another name, or delete it first.")
+    sources = [name for name, _ in metadata_of(demonstrations).sources]
+    mask = access.mask_for(path, sources) if sources else access.OWNER
     if path.suffix.lower() == ".npz":
-        with files.replacing_file(path) as draft:
+        with files.replacing_file(path, mask) as draft:
             _write_flat(demonstrations, draft)
         return
     absent = set()
-    with files.replacing_folder(path) as draft:
+    # An empty folder that was made private stays so.
+    with files.replacing_folder(
+        path, mask & path.stat().st_mode if path.exists() else mask
+    ) as draft:
         facts = {"dataset_id": minari_writer.id_of(path)} | _action_space(demonstrations)
+        facts |= {f"tfgail_{key}": x for key, x in _declared(demonstrations).items() if x}
         with minari_writer.writing(draft, facts) as writer:
             for episode in demonstrations.episodes:
                 absent.update(writer.add(episode))
@@ -42,7 +54,22 @@ def convert(demonstrations: Demonstrations, path: Path) -> None:
         )
 
 
-def _action_space(demonstrations: Demonstrations) -> dict[str, str]:
+def _declared(demonstrations: Demonstrations) -> dict[str, Any]:
+    """Returns the rate, and the names and units of the numbers by their column in the copy."""
+    metadata, first = metadata_of(demonstrations), demonstrations.episodes[0]
+    declared: dict[str, Any] = {"elements": {}, "units": {}}
+    for field in FIELDS:
+        nest, own = getattr(first, field), Elements.of(vars(metadata), field)
+        paths = ("/".join(map(str, path)) for path, _ in tree.flatten_with_path(nest))
+        for name, path in flattened(tree.unflatten_as(nest, list(paths)), field).items():
+            if path in own.names:
+                declared["elements"][name] = own.names[path]
+            if path in own.units:
+                declared["units"][name] = [unit or "" for unit in own.units[path]]
+    return declared | {"rate": metadata.rate and metadata.rate / first.stride}
+
+
+def _action_space(demonstrations: Demonstrations) -> dict[str, Any]:
     first = demonstrations.episodes[0].actions
     if not isinstance(first, np.ndarray) or first.ndim != 1 or first.dtype.kind != "i":
         return {}
@@ -61,6 +88,8 @@ def _write_flat(demonstrations: Demonstrations, path: Path) -> None:
         )
     rewarded = all(episode.rewards is not None for episode in episodes)
 
+    is_judged = any(episode.success is not None for episode in episodes)
+
     def arrays(episode: Episode) -> dict[str, Any]:
         time = np.arange(len(episode))
         found = flattened(rows(episode.observations, slice(len(episode))), "observations")
@@ -69,6 +98,8 @@ def _write_flat(demonstrations: Demonstrations, path: Path) -> None:
         if has_actions(demonstrations):
             found |= flattened(episode.actions, "actions")
         found |= {"rewards": episode.rewards} if rewarded else {}
+        if is_judged:
+            found["success"] = np.full(len(time), episode.success, np.float32)  # None is NaN.
         return found | {
             "terminals": (time == time[-1]) & episode.terminated,
             "timeouts": (time == time[-1]) & episode.truncated,
@@ -87,3 +118,11 @@ def _write_flat(demonstrations: Demonstrations, path: Path) -> None:
                 np.lib.format.write_array_header_1_0(file, header)
                 for piece in pieces:
                     file.write(np.asarray(piece, dtype).tobytes())
+        declared = _declared(demonstrations)
+        extras = {f"names/{name}": x for name, x in declared["elements"].items()}
+        extras |= {f"units/{name}": x for name, x in declared["units"].items()}
+        for name, value in (
+            extras | ({"fps": declared["rate"]} if declared["rate"] else {})
+        ).items():
+            with archive.open(f"{name}.npy", "w") as file:
+                np.lib.format.write_array(file, np.asarray(value))

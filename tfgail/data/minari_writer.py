@@ -78,6 +78,8 @@ class MinariWriter:
             group.attrs.update(id=self.episodes, total_steps=steps)
             if seed is not None:
                 group.attrs["seed"] = seed
+            if episode.success is not None:
+                group.attrs["success"] = episode.success
             if absent:
                 group.attrs[minari.PLACEHOLDERS] = " ".join(absent)
             self._metadata["total_episodes"] += 1
@@ -126,7 +128,7 @@ def writing(folder: Path, facts: Mapping[str, Any]) -> Iterator[MinariWriter]:
         **facts,
     }
     if (data / "metadata.json").is_file():
-        metadata = json.loads((data / "metadata.json").read_bytes())
+        metadata = _stored_metadata(data / "metadata.json")
         if metadata.get("tfgail_format_version") != _FORMAT_VERSION:
             raise UserError(f"{folder} was written by another program. Choose another folder.")
         for key, value in facts.items():
@@ -135,8 +137,10 @@ def writing(folder: Path, facts: Mapping[str, Any]) -> Iterator[MinariWriter]:
                     f"{folder} has the {key} {metadata.get(key)!r}, not {value!r}. "
                     "Choose another folder."
                 )
-    elif folder.is_file() or (folder.is_dir() and set(folder.iterdir()) - {data}):
-        raise UserError(f"{folder} exists and is not a Minari data set. Choose another folder.")
+    elif _holds_files(folder):
+        raise UserError(
+            f"{folder} exists and is not a Minari data set of tfgail's. Choose another folder."
+        )
     elif "dataset_id" not in facts:
         metadata["dataset_id"] = id_of(folder)
     data.mkdir(parents=True, exist_ok=True)
@@ -145,6 +149,8 @@ def writing(folder: Path, facts: Mapping[str, Any]) -> Iterator[MinariWriter]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(f"Another process is using {folder}.") from None
+        if not (data / "metadata.json").is_file():  # It marks the folder as tfgail's.
+            files.write_text(data / "metadata.json", json.dumps(metadata))
         mode = "a" if metadata["total_episodes"] else "w"
         with h5py.File(data / minari.MAIN_FILE, mode, locking=False) as file:
             writer = MinariWriter(data, file, metadata)
@@ -152,6 +158,26 @@ def writing(folder: Path, facts: Mapping[str, Any]) -> Iterator[MinariWriter]:
                 yield writer
             finally:
                 writer.save()
+
+
+def _stored_metadata(path: Path) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(metadata := json.loads(path.read_bytes()), dict):
+            return metadata
+    return {}
+
+
+def _holds_files(folder: Path) -> bool:
+    if not folder.is_dir():
+        return os.path.lexists(folder)
+    # A recorder that was killed at its start leaves these, with nothing in them.
+    data, main = folder / "data", folder / "data" / minari.MAIN_FILE
+    return not all(
+        path.name.startswith(files.DRAFT)
+        or (path == data and path.is_dir() and not path.is_symlink())
+        or (path == main and not path.lstat().st_size)
+        for path in folder.rglob("*")
+    )
 
 
 def id_of(folder: Path) -> str:

@@ -86,8 +86,7 @@ def role_of(name: str) -> str | None:
 def is_bookkeeping(name: str) -> bool:
     """Returns whether a part of an observation, such as its clock, is not the policy's to see."""
     parts = re.split(r"[/.]", canonical(name))
-    is_outcome = _ROLE_OF.get(parts[-1]) in ("success", "failure")
-    return is_outcome or any(
+    return _ROLE_OF.get(parts[-1]) == "success" or any(
         _NOT_SENSED.fullmatch(x) or (_ROLE_OF.get(x) == "timestamp" and "stamp" in x) for x in parts
     )
 

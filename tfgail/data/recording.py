@@ -13,14 +13,22 @@ Demonstrator = Callable[[gymnasium.Env], Callable[[Any], Any]]
 
 
 def one_episode(
-    env: gymnasium.Env, demonstrator: Demonstrator, seed: int, most_steps: float = np.inf
+    env: gymnasium.Env,
+    demonstrator: Demonstrator,
+    seed: int,
+    most_steps: float = np.inf,
+    succeeded: Callable[[gymnasium.Env, float, Any], bool | None] = lambda *_: None,
 ) -> Episode:
+    """Plays an episode. It is a success if `succeeded` says so of any step's reward and info."""
+    success = None
     observations, actions, rewards = [copied(env.reset(seed=seed)[0])], [], []
     act = demonstrator(env)
     terminated = truncated = False
     while not (terminated or truncated):
         actions.append(act(observations[-1]))
-        observation, reward, terminated, truncated, _ = env.step(actions[-1])
+        observation, reward, terminated, truncated, info = env.step(actions[-1])
+        if not success and (verdict := succeeded(env, float(reward), info)) is not None:
+            success = verdict
         observations.append(copied(observation))
         rewards.append(reward)
         truncated = truncated or len(rewards) >= most_steps
@@ -30,6 +38,7 @@ def one_episode(
         rewards=np.array(rewards),
         terminated=terminated,
         truncated=truncated,
+        success=success,
     )
 
 

@@ -73,6 +73,7 @@ class Request:
         self._notes: dict[str, dict[str, None]] = {}
         self._budget = budget or Budget(self.options.max_gigabytes)
         self._opened: set[Path] = set()
+        self._has_splits = False
 
     def _without_slice(self, role: str, item: str) -> str:
         if not (match := _SLICE.fullmatch(item)):
@@ -144,9 +145,10 @@ class Request:
     def split_among(self, splits: Sequence[str], default: str | None = None) -> str | None:
         """Returns the split that the user asked for, or `default`; or None for all of them."""
         split = self.options.split
+        self._has_splits |= bool(splits)  # A folder's split does not apply again to its files.
         if split == ALL_SPLITS and split not in splits:
             return None
-        if split is None or (self.one_of_several and not splits):
+        if split is None or (not splits and (self.one_of_several or self._has_splits)):
             split = default
         elif split not in splits:
             raise UserError(f"it has no split {split!r}; it has {list(splits) or 'none'}")

@@ -186,7 +186,6 @@ def _in_split(paths: list[Path], request: Request) -> list[Path]:
     if len(splits) < len(paths) or "train" not in splits.values():
         return paths
     split = request.split_among(sorted(set(splits.values())), "train")
-    request.options = dataclasses.replace(request.options, split=None)
     return [path for path in paths if split in (None, splits[path])]
 
 

@@ -1,6 +1,8 @@
 """An expert that can be asked what it would do."""
 
 import importlib
+import inspect
+import operator
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,13 +24,11 @@ Expert = Callable[[TimeStep], np.ndarray]
 def load_expert(source: Any, observation_spec: Any, action_spec: Any) -> Expert:
     """Opens a run folder, a SavedModel, or a function (or `module:function`) of one observation."""
     ask: Expert
-    if callable(source):
-        ask = _row_by_row(source)
-    elif Path(source).expanduser().exists() or ":" not in str(source):
+    if (function := function_of(source)) is not None:
+        ask = _row_by_row(function)
+    else:
         ask = served = ServedPolicy(source)
         served.check_fits(observation_spec, action_spec)
-    else:
-        ask = _row_by_row(_imported(source))
     if tree.is_nested(action_spec):
         return ask
     low, high = specs.bounds(action_spec)
@@ -48,10 +48,34 @@ def load_expert(source: Any, observation_spec: Any, action_spec: Any) -> Expert:
     return expert
 
 
+def function_of(source: Any) -> Callable[[Any], Any] | None:
+    """Returns the expert's function, or None if it is a folder. A class is instantiated."""
+    if not callable(source):
+        if Path(source).expanduser().exists() or ":" not in str(source):
+            return None
+        source = _imported(source)
+    if not inspect.isclass(source):
+        return source
+    try:
+        return source()
+    except Exception as error:
+        raise UserError(f"The expert raised {type(error).__name__}: {error}") from error
+
+
+def start_episode(function: Any) -> None:
+    """Calls the `reset()` of an expert, or of the object whose method it is, if it has one."""
+    owner = function if hasattr(function, "reset") else getattr(function, "__self__", None)
+    try:
+        if callable(reset := getattr(owner, "reset", None)):
+            reset()
+    except Exception as error:
+        raise UserError(f"The expert's reset() raised {type(error).__name__}: {error}") from error
+
+
 def _imported(name: str) -> Callable[[Any], Any]:
     module, _, function = name.partition(":")
     try:
-        return getattr(importlib.import_module(module), function)
+        return operator.attrgetter(function)(importlib.import_module(module))
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(
             f"Cannot load the expert {name!r}: {error}. Give a run folder, a SavedModel, or "

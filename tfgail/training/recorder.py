@@ -17,7 +17,7 @@ from tfgail.data.recording import Demonstrator, one_episode, stacked
 from tfgail.envs import babyai
 from tfgail.envs.guard import guarded
 from tfgail.envs.keyboard import Keyboard, WindowClosed
-from tfgail.envs.make import is_py_environment, time_limit
+from tfgail.envs.make import is_py_environment, succeeded, time_limit
 from tfgail.envs.source import EnvSource
 
 # This truncates an automatic expert's episodes if the environment has no time limit.
@@ -39,7 +39,9 @@ def record(
         before = writer.episodes
         with contextlib.suppress(WindowClosed):
             for index in tqdm(range(before, before + episodes), unit=" episodes", disable=None):
-                episode = guarded(one_episode, env, demonstrator, seed + index, max_steps)
+                episode = guarded(
+                    one_episode, env, demonstrator, seed + index, max_steps, succeeded
+                )
                 writer.add(episode, seed=seed + index)
                 writer.save(only_if_due=not use_keyboard)
         return writer.episodes - before, writer.episodes
@@ -82,14 +84,13 @@ def _writing(folder: Path, env_id: str, env: gymnasium.Env) -> Any:
 
 def _supervisor(source: str, env: gymnasium.Env) -> Any:
     """Returns a demonstrator from a function that gives None where the policy may act."""
-    from tfgail.policies.expert import _imported
+    from tfgail.policies.expert import function_of, start_episode
 
-    if Path(source).expanduser().exists() or ":" not in source:
+    if (function := function_of(source)) is None:
         raise UserError(
             f"With --policy, the expert decides when to take over, which {source!r} cannot. Give "
             "keyboard, or a module:function that returns None while the policy may act."
         )
-    function = _imported(source)
     answers: list[Any] = []
     checked = _demonstrator(lambda _: answers.pop(), env)
 
@@ -103,7 +104,11 @@ def _supervisor(source: str, env: gymnasium.Env) -> Any:
         answers.append(answer)
         return checked(env)(observation)
 
-    return lambda _: act
+    def start(_: gymnasium.Env) -> Any:
+        start_episode(function)
+        return act
+
+    return start
 
 
 def _demonstrator(source: Any, env: gymnasium.Env) -> Demonstrator:
@@ -116,11 +121,13 @@ def _demonstrator(source: Any, env: gymnasium.Env) -> Demonstrator:
 
     from tfgail.core.ends import FIRST, MID
     from tfgail.envs.spaces import specs_of
-    from tfgail.policies.expert import load_expert
+    from tfgail.policies.expert import function_of, load_expert, start_episode
 
-    expert = load_expert(source, *specs_of(env))
+    function = function_of(source)
+    expert = load_expert(source if function is None else function, *specs_of(env))
 
     def start(_: gymnasium.Env) -> Any:
+        start_episode(function)
         step_types = iter([FIRST])
         return lambda observation: rows(
             expert(TimeStep(np.array([next(step_types, MID)]), (), (), stacked([observation]))), 0

@@ -14,7 +14,7 @@ import numpy as np
 from tfgail.core.errors import UserError
 from tfgail.data import images
 from tfgail.data.formats import objects
-from tfgail.data.interpret.annotations import declared_in, rate_among
+from tfgail.data.interpret.descriptions import declared_in, rate_among
 from tfgail.data.names import HELD_OUT_SPLITS, RATE_NAMES, role_of
 from tfgail.data.request import ALL_SPLITS, Request
 from tfgail.data.table import Columns, Scope, Table

@@ -17,7 +17,7 @@ from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
 from tfgail.data import images, units
 from tfgail.data.formats import arrow
-from tfgail.data.interpret.annotations import declared_in
+from tfgail.data.interpret.descriptions import declared_in
 from tfgail.data.names import is_sensor, role_of
 from tfgail.data.request import Request, abbreviated, inside
 from tfgail.data.table import Columns, Scope, Table

@@ -10,6 +10,7 @@ import numpy as np
 from tfgail.core.episode import Episode
 from tfgail.core.errors import UserError
 from tfgail.data.formats import openrl
+from tfgail.data.interpret.descriptions import rate_among
 from tfgail.data.names import role_of
 from tfgail.data.pickles import Record
 from tfgail.data.request import Request, abbreviated
@@ -84,7 +85,9 @@ def _read_mapping(
         if others := [str(key) for key in content if key not in inner]:
             request.note("Left out", ", ".join(abbreviated(others)))
         items = list(inner.values())
-        yield from read(items if len(items) > 1 else items[0], request, scope, depth + 1)
+        rate = rate_among({key: x for key, x in content.items() if np.isscalar(x)})
+        for table in read(items if len(items) > 1 else items[0], request, scope, depth + 1):
+            yield dataclasses.replace(table, rate=table.rate or rate)
     else:
         yield table_of(content, request, scope=scope)
 

@@ -11,7 +11,7 @@ import numpy as np
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
 from tfgail.data import images
-from tfgail.data.interpret.annotations import declared_in, rate_among
+from tfgail.data.interpret.descriptions import declared_in, rate_among
 from tfgail.data.names import is_sensor, role_of
 from tfgail.data.request import Request
 from tfgail.data.table import Table

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tfgail.data import images
-from tfgail.data.interpret.annotations import is_description
+from tfgail.data.interpret.descriptions import is_description
 from tfgail.data.interpret.selections import Selection, usual
 from tfgail.data.names import (
     OPTIONAL_ROLES,

@@ -1,30 +1,51 @@
-"""Reads what a table says about its steps: their success, their times, and their numbers' names."""
+"""Reads what a table says about its steps: whether they succeeded, and when they were taken."""
 
-import re
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tree
 
-from tfgail.core.episode import Nest
+from tfgail.core.episode import Episode
 from tfgail.core.errors import UserError
 from tfgail.data import clocks, number_text, units
-from tfgail.data.elements import Alignment, Elements
 from tfgail.data.interpret.selections import Selection
-from tfgail.data.names import RATE_NAMES, SPELLINGS, canonical, role_of
+from tfgail.data.names import ANNOTATIONS, SPELLINGS, canonical
 from tfgail.data.request import Request
-from tfgail.data.table import ESCAPED_SLASH, Table, is_ragged, ragged
+from tfgail.data.table import Table, is_ragged, ragged
 
 _TRUE = {*number_text.TRUE, "1", "1.0", "y", "t", "ok", "pass", "passed", *SPELLINGS["success"]}
 _FALSE = {*number_text.FALSE, "0", "0.0", "n", "f", *SPELLINGS["failure"]}
 _BLANK = {"", "none", "nan", "null", "n/a", "-"}
 
 
-def outcomes(values: Any, name: str) -> np.ndarray:
+def read(plan: Mapping[str, Selection], table: Table, request: Request) -> dict[str, Any]:
+    """Returns the outcomes and the times. A usual name counts only if its values fit."""
+    columns = {role: plan[role].names[0] for role in ANNOTATIONS if role in plan}
+    counters = [x for x in table.columns if x[:1] in "tT" and canonical(x) in ("t", "time")]
+    if counters:
+        columns.setdefault("timestamp", counters[0])
+    found = {}
+    for role, name in columns.items():
+        is_chosen = role in request.choices
+        try:
+            column = table.columns[name]()
+            if role != "timestamp":
+                found[role] = _outcomes(column, name)
+            elif (times := _times(column, name, table, is_chosen=is_chosen)) is not None:
+                found[role] = times
+        except UserError as error:
+            if is_chosen:
+                raise
+            if role != "timestamp":
+                request.warn(f"Which episodes succeeded is not known: {error}.")
+    return found
+
+
+def _outcomes(values: Any, name: str) -> np.ndarray:
     """Returns a column of successes or failures as 1 and 0, with NaN where it says nothing."""
     if is_ragged(values):
-        return ragged([outcomes(row, name) for row in values])
+        return ragged([_outcomes(row, name) for row in values])
     values = np.asarray(values)
     if values.dtype.kind in "OSU":
         words = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in values.flat]
@@ -50,10 +71,29 @@ def succeeded(arrays: Mapping[str, Any], *, finished: bool) -> bool | None:
     return None
 
 
-def times(values: Any, name: str, table: Table, *, is_chosen: bool) -> np.ndarray | None:
+def without_strict_outcomes(episodes: list[Episode], request: Request) -> list[Episode]:
+    """Forgets a simulator's own flag, such as `infos/success`, if it rejects most episodes.
+
+    That is a strict test of the task, and not the recorder's verdict: people open Adroit's door
+    and push the T into place, and mostly stop just short of it.
+    """
+    name = request.decisions.get(("order", "success"), [""])[0]
+    failed = sum(episode.success is False for episode in episodes)
+    is_simulators = name.startswith(("info/", "infos/", "info.", "next."))
+    if "success" in request.choices or not is_simulators or 2 * failed <= len(episodes):
+        return episodes
+    request.note(
+        "Values",
+        f"only {len(episodes) - failed} of {len(episodes)} episodes meet the simulator's {name}, "
+        f"so it is not taken for a verdict on them (--column success={name})",
+    )
+    return [dataclasses.replace(episode, success=None) for episode in episodes]
+
+
+def _times(values: Any, name: str, table: Table, *, is_chosen: bool) -> np.ndarray | None:
     """Returns a column of times in seconds, or None if it holds no times in a known unit."""
     if is_ragged(values):
-        rows = [times(row, name, table, is_chosen=is_chosen) for row in values]
+        rows = [_times(row, name, table, is_chosen=is_chosen) for row in values]
         return None if any(row is None for row in rows) else ragged(rows)
     unit = next(iter(table.units.get(name, ())), None) or units.split(name)[1]
     seconds = clocks.seconds_of(values, "s" if unit is None and name.endswith("_s") else unit)
@@ -63,133 +103,3 @@ def times(values: Any, name: str, table: Table, *, is_chosen: bool) -> np.ndarra
             "their unit in the column's name, as in 'time (ms)'"
         )
     return seconds
-
-
-def declared_rate(table: Table) -> float | None:
-    """Returns the rate that the format or a single number such as `fps` gives."""
-    if table.rate:
-        return table.rate
-    single = [x for x, shape in table.shapes.items() if shape in ((), (1,))]
-    names = [x for x in single if canonical(x) in (*RATE_NAMES, "dt")]
-    return rate_among({name: table.columns[name]() for name in names}) if names else None
-
-
-def rate_among(settings: Mapping[str, Any]) -> float | None:
-    """Returns the rate that one of a recording's settings gives, such as `fps` or `dt`."""
-    found = {canonical(str(key)): value for key, value in settings.items()}
-    for name in (*RATE_NAMES, "dt"):
-        value = np.ravel(found.get(name, ()))
-        if value.size == 1 and value.dtype.kind in "iuf" and 0 < value[0] < np.inf:
-            return float(f"{1 / value[0] if name == 'dt' else value[0]:.6g}")
-    return None
-
-
-def declared_in(attributes: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Returns a `Table`'s `elements` and `units`, from the attributes of each of its arrays."""
-    keys = {
-        "elements": ("names", "columns", "labels", "joint_names", "column_names"),
-        "units": ("units", "unit"),
-    }
-    return {
-        field: {
-            column: texts
-            for column, own in attributes.items()
-            for key in reversed(spellings)
-            if key in own and (texts := _texts(own[key]))
-        }
-        for field, spellings in keys.items()
-    }
-
-
-def _texts(value: Any) -> list[str]:
-    """Returns a text or a list of them. LeRobot may wrap the list, or map each to its index."""
-    if isinstance(value, Mapping):
-        if all(isinstance(index, int) for index in value.values()):
-            return sorted(value, key=value.__getitem__)
-        value = list(value.values())
-    if isinstance(value, str | bytes):
-        return [value.decode(errors="replace") if isinstance(value, bytes) else str(value)]
-    is_list = isinstance(value, list | tuple) or np.ndim(value) > 0
-    return [text for item in value for text in _texts(item)] if is_list else []
-
-
-def described(
-    role: str, nest: Nest, parts: Mapping[str, Any], table: Table, selection: Selection
-) -> Elements:
-    """Returns the names and units of a nest that was assembled from the arrays in `parts`."""
-    found = Elements()
-    columns = [(parts[key], name) for key, name in selection.parts]
-    for path, leaf in tree.flatten_with_path(nest):
-        own = [x for x in columns if x[0] is leaf][:1] or columns
-        pieces = [_column(role, x, name, table, selection, len(own) > 1) for x, name in own]
-        names, measures = ([x for piece in pieces for x in piece[i]] for i in (0, 1))
-        key = "/".join(map(str, path))
-        if len(set(names)) < len(names) and len(names) == len(own):  # As "force (left)" makes
-            names, measures = [name for _, name in own], []
-        is_repeat = len(path) > 0 and len(names) == 1 and own[0][1] not in table.elements
-        if len(set(names)) == len(names) and not is_repeat and not all(map(_is_generic, names)):
-            found.names[key] = names
-        if any(measures):
-            found.units[key] = measures
-    return found
-
-
-def aligned(role: str, own: Elements, request: Request) -> Alignment:
-    """Returns what brings a table's numbers to the order and units of the earlier tables."""
-    key = ("elements", role)
-    known = request.decisions.get(key, own)
-    alignment = Alignment(own, known, role, "an earlier file", is_chosen=role in request.choices)
-    request.decisions[key] = alignment.result
-    for change in alignment.changes:
-        request.note("Aligned", change)
-    return alignment
-
-
-def is_description(name: str) -> bool:
-    """Returns whether a column holds the names or units of another."""
-    return name.startswith(("names/", "units/")) or name.endswith(("_names", "_units"))
-
-
-def _is_generic(name: str) -> bool:
-    """Returns whether a name such as "obs_3" or "base_action[1]" says only where it was stored."""
-    stem = re.sub(r"[\W\d_]+$", "", name)
-    return not stem or role_of(stem) is not None or (name.endswith("]") and "action" in stem)
-
-
-def _column(
-    role: str, array: Any, name: str, table: Table, selection: Selection, is_joined: bool
-) -> tuple[list[str], list[str | None]]:
-    """Returns a name and a unit for each number of a column, or nothing if it has neither."""
-    sample = array[0][None] if is_ragged(array) else array
-    if sample.dtype.kind not in "biuf":
-        return [], []
-    label, unit = units.split(name.replace(ESCAPED_SLASH, "/"))
-    whole, *part = re.split(r"[/.]", label, maxsplit=1)
-    label = part[0] if part and role_of(whole) else label
-    is_single = sample.ndim <= table.scalar_rank
-    width = 1 if is_single else sample.shape[-1]
-    names = _listed(table, table.elements, "names", role, name)
-    measures = [units.spelled(x) for x in _listed(table, table.units, "units", role, name)]
-    if cuts := selection.slices.get(name):
-        names = [x for cut in cuts for x in names[cut]]
-        measures = measures if len(measures) == 1 else [x for cut in cuts for x in measures[cut]]
-    if len(names) != width:
-        numbered = [f"{label}[{index}]" for index in range(width)] if is_joined else []
-        names = [label] if is_single else numbered
-    if len(measures) != width:
-        measures = (measures if len(measures) == 1 else [unit]) * width
-    return names, measures
-
-
-def _listed(
-    table: Table, declared: Mapping[str, Any], what: str, role: str, name: str
-) -> list[str]:
-    """The format may declare them, or an array such as `action_names` lie beside the column."""
-    if name in declared:
-        return list(declared[name])
-    spellings = [f"{what}/{name}", f"{name}_{what}", f"{name.removesuffix('s')}_{what}"]
-    spellings += [f"{role[:-1]}_{what}"] if role_of(name) else []
-    for column in spellings:
-        if column in table.columns and len(table.shapes.get(column, (0, 0))) < 2:
-            return _texts(table.columns[column]().tolist())
-    return []

@@ -17,6 +17,7 @@ from tfgail.data.interpret import (
     annotations,
     axes,
     boundaries,
+    descriptions,
     groups,
     interleaving,
     layouts,
@@ -66,6 +67,7 @@ def episodes_of(tables: Iterable[Table], request: Request) -> tuple[list[Episode
             found = [Timed(named, found[0].times)]
         timed += [Timed(x.episode, x.times, sequence.rate) for x in found]
     episodes, rate = timing.at_one_rate(timed, request) if timed else ([], None)
+    episodes = annotations.without_strict_outcomes(episodes, request)
     if episodes:
         layouts.check_flags(episodes[0].observations, request)
     _announce_unfinished(episodes, sequences, request)
@@ -80,7 +82,7 @@ def _sequences(table: Table, request: Request) -> list[_Sequence]:
         arrays = read_roles(table, request)
         _check_spare_columns(arrays, table, request)
         found = list(axes.sequences(arrays, table, request))
-        rate = annotations.declared_rate(table)
+        rate = descriptions.declared_rate(table)
     declared = table.rlds, table.bgr, table.name if len(found) == 1 else None, rate
     return [
         _Sequence(x, scope, ": ".join(filter(None, (table.place, place))), *declared)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfgail.core.frames import has_image_shape
 from tfgail.data.interpret import selections
-from tfgail.data.interpret.annotations import declared_rate
+from tfgail.data.interpret.descriptions import declared_rate
 from tfgail.data.names import HELD_OUT_SPLITS, role_of
 from tfgail.data.request import Request, abbreviated
 from tfgail.data.table import Scope, Table, natural_key, table_of

@@ -49,14 +49,20 @@ def usual(role: str, names: Sequence[str]) -> Selection | None:
         if parts := _members(spelling, names):
             nested = all(name.strip()[len(spelling)] == "/" for _, name in parts)
             return Selection(tuple(parts), nested)
-        numbered = [x for x in names if re.fullmatch(rf"{spelling}[_\[(]?\d+[])]?", canonical(x))]
-        if numbered:
-            return Selection(tuple((name, name) for name in _by_number(numbered)))
+        if found := numbered(spelling, names):
+            return Selection(tuple((name, name) for name in found))
     if role in ("success", "failure"):  # As in "infos/success" or "next.success"
+        others = NESTED_ROLES[2:] if role == "success" else NESTED_ROLES
         found = [x for x in names if role_of(re.split(r"[/.]", x)[-1]) == role]
-        found = [x for x in found if role_of(re.split(r"[/.]", x)[0]) != "next_observations"]
+        found = [x for x in found if role_of(re.split(r"[/.]", x)[0]) not in others]
         return Selection(((found[0], found[0]),)) if found else None
     return None
+
+
+def numbered(stem: str, names: Sequence[str]) -> list[str]:
+    """Returns columns such as "obs_0" and "obs_1", in the order of their numbers."""
+    pattern = re.compile(rf"{re.escape(canonical(stem))}[_\[(]?\d+[])]?")
+    return _by_number([name for name in names if pattern.fullmatch(canonical(name))])
 
 
 def sensed(selection: Selection, kept: Collection[str]) -> Selection:
