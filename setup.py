@@ -22,6 +22,7 @@ EXTRAS = {
         "googleapis-common-protos<1.75.1",
     ],
     "ros": ["rosbags>=0.11.9,<0.12"],
+    "serve": ["msgpack", "websockets>=15"],
     "text": [
         "huggingface-hub",
         "onnxruntime",
@@ -77,6 +78,7 @@ setup(
             "hypothesis",
             "matplotlib",
             "minari==0.5.3",
+            "openpi-client",
             "typer<0.29",
             "pytest",
             "pytest-xdist",

@@ -43,8 +43,8 @@ class Metadata:
         findings: Sentences about what was noticed or done while the sources were read.
         keep: The cleaning steps that the user turned off, or `("all",)`.
         exclude: The sorted indices of the episodes that the user wants left out.
-        angles: For each number that wraps around, its field ("observations" or "actions"), its
-            array's path, its flat index, its period and its centre. Cleaning fills this in.
+        angles: The fields of a `core.angles.Angle` for each number that wraps around. Cleaning
+            fills this in.
     """
 
     reading: tuple[tuple[str, str], ...] = ()
@@ -63,7 +63,7 @@ class Metadata:
     findings: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     exclude: tuple[int, ...] = ()
-    angles: tuple[tuple[str, str, int, float, float], ...] = ()
+    angles: tuple[tuple[str, str, int, float, float, float, float], ...] = ()
 
     def __post_init__(self) -> None:
         # A run stores these fields as JSON, which gives tuples back as lists.
