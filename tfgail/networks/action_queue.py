@@ -57,8 +57,9 @@ class ActionQueue(Unstored):
         old = state["weight"] * (1 - due + due * blend)
         fraction = (new / tf.maximum(old + new, 1e-30))[..., None]
         fraction = is_number * fraction + (1 - is_number) * new[..., None]
+        planned = self._codec.nearest(self._at(plan, times), state["actions"])
         return {
-            "actions": (1 - fraction) * state["actions"] + fraction * self._at(plan, times),
+            "actions": (1 - fraction) * state["actions"] + fraction * planned,
             "weight": old + new,
             "steps_left": state["steps_left"] * (1 - due) + due * steps,
             "plans": state["plans"] + due,
@@ -81,4 +82,4 @@ class ActionQueue(Unstored):
             for index in (before, tf.minimum(before + 1, self._size - 1))
         )
         fraction = (times - before)[:, None] * self._codec.is_continuous.astype(np.float32)
-        return first + fraction * (second - first)
+        return first + fraction * (self._codec.nearest(second, first) - first)

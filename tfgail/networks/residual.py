@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs.tensor_spec import BoundedTensorSpec
 
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.angles import angles_of
+from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.networks.action_codec import ActionCodec, continuous_columns
 from tfgail.networks.heads.flow import decoder_for
 from tfgail.storage.names import Module
@@ -44,11 +45,13 @@ class Residual(Module):
 
     def fit(self, episodes: Demonstrations) -> None:
         """Measures how much the episodes' actions change while one residual is held."""
-        changes = []
+        changes, turning = [], ActionCodec(self.codec.spec)
+        turning.use_angles(angles_of(metadata_of(episodes).angles, "actions"), turning.spec)
         for episode in episodes.episodes:
-            actions = self.codec.encode(self.codec.flatten(episode.actions)).numpy()
-            later = np.minimum(np.arange(len(actions)) + self._steps, len(actions) - 1)
-            changes.append(actions[later] - actions)
+            actions = self.codec.flatten(episode.actions)
+            steps = np.minimum(np.arange(len(actions)) + self._steps, len(actions) - 1)
+            later = turning.nearest(tf.gather(actions, steps), actions)
+            changes.append((self.codec.encode(later) - self.codec.encode(actions)).numpy())
         typical = np.sqrt(np.square(np.concatenate(changes)).mean(0))
         self._change.assign(np.maximum(typical, _MIN_CHANGE))
 

@@ -50,14 +50,22 @@ class BinsHead(Head):
         return self._centers(tf.argmax(logits - tf.math.log(-tf.math.log(uniform)), -1))
 
     def log_prob(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        bins = binning.to_bins(action, self._low, self._high, self._bins)
+        bins = binning.to_bins(self.codec.unwrapped(action), *self._edges, self._bins)
         if self._mixtures:
             return tf.reduce_sum(self._mixture_log_mass(output, bins[..., None]), -1)
         logits = tf.reshape(output, self._shape)
         return -tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(bins, logits), -1)
 
     def _centers(self, bins: tf.Tensor) -> tf.Tensor:
-        return binning.centers(bins, self._low, self._high, self._bins)
+        centers = binning.centers(bins, *self._edges, self._bins)
+        return self.codec.clip(centers) if self.codec.has_angles else centers
+
+    @property
+    def _edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """An angle's bins cover its demonstrated arc, which may pass the end of its range."""
+        codec, is_angle = self.codec, self.codec.periods > 0
+        low = np.where(is_angle, codec.center - codec.radius, self._low)
+        return low, np.where(is_angle, codec.center + codec.radius, self._high)
 
     def _mixture_log_mass(self, output: tf.Tensor, bins: tf.Tensor) -> tf.Tensor:
         logits, means, scales = self._components(output)

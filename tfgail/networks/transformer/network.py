@@ -10,10 +10,11 @@ from tf_agents.networks.network import Network
 from tf_agents.specs import tensor_spec
 
 from tfgail.core import chunking, ends
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.actor import Actor
+from tfgail.networks.angles import use_action_angles
 from tfgail.networks.augmentation import Augmentation
 from tfgail.networks.builder import HeadFactory, made_by
 from tfgail.networks.heads.base import Head
@@ -197,6 +198,7 @@ class RoboticsTransformer(StoredByName, Network):
             made = made_by("head", head, action_spec, Head)
             projection, options = TokenProjection(width, [made], 1), made.queue_options
         if demonstrations is not None:
+            use_action_angles(made, metadata_of(demonstrations).angles)
             made.fit(demonstrations, preprocessor)
         actor = Actor(preprocessor, encoder, projection, made).built()
         planner = Planner(actor, options)
