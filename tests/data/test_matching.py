@@ -33,7 +33,7 @@ def assert_twice(found):
 @pytest.mark.parametrize("source", [["logs/a.csv", "logs/b.csv"], "logs"])
 def test_columns_are_joined_by_name_and_in_one_unit(source):
     table("logs/a.csv")
-    header = "obs.Turn [°/sec],obs.x (mm),action.gas,action.steer,done"
+    header = "obs.Turn [°/sec],obs.x (MM),action.gas,action.steer,done"
     table("logs/b.csv", header, [1, 0, 3, 2, 4], [1000, 180 / np.pi, 1, 1, 1])
     assert_twice(found := read(source))
     metadata = metadata_of(found)
@@ -164,6 +164,12 @@ def test_dropped_frames_are_found_and_jitter_is_not(name, written):
     assert found(s.TIME).rate == 20 and not found(s.TIME).findings
     (finding,) = found(s.TIME + 3 * ((s.IDS == 1) & (s.TIME > 4))).findings
     assert finding.startswith("Episode 1:") and "3 frames were dropped" in finding
+
+
+def test_a_damaged_clock_is_named(caplog):
+    times = [f"{t / 20} s" for t in range(30)]
+    found = read(csv("time (s),obs,action", zip(times, s.STATES[:, 0], s.CHOICES, strict=True)))
+    assert metadata_of(found).rate is None and "The rate is not known" in caplog.text
 
 
 def test_events_at_irregular_times_have_no_rate_and_no_finding():

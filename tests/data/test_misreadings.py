@@ -56,7 +56,7 @@ def test_steps_may_give_their_reward_and_flag_only_now_and_then():
     assert [episode.rewards.sum() for episode in found.episodes] == [2, 0, 0]
 
 
-@pytest.mark.parametrize("pattern", ["{role}_{i}", "ep{i}_{role}"])
+@pytest.mark.parametrize("pattern", ["{role}_{i}", "ep{i}_{role}", "{role}/episode_{i}"])
 @pytest.mark.parametrize("equal", [True, False])
 def test_numbered_arrays_are_episodes(pattern, equal):
     arrays = {
@@ -93,6 +93,13 @@ def test_shuffled_steps_keep_their_own_next_observation(marks):
         np.testing.assert_array_equal(seen[1:], [following[x.tobytes()] for x in seen[:-1]])
 
 
+@pytest.mark.parametrize("order", [np.arange(30)[::-1], np.random.default_rng(0).permutation(30)])
+@pytest.mark.parametrize("clock", [{"timestamp": np.arange(30) / 10}, {"step": np.arange(30)}])
+def test_rows_are_sorted_by_their_clock(order, clock):
+    arrays = {"obs": s.STATES, "actions": s.CHOICES, "dones": s.DONES} | clock
+    s.assert_three_episodes(read(npz(**{name: x[order] for name, x in arrays.items()})))
+
+
 def demos(**more):
     return {
         f"data/demo_{index}/{name}": x
@@ -108,7 +115,8 @@ def test_validation_episodes_are_left_out():
     Path("set").mkdir()
     for name, (x, a) in zip(("a_train", "b_val", "c_train"), EPISODES, strict=True):
         npz(f"set/{name}.npz", obs=x, actions=a)
-    for path in ("both.h5", "valid.h5", "set"):
+    npz(obs=s.STATES, actions=s.FORCES, dones=s.DONES, split=np.where(s.IDS == 1, "val", "train"))
+    for path in ("both.h5", "valid.h5", "set", "d.npz"):
         assert lengths(read(path)) == [8, 10] and lengths(read(path, "--split all")) == s.LENGTHS
 
 

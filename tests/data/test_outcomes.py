@@ -55,6 +55,7 @@ def words():
         lambda: npz(**BASICS, success=REACHED),
         lambda: npz(**BASICS, is_success=[1, 0, 1]),
         lambda: npz(**BASICS, failed=s.IDS == 1),
+        lambda: npz(**BASICS, infos=s.objects([{"is_success": x} for x in REACHED])),
         attributes,
         last_infos,
         words,

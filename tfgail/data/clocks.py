@@ -27,17 +27,21 @@ def seconds_of(values: Any, unit: str | None) -> np.ndarray | None:
             values = values.astype("datetime64[us]")  # It warns that it drops the time zone.
     if values.dtype.kind in "mM":
         return (values - values.flat[0]) / np.timedelta64(1, "s")
+    if values.dtype.kind in "OU":
+        with contextlib.suppress(ValueError, TypeError):
+            values = values.astype(np.float64)
     if values.dtype.kind not in "iuf":
         return None
-    times = values.astype(np.float64)
+    times = np.where(np.isfinite(values), values, np.nan).astype(np.float64)
+    if len(known := times[~np.isnan(times)]) < 2:
+        return None
     if unit is not None:
         scale = units.factor(unit, "s")
         return None if scale is None else times * scale
     for least, scale in _EPOCH_UNITS:
-        if times.flat[0] > least:
+        if np.median(known) > least:
             return times * scale
-    steps = np.abs(np.diff(times.ravel()))
-    is_counter = (times == np.round(times)).all()
+    steps, is_counter = np.abs(np.diff(known)), (known == np.round(known)).all()
     return None if is_counter or not np.median(steps) <= _MAX_UNLABELLED_PERIOD else times
 
 

@@ -153,7 +153,7 @@ def aligned(
     Raises:
         UserError: The names are not the same ones, or a unit cannot be converted.
     """
-    own, metadata = vars(metadata_of(demonstrations)), {}
+    own, metadata = vars(metadata_of(demonstrations)), dict[str, Any]()
     episodes, changes = demonstrations.episodes, []
     for field in FIELDS:
         mine, theirs = (Elements.of(x, field) for x in (own, description))

@@ -43,6 +43,7 @@ SPELLINGS = {
         *("task_success", "episode_success", "success_flag", "is_episode_successful"),
     ),
     "failure": ("failure", "failed", "fail", "is_failure", "is_failed"),
+    "split": ("split", "splits"),
     "timestamp": (
         *("timestamp", "timestamps", "time_stamp", "stamp", "times", "datetime"),
         *(f"{x}_{unit}" for x in ("timestamp", "time", "t") for unit in _TIME_UNITS),
@@ -51,7 +52,7 @@ SPELLINGS = {
 HELD_OUT_SPLITS = ("val", "valid", "validation", "eval", "test")
 RATE_NAMES = ("fps", "hz", "control_freq", "control_frequency", "control_hz", "frequency", "rate")
 # The roles that describe the steps. They do not show how a file is laid out.
-ANNOTATIONS = ("success", "failure", "timestamp")
+ANNOTATIONS = ("success", "failure", "timestamp", "split")
 # The roles whose value may be a vector or a nest.
 NESTED_ROLES = ("observations", "actions", "next_observations")
 # The roles whose usual names often mean something else. They count only where their values fit.

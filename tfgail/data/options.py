@@ -11,7 +11,7 @@ MAX_GIGABYTES = 2.0
 ROLES = (
     *("observations", "actions", "next_observations", "rewards", "terminals", "timeouts"),
     *("episode_ends", "episode_starts", "episode", "lengths", "mask", "step", "env"),
-    *("not_done", "success", "failure", "timestamp"),
+    *("not_done", "success", "failure", "timestamp", "split"),
 )
 AXES = ("time", "episode,time", "time,env", "env,time", "time,episode")
 END_MARKS = (

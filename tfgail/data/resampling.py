@@ -127,7 +127,7 @@ def _flat(leaf: np.ndarray) -> np.ndarray:
 def _kinds(episodes: Sequence[Episode], ratio: float) -> list[list[tuple[_Kind, Any]]]:
     """Returns the kind of each number of each of the actions' arrays, and a pulse's value."""
     count = np.searchsorted(np.cumsum([len(e) for e in episodes]), _SAMPLE_STEPS) + 1
-    sample = episodes[:count]
+    sample = episodes[: int(count)]
     states = [_states(episode) for episode in sample]
     later = np.concatenate([x[1:] for x in states])
     moves = np.concatenate([np.diff(x, axis=0) for x in states])

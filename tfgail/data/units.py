@@ -27,16 +27,18 @@ _UNITS = {
     "kN": ("force", 1e3, ""),
 }
 _SPELLED = {word: unit for unit, (*_, words) in _UNITS.items() for word in words.split()}
+_SPELLED |= {unit.lower(): unit for unit in _UNITS}
 _SPELLED |= {"rpm": "rev/min", "kph": "km/h"}
 _IN_BRACKETS = re.compile(r"(.*\S)\s*[(\[]\s*(?!\d+[)\]])([^()\[\]]*?)\s*[)\]]\s*")
 _AS_SUFFIX = re.compile(r"(.+)_(m|cm|mm|rad|deg|degrees|radians|ms|us|ns|sec|seconds)", re.I)
+_WIDE_BRACKETS = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")
 _POWER = re.compile(r"(.+?)(?:\^?(\d))?")
 
 
 @functools.lru_cache(4096)
 def split(name: str) -> tuple[str, str | None]:
     """Returns a column's name without a unit in brackets, and the unit that the name gives."""
-    if match := _IN_BRACKETS.fullmatch(name):
+    if match := _IN_BRACKETS.fullmatch(name.translate(_WIDE_BRACKETS)):
         return match[1], spelled(match[2])
     match = _AS_SUFFIX.fullmatch(name)
     return name, spelled(match[2].lower()) if match else None

@@ -56,8 +56,9 @@ def function_of(source: Any) -> Callable[[Any], Any] | None:
         source = _imported(source)
     if not inspect.isclass(source):
         return source
+    make: Callable[[], Any] = source
     try:
-        return source()
+        return make()
     except Exception as error:
         raise UserError(f"The expert raised {type(error).__name__}: {error}") from error
 

@@ -39,8 +39,8 @@ def read(path: Path, request: Request) -> Iterator[Table]:
             raise UserError("it has no episodes: its recorder stopped before it saved any")
         # Opening every array is slow, so it is done only if the first episode's have names.
         rate, is_described = _rate(file), False
-        for index, (path, group) in enumerate(_in_split(groups, file, names, request).items()):
-            table = _episode(file, path, group, request, is_opened=is_described or not index)
+        for index, (place, group) in enumerate(_in_split(groups, file, names, request).items()):
+            table = _episode(file, place, group, request, is_opened=is_described or not index)
             is_described = is_described or bool(table.elements or table.units)
             table.scope, table.place, table.rate = Scope.EPISODE, f"episode {index}", rate
             yield table
@@ -88,7 +88,7 @@ def _in_split(
     held = {name for split in masks if split in HELD_OUT_SPLITS for name in listed(split)}
     if held:
         request.note("Split", f"all but the {len(held)} episodes for validation (--split all)")
-    return {path: x for path, x in groups.items() if path.rpartition("/")[2] not in held}
+    return {path: x for path, x in groups.items() if path.rpartition("/")[2] not in held} or groups
 
 
 def _episode(
@@ -101,7 +101,7 @@ def _episode(
     table = _table(file, names, request, with_shapes=is_opened)
     if states and not any(role_of(name.partition("/")[0]) == "observations" for name in names):
         table.defaults = {"observations": states}
-    if path in file:  # d3rlpy numbers its arrays, and has no groups.
+    if next(iter(names.values())).startswith(f"{path}/"):  # d3rlpy has no groups.
         table.columns |= _outcome(file, path)
         table.name = path.rpartition("/")[2]
     return table
@@ -109,6 +109,8 @@ def _episode(
 
 def _outcome(file: h5py.File, path: str) -> Columns:
     """Returns a group's attribute that says whether it succeeded, as a column."""
+    if not h5py.h5a.get_num_attrs(h5py.h5o.open(file.id, path.encode())):
+        return {}
     attributes = file[path].attrs
     return {
         f"attributes/{name}": functools.partial(np.asarray, attributes[name])

@@ -219,9 +219,9 @@ class _Dataset:
 
     def _gaps(self, record: dict[str, Any], timestamps: Any) -> str:
         """Says which frames an episode's videos lack. Those after its end are another's."""
-        gaps, fps = [], self._info.get("fps")
+        gaps = []
         for key in self._filmed:
-            seconds = self._seconds(record, key, timestamps)
+            seconds, fps = self._seconds(record, key, timestamps), self._info["fps"]
             is_own = seconds < record.get(f"videos/{key}/to_timestamp", np.inf) - 0.25 / fps
             count = images.missing_frames(self._video_path(record, key), seconds[is_own], fps)
             if count := count + np.count_nonzero(~is_own):

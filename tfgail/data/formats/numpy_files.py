@@ -18,6 +18,9 @@ from tfgail.data.names import ANNOTATIONS, role_of
 from tfgail.data.request import Request
 from tfgail.data.table import Columns, Table, table_of
 
+# Larger infos hold images or the like, and are not worth unpickling for a flag.
+_MAX_INFO_BYTES = 100_000_000
+
 
 def read_archive(path: Path, request: Request) -> Iterator[Table]:
     """Yields the table of an .npz file."""
@@ -47,7 +50,19 @@ def read_archive(path: Path, request: Request) -> Iterator[Table]:
             yield from objects.read({name: columns[name]() for name in wrapped}, request)
         else:
             table = Table(columns, shapes={name: header[0] for name, header in headers.items()})
+            for name in ("infos", "info"):
+                if name in wrapped and members[name].file_size < _MAX_INFO_BYTES:
+                    columns |= _outcomes(name, columns[name], request)
             yield _with_objects_opened(table, wrapped, request)
+
+
+def _outcomes(name: str, load: Any, request: Request) -> Columns:
+    """Returns what pickled infos say of success. They may hold classes that are never loaded."""
+    try:
+        found = table_of({name: load()}, request).columns
+    except UserError:
+        return {}
+    return {key: x for key, x in found.items() if role_of(key.rpartition("/")[2]) == "success"}
 
 
 def _with_objects_opened(table: Table, wrapped: list[str], request: Request) -> Table:

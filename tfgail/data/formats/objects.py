@@ -246,7 +246,9 @@ def _have_equal_shapes(items: list[Any]) -> bool:
     if _by_role(items[0], "observations") is None:
         return all(shapes(item) == shapes(items[0]) for item in items)
     first = [_by_role(items[0], role) for role in _MAIN_ROLES]
-    return all([_by_role(item, role) for role in _MAIN_ROLES] == first for item in items)
+    *others, last = ([_by_role(item, role) for role in _MAIN_ROLES] for item in items)
+    # A last step may hold an observation alone.
+    return all(x == first for x in others) and last in (first, [first[0], None, None])
 
 
 def _is_episode_tuple(fields: Any) -> bool:

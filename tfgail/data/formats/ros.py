@@ -95,7 +95,8 @@ def _chosen(
     """Returns the topic and field of each column that the user named, and its role."""
     if "observations" not in request.choices:
         raise UserError(f"{_contents(topics)}. Choose its topics, as in {_example(topics)}")
-    sources, roles = {}, {}
+    sources: dict[str, tuple[str, str]] = {}
+    roles: dict[str, str] = {}
     for role, items in request.choices.items():
         for item in (x.lstrip("/") for x in items):
             found = {name: (name, "") for name in fnmatch.filter(topics, item)}

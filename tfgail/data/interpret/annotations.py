@@ -10,8 +10,8 @@ from tfgail.core.episode import Episode
 from tfgail.core.errors import UserError
 from tfgail.data import clocks, number_text, units
 from tfgail.data.interpret.selections import Selection
-from tfgail.data.names import ANNOTATIONS, SPELLINGS, canonical
-from tfgail.data.request import Request
+from tfgail.data.names import ANNOTATIONS, HELD_OUT_SPLITS, SPELLINGS, canonical
+from tfgail.data.request import ALL_SPLITS, Request
 from tfgail.data.table import Table, is_ragged, ragged
 
 _TRUE = {*number_text.TRUE, "1", "1.0", "y", "t", "ok", "pass", "passed", *SPELLINGS["success"]}
@@ -25,21 +25,33 @@ def read(plan: Mapping[str, Selection], table: Table, request: Request) -> dict[
     counters = [x for x in table.columns if x[:1] in "tT" and canonical(x) in ("t", "time")]
     if counters:
         columns.setdefault("timestamp", counters[0])
-    found = {}
+    found: dict[str, Any] = {}
     for role, name in columns.items():
         is_chosen = role in request.choices
         try:
             column = table.columns[name]()
-            if role != "timestamp":
+            if role == "split":
+                found |= _in_other_split(column, request)
+            elif role != "timestamp":
                 found[role] = _outcomes(column, name)
             elif (times := _times(column, name, table, is_chosen=is_chosen)) is not None:
                 found[role] = times
         except UserError as error:
             if is_chosen:
                 raise
-            if role != "timestamp":
-                request.warn(f"Which episodes succeeded is not known: {error}.")
+            what = {"timestamp": "The rate", "split": "The split"}.get(role, "Success")
+            request.warn(f"{what} is not known: {error}.")
     return found
+
+
+def _in_other_split(values: Any, request: Request) -> dict[str, np.ndarray]:
+    """Returns where a column of "train", "val" and the like names a split that is not wanted."""
+    wanted = request.options.split or "train"
+    if wanted == ALL_SPLITS or is_ragged(values) or values.dtype.kind not in "OSU":
+        return {}
+    words = np.char.lower(values.astype(str))
+    is_known = np.isin(words, ("train", *HELD_OUT_SPLITS, wanted.lower()))
+    return {"split": words != wanted.lower()} if is_known.all() else {}
 
 
 def _outcomes(values: Any, name: str) -> np.ndarray:
@@ -95,11 +107,12 @@ def _times(values: Any, name: str, table: Table, *, is_chosen: bool) -> np.ndarr
     if is_ragged(values):
         rows = [_times(row, name, table, is_chosen=is_chosen) for row in values]
         return None if any(row is None for row in rows) else ragged(rows)
-    unit = next(iter(table.units.get(name, ())), None) or units.split(name)[1]
+    unit = units.spelled(next(iter(table.units.get(name, ())), None)) or units.split(name)[1]
     seconds = clocks.seconds_of(values, "s" if unit is None and name.endswith("_s") else unit)
-    if seconds is None and is_chosen and np.size(values) > 1:
+    is_meant = is_chosen or units.factor(unit or "", "s")
+    if seconds is None and is_meant and np.size(values) > 1:
         raise UserError(
-            f"{name!r} holds no times in a known unit. Save them in seconds with fractions, or put "
-            "their unit in the column's name, as in 'time (ms)'"
+            f"{name!r} holds no times in a known unit. Save plain numbers, with their unit in the "
+            "column's name, as in 'time (ms)'"
         )
     return seconds

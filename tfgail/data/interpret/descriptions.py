@@ -74,7 +74,8 @@ def described(
     for path, leaf in tree.flatten_with_path(nest):
         own = [x for x in columns if x[0] is leaf][:1] or columns
         pieces = [_column(role, x, name, table, selection, len(own) > 1) for x, name in own]
-        names, measures = ([x for piece in pieces for x in piece[i]] for i in (0, 1))
+        names = [name for piece, _ in pieces for name in piece]
+        measures = [unit for _, piece in pieces for unit in piece]
         key = "/".join(map(str, path))
         if len(set(names)) < len(names) and len(names) == len(own):  # As "force (left)" makes
             names, measures = [name for _, name in own], []

@@ -64,8 +64,14 @@ def episodes_of(tables: Iterable[Table], request: Request) -> tuple[list[Episode
             found = list(_split(sequence, request))
         if len(found) == 1 and sequence.name:
             named = dataclasses.replace(found[0].episode, name=sequence.name)
-            found = [Timed(named, found[0].times)]
-        timed += [Timed(x.episode, x.times, sequence.rate) for x in found]
+            found = [dataclasses.replace(found[0], episode=named)]
+        timed += [dataclasses.replace(x, rate=sequence.rate) if sequence.rate else x for x in found]
+    if len(wanted := [x for x in timed if not x.in_other_split]) < len(timed):
+        if not wanted and request.options.split:
+            raise UserError(f"it has no episode in the split {request.options.split!r}")
+        # A file that holds only validation episodes was given for their sake.
+        request.note("Split", f"{len(wanted or timed)} of {len(timed)} episodes (--split all)")
+        timed = wanted or timed
     episodes, rate = timing.at_one_rate(timed, request) if timed else ([], None)
     episodes = annotations.without_strict_outcomes(episodes, request)
     if episodes:
@@ -287,7 +293,8 @@ def _episode(arrays: Arrays, bgr: tuple[str, ...], request: Request, *, finished
         success=annotations.succeeded(arrays, finished=finished or _is_verdict(arrays)),
     )
     times = np.asarray(arrays.get("timestamp", ()))
-    return Timed(episode, times if times.dtype.kind == "f" else None)
+    in_other_split = "split" in arrays and bool(np.any(arrays["split"]))
+    return Timed(episode, times if times.dtype.kind == "f" else None, None, in_other_split)
 
 
 def _is_verdict(arrays: Arrays) -> bool:

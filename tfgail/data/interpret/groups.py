@@ -15,7 +15,7 @@ from tfgail.data.table import Scope, Table, natural_key, table_of
 
 _SPLITS = {"train", *HELD_OUT_SPLITS}
 _EPISODE = r"(?:ep|episode|demo|traj|trajectory|run)[_-]?"
-_NUMBER_LAST = re.compile(rf"(?P<rest>\D+?)[_-]?(?:{_EPISODE})?(?P<number>\d+)", re.I)
+_NUMBER_LAST = re.compile(rf"(?P<rest>\D+?)[_/-]?(?:{_EPISODE})?(?P<number>\d+)", re.I)
 _NUMBER_FIRST = re.compile(rf"(?:{_EPISODE})?(?P<number>\d+)[_-](?P<rest>\D+)", re.I)
 
 
@@ -61,7 +61,7 @@ def _is_step(table: Table, request: Request) -> bool:
 def _by_number(table: Table, request: Request) -> Table:
     """Renames arrays such as "states_3" and "actions_3", if they are episodes, to "3/states"."""
     groups: dict[int, dict[str, str]] = {}
-    for name in table.shapes:
+    for name in table.shapes if table.scope is not Scope.EPISODE else ():
         if match := _NUMBER_LAST.fullmatch(name) or _NUMBER_FIRST.fullmatch(name):
             groups.setdefault(int(match["number"]), {})[match["rest"]] = name
     wanted = {role: request.choices.get(role) for role in ("observations", "actions")}

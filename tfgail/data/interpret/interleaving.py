@@ -7,6 +7,7 @@ import numpy as np
 from tfgail.core.episode import each, leaves
 from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
+from tfgail.data import clocks
 from tfgail.data.interpret import evidence
 from tfgail.data.interpret.roles import Arrays
 from tfgail.data.request import Request
@@ -23,6 +24,8 @@ def streams(arrays: Arrays, steps: int, request: Request) -> list[Arrays]:
     if "mask" in request.choices and (keep := _per_step(arrays, "mask", steps)) is not None:
         arrays, steps = _taken(arrays, np.flatnonzero(keep), steps), np.count_nonzero(keep)
     envs = _per_step(arrays, "env", steps)
+    if envs is None and request.options.ends is None:
+        arrays = _in_time_order(arrays, steps, request)
     if envs is None and "episode" not in arrays and (count := _environment_count(arrays, steps)):
         envs = np.arange(steps) % count
     codes = np.zeros(1, int) if envs is None else _codes(envs)
@@ -31,6 +34,26 @@ def streams(arrays: Arrays, steps: int, request: Request) -> list[Arrays]:
     request.note("Axes", f"rows of {codes.max() + 1} environments in turn")
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return [_with_episodes_together(_taken(arrays, x, steps), len(x), request) for x in groups]
+
+
+def _in_time_order(arrays: Arrays, steps: int, request: Request) -> Arrays:
+    """Sorts rows that are shuffled or newest first, if a clock then runs at a regular rate."""
+    ids = _per_step(arrays, "episode", steps)
+    for role in ("step", "timestamp"):
+        clock = _per_step(arrays, role, steps)
+        if clock is None or clock.dtype.kind not in "iuf":
+            continue
+        codes = np.zeros(steps, int) if ids is None else _codes(ids)
+        clock, grouped = clock.astype(np.float64), np.argsort(codes, kind="stable")
+        same = np.diff(codes[grouped]) == 0
+        if same.sum() < 4 or (np.diff(clock[grouped])[same] < 0).mean() < 0.25:
+            continue
+        order = np.lexsort((clock, codes))
+        intervals = np.diff(clock[order])[same]
+        if intervals.min() > 0 and clocks.rate_of(intervals):
+            request.note("Axes", f"rows sorted by their {role} (--ends keeps their order)")
+            return _taken(arrays, order, steps)
+    return arrays
 
 
 def _per_step(arrays: Arrays, role: str, steps: int) -> np.ndarray | None:

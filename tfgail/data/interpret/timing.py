@@ -18,11 +18,19 @@ _OTHER_RATE = 1.25
 
 @dataclasses.dataclass(frozen=True)
 class Timed:
-    """An episode, with the time of each step in seconds and its declared rate, where known."""
+    """An episode, and what its table says about it.
+
+    Attributes:
+        episode: The episode.
+        times: The time of each step in seconds, if known.
+        rate: The steps a second, if they are declared.
+        in_other_split: Whether a column puts it in a split that was not asked for.
+    """
 
     episode: Episode
     times: np.ndarray | None = None
     rate: float | None = None
+    in_other_split: bool = False
 
 
 def at_one_rate(timed: Sequence[Timed], request: Request) -> tuple[list[Episode], float | None]:

@@ -88,8 +88,9 @@ def _parsed(cells: list[str], name: str, table: Table, request: Request) -> Any:
             "cells. Save the values themselves, or choose other columns with --column"
         )
     if mostly(_QUANTITY.fullmatch):
+        odd = min(sample, key=number_text.is_number)
         raise UserError(
-            f"{name!r} holds values such as {sample[0][:60]!r}, which are neither plain numbers "
+            f"{name!r} holds values such as {odd[:60]!r}, which are neither plain numbers "
             "nor words. Save them as numbers without units, or choose other columns with --column"
         )
     return None
