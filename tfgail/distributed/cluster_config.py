@@ -28,5 +28,7 @@ class ClusterConfig:
         check_numbers(1, wait_seconds=self.wait_seconds)
         self.device = chosen("device", self.device, ("auto", "cpu", "gpu"))
         address = _ADDRESS.fullmatch(str(self.server))
-        if self.server is not None and not (address and 0 < int(address[2]) < 2**16):
+        is_port = address and 0 < int(address[2]) < 2**16
+        # A learner gives its own collectors the address of a Unix socket.
+        if self.server is not None and not (is_port or str(self.server).startswith("unix:/")):
             raise UserError(f"The server must be given as HOST:PORT, not {self.server!r}.")

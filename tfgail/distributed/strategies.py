@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfgail.adapters.distribute_internals import set_startup_timeout
 from tfgail.core.errors import LOGGER, UserError
 from tfgail.distributed.cluster_config import ClusterConfig
+from tfgail.distributed.worker_port import closed_to_other_machines
 from tfgail.feeds.interfaces import bypass_proxy
 from tfgail.runtime import interrupts
 from tfgail.runtime.deadline import Deadline, polls
@@ -115,7 +116,9 @@ def _multi_worker(addresses: list[str], seconds: float) -> tf.distribute.Strateg
         LOGGER.info("Waiting for the chief at %s, for up to %g seconds.", addresses[0], seconds)
     try:
         set_startup_timeout({job: len(cluster[job]) for job in jobs}, seconds)
-        with interrupts.fatal():  # Python's signal handlers cannot run during this call.
+        own = cluster[resolver.task_type][resolver.task_id]
+        # Python's signal handlers cannot run during this call.
+        with closed_to_other_machines(own, addresses), interrupts.fatal():
             return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except (tf.errors.OpError, RuntimeError) as error:
         cause = str(error).strip().splitlines()[0]

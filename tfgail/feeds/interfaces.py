@@ -1,4 +1,4 @@
-"""Restricts who can reach a Reverb server, which listens everywhere without authentication."""
+"""Restricts a gRPC server, which listens everywhere without authentication, to one interface."""
 
 import contextlib
 import fcntl
@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterator
 
 from tfgail.core.errors import UserError
+from tfgail.feeds.port_gate import is_gate
 
 LOOPBACK = "lo"
 _SIOCGIFADDR = 0x8915
@@ -44,44 +45,48 @@ def check_port_free(port: int) -> None:
         ) from error
 
 
-def sockets_on(port: int) -> Iterator[socket.socket]:
-    """Yields a duplicate of each socket of this process that has the given local port."""
-    for name in os.listdir("/proc/self/fd"):
-        try:
-            if not stat.S_ISSOCK(os.fstat(int(name)).st_mode):
-                continue
-            duplicate = socket.socket(fileno=os.dup(int(name)))
-        except OSError:  # Closed since the listing
-            continue
-        with duplicate:
-            is_internet = duplicate.family in (socket.AF_INET, socket.AF_INET6)
-            if is_internet and duplicate.getsockname()[1] == port:
-                yield duplicate
+def listeners_on(port: int) -> list[int]:
+    """Returns the descriptors with which a server of this process listens on the port.
+
+    Raises:
+        OSError: There are none.
+    """
+    found = []
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # Closed since the listing
+            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                with borrowed(descriptor) as sock:
+                    found += [descriptor] * _is_server_on(sock, port)
+    if not found:
+        raise OSError("its socket was not found")
+    return found
 
 
-def is_listening(sock: socket.socket) -> bool:
-    return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+@contextlib.contextmanager
+def borrowed(descriptor: int) -> Iterator[socket.socket]:
+    """Yields the socket behind another library's descriptor, and leaves it open."""
+    sock = socket.socket(fileno=descriptor)
+    try:
+        yield sock
+    finally:
+        sock.detach()
+
+
+def _is_server_on(sock: socket.socket, port: int) -> bool:
+    if sock.family not in (socket.AF_INET, socket.AF_INET6) or sock.getsockname()[1] != port:
+        return False
+    return bool(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)) and not is_gate(sock)
 
 
 def bind_to_interface(port: int, interface: str = LOOPBACK) -> None:
-    """Binds the server's listening sockets to one interface, and closes earlier connections."""
-    bound = 0
-    try:
-        for listener in filter(is_listening, sockets_on(port)):
+    """Binds the server's listening sockets to one interface.
+
+    Raises:
+        OSError: It has none, or this needs Linux 5.7 or the CAP_NET_RAW capability.
+    """
+    for descriptor in listeners_on(port):
+        with borrowed(descriptor) as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface.encode())
-            bound += 1
-        if not bound:
-            raise OSError("its socket was not found")
-    except OSError as error:
-        raise UserError(
-            f"Cannot restrict the Reverb server to the interface {interface} ({error}), so it "
-            "stops before any data goes in. This needs Linux 5.7 or later, or the CAP_NET_RAW "
-            "capability."
-        ) from error
-    for sock in sockets_on(port):
-        if not is_listening(sock):
-            with contextlib.suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
 
 
 def bypass_proxy(host: str) -> None:

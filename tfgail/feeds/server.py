@@ -14,6 +14,8 @@ import tensorflow as tf
 
 from tfgail.core.errors import UserError
 from tfgail.feeds import interfaces
+from tfgail.feeds.port_gate import gated_port
+from tfgail.feeds.private_socket import moved_to_private_socket
 from tfgail.runtime.files import DRAFT
 from tfgail.runtime.muting import muted_stderr
 from tfgail.runtime.watchdog import waiting_for
@@ -96,7 +98,7 @@ def local_server(
     port: int | None = None,
     interface: str = interfaces.LOOPBACK,
 ) -> Iterator[reverb.Server]:
-    """Runs a Reverb server for the duration of the block.
+    """Runs a Reverb server, which anyone on one network interface can reach, for the block.
 
     Args:
         tables: The server's tables.
@@ -106,6 +108,29 @@ def local_server(
         interface: The only network interface through which the server can be reached.
     """
     interfaces.bypass_proxy("localhost")
+    with contextlib.ExitStack() as stack:
+        with _restricted(), gated_port(port or 0) as gated:
+            server = stack.enter_context(_running(tables, scratch, saved, gated))
+            interfaces.bind_to_interface(gated, interface)
+        yield server
+
+
+@contextlib.contextmanager
+def private_server(
+    tables: Sequence[reverb.Table], scratch: Path | None = None, saved: Path | None = None
+) -> Iterator[str]:
+    """Runs a Reverb server that has no port, and yields an address for this user's processes."""
+    with contextlib.ExitStack() as stack:
+        with _restricted(), gated_port() as port:
+            stack.enter_context(_running(tables, scratch, saved, port))
+            address = stack.enter_context(moved_to_private_socket(port))
+        yield address
+
+
+@contextlib.contextmanager
+def _running(
+    tables: Sequence[reverb.Table], scratch: Path | None, saved: Path | None, port: int
+) -> Iterator[reverb.Server]:
     with tempfile.TemporaryDirectory(prefix=DRAFT, dir=scratch) as folder:
         checkpointer = reverb.checkpointers.DefaultCheckpointer(
             os.path.abspath(folder), fallback_checkpoint_path=saved and str(saved.resolve())
@@ -113,7 +138,6 @@ def local_server(
         with muted_stderr():
             server = reverb.Server(tables, port, checkpointer)
         try:
-            interfaces.bind_to_interface(server.port, interface)
             yield server
         finally:
             with muted_stderr():
@@ -121,9 +145,20 @@ def local_server(
 
 
 @contextlib.contextmanager
+def _restricted() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot start the Reverb server so that it is closed to others: {error}. That needs "
+            "Linux 5.7 or later, with /proc mounted."
+        ) from error
+
+
+@contextlib.contextmanager
 def serve_table(
     table: reverb.Table, scratch: Path | None = None, saved: Path | None = None
 ) -> Iterator[TableClient]:
-    """Serves one table on the loopback interface, and yields its client."""
-    with local_server([table], scratch, saved) as server:
-        yield TableClient(functools.partial(call_in_process, server.localhost_client()), table.name)
+    """Serves one table privately, and yields its client."""
+    with private_server([table], scratch, saved) as address:
+        yield TableClient(functools.partial(call_in_process, reverb.Client(address)), table.name)
