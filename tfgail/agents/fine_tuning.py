@@ -1,6 +1,7 @@
 """Reinforcement learning on top of a frozen, cloned policy."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
 from tfgail.agents.base import Agent
+from tfgail.agents.episode_ends import call_with_true_ends
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_limits
@@ -109,10 +111,12 @@ class FineTuningAgent(Agent):
 
     def _update(self, experience: Trajectory, weights: Any) -> LossInfo:
         self._residual.strength.assign(1.0)
-        return self._generator.train(*self._decisions(experience, weights))
+        inner = self._generator
+        return call_with_true_ends(inner, inner.train, *self._decisions(experience, weights))
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
-        return self._generator.loss(*self._decisions(experience, weights), training)
+        loss = functools.partial(self._generator.loss, training=training)
+        return call_with_true_ends(self._generator, loss, *self._decisions(experience, weights))
 
     def _decisions(self, experience: Trajectory, weights: Any) -> tuple[Trajectory, Any]:
         """Returns the generator's experience, with one frame for each residual, and its weights.

@@ -17,13 +17,14 @@ from tfgail.agents.discriminator_learner import (
     DiscriminatorLearner,
     DiscriminatorLossInfo,
 )
+from tfgail.agents.episode_ends import bootstrapping, call_with_true_ends
 from tfgail.agents.experience import Experience, with_rewards, without_rewards
 from tfgail.agents.expert import ExpertSteps
 from tfgail.agents.random_stream import RandomStream
 from tfgail.agents.reward_scale import RewardScale
 from tfgail.agents.stock import traits_of
 from tfgail.core import ends
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.errors import UserError, check_integers, check_numbers, chosen, notice
 from tfgail.core.traits import Traits
 from tfgail.core.transitions import Transitions
@@ -162,6 +163,7 @@ class GAILAgent(Agent):
         )
         encoder = functools.partial(ConvolutionalEncoder, activation=discriminator_activation)
         preprocessor = Preprocessor(observation_spec, observation_fn)
+        preprocessor.use_angles(metadata_of(demonstrations).angles)
         make_mlp = functools.partial(
             MLP,
             hidden=discriminator_layers,
@@ -252,14 +254,16 @@ class GAILAgent(Agent):
         traits_of(self._generator).on_warm_start()
 
     def _preprocess_sequence(self, experience: Experience) -> Any:
-        return self._generator.preprocess_sequence(
-            with_rewards(experience, self.rewards(experience))
-        )
+        rewarded = with_rewards(experience, self.rewards(experience))
+        with bootstrapping(self._generator):
+            return self._generator.preprocess_sequence(rewarded)
 
     def _update(self, experience: Experience, weights: Any, **kwargs: Any) -> LossInfo:
         steps, step_type = without_rewards(experience, paired=self._paired)
         rewards, metrics, reward_mean = self._compiled_step(steps, step_type, weights)
-        inner = self._generator.train(with_rewards(experience, rewards), weights=weights, **kwargs)
+        train = functools.partial(self._generator.train, **kwargs)
+        rewarded = with_rewards(experience, rewards)
+        inner = call_with_true_ends(self._generator, train, rewarded, weights)
         return _loss_info(metrics, inner, reward_mean)
 
     def _loss(
@@ -267,7 +271,9 @@ class GAILAgent(Agent):
     ) -> LossInfo:
         steps, step_type = without_rewards(experience, paired=self._paired)
         rewards, counted = self.rewards(experience), common.frame_weights(step_type, weights)
-        inner = self._generator.loss(with_rewards(experience, rewards), weights, training, **kwargs)
+        loss = functools.partial(self._generator.loss, training=training, **kwargs)
+        rewarded = with_rewards(experience, rewards)
+        inner = call_with_true_ends(self._generator, loss, rewarded, weights)
         return _loss_info(
             self._learner.loss(steps, counted), inner, weighted_mean(rewards, counted)
         )

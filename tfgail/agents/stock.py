@@ -46,6 +46,11 @@ def traits_of(agent: TFAgent) -> Traits:
     )
 
 
+def ppo_estimator_of(agent: agents.PPOAgent) -> tuple[float | None, bool]:
+    """Returns its GAE's lambda, or None without GAE, and whether its returns are TD(lambda)'s."""
+    return agent._lambda if agent._use_gae else None, agent._use_td_lambda_return
+
+
 def action_error_of(loss_info: LossInfo) -> dict[str, Any]:
     """Returns those of `action_error` and `energy_score` that a supervised agent's loss reports."""
     fields = {"error": "action_error", "energy_score": "energy_score"}
