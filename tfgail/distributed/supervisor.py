@@ -12,17 +12,12 @@ from pathlib import Path
 
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.source import EnvSource
+from tfgail.runtime.lifeline import BoundProcess
 
 # The variable that names the file in which the learner passes its environment's source.
 _SOURCE = "TFGAIL_ENV_SOURCE"
 _MAX_CRASHES, _HEALTHY_SECONDS = 3, 600
-# Standard input closes when the learner dies, even by SIGKILL.
-_PROGRAM = """
-import os, sys, threading
-threading.Thread(target=lambda: (os.read(0, 1), os.killpg(0, 9)), daemon=True).start()
-from tfgail.cli.main import main
-sys.exit(main())
-"""
+_PROGRAM = "import sys; from tfgail.cli.main import main; sys.exit(main())"
 
 
 class _Process:
@@ -39,9 +34,9 @@ class _Process:
     def _start(self) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._started = time.monotonic()
-        self._process = subprocess.Popen(
+        self._process = BoundProcess(
             [sys.executable, "-P", "-c", _PROGRAM, self._role, *self._arguments],
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=self._output,
             env=os.environ | self._variables,
@@ -67,7 +62,8 @@ class _Process:
     def stop(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.communicate()
+        self._process.wait()
+        self._process.release()
         self._output.close()
 
 

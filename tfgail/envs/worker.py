@@ -4,12 +4,14 @@ import contextlib
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
 from tfgail.core.errors import UserError
 from tfgail.envs.guard import guarded
+from tfgail.envs.module_state import State, state_of
 from tfgail.envs.one_episode import vector_of
 from tfgail.envs.shared_batch import SharedBatch
 from tfgail.envs.source import EnvSource
@@ -43,6 +45,9 @@ class Shard:
 
     def get_attr(self, name: str) -> Any:
         return self.vector.get_attr(name)
+
+    def state(self, modules: Iterable[str] | None) -> State:
+        return state_of(self.vector.envs[0], modules)
 
     def close(self, _: None = None) -> None:
         self.vector.close()

@@ -19,8 +19,10 @@ import numpy as np
 import tree
 
 from tfgail.core.errors import UserError
+from tfgail.envs.module_state import first_difference
 from tfgail.envs.source import EnvSource
 from tfgail.envs.worker import Shard
+from tfgail.runtime.lifeline import BoundProcess
 
 _SECONDS_TO_CLOSE = 2
 
@@ -36,12 +38,17 @@ class WorkerPool:
     def processes(self) -> int:
         return len(self._workers) + 1
 
-    def start(self, source: EnvSource, processes: int) -> None:
-        """Starts the others, and checks that each can make the environment."""
+    def start(self, source: EnvSource, processes: int) -> str | None:
+        """Starts the others, and checks that each can make the environment.
+
+        Returns:
+            The name of something that the environment's modules hold differently there, or None.
+        """
         self._source, self._pickled = source, source.pickled()
         self._workers = [_Worker() for _ in range(processes - 1)]
         try:
-            self.vector(processes).close()
+            with contextlib.closing(self.vector(processes)) as vector:
+                return vector.difference()
         except BaseException:
             self.close()
             raise
@@ -61,6 +68,7 @@ class WorkerPool:
                 worker.process.wait(_SECONDS_TO_CLOSE)
             worker.process.kill()
             worker.process.wait()
+            worker.process.release()
 
 
 class ProcessVector:
@@ -110,6 +118,12 @@ class ProcessVector:
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return sum(self._call("get_attr", [name] * len(self._rows)), ())
 
+    def difference(self) -> str | None:
+        """Returns the name of something in the environment's modules that differs in a worker."""
+        self._workers[0].send((self._batch, "state", None))
+        theirs = self._workers[0].receive()
+        return first_difference(self._own.state(theirs), theirs)
+
     def close(self) -> None:
         """Does not wait for the workers, since a simulator that hangs would hide the error."""
         self._own.close()
@@ -130,7 +144,7 @@ class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = multiprocessing.Pipe()
         with theirs:
-            self.process = subprocess.Popen(
+            self.process = BoundProcess(
                 [sys.executable, "-m", "tfgail.envs.worker", str(theirs.fileno())],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(x or "." for x in sys.path)},
                 stdin=subprocess.DEVNULL,

@@ -1,9 +1,13 @@
 """Decides, from a short measurement, how many processes step a run's environments."""
 
+import contextlib
 import os
 import pickle
 import random
+import resource
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -49,15 +53,27 @@ def start_workers(
             "text_encoder. Leave it unset."
         )
     if processes:
-        return task.workers.start(source, processes)
-    # A closure or an object may share state with the caller, which a copy elsewhere would not.
-    if not is_movable or source.recipe["unrecorded"] or task.runs_on_envpool:
+        if changed := task.workers.start(source, processes):
+            notice(
+                f"The other processes import the environment afresh, so their {changed} is not "
+                "this program's. If the task depends on it, pass it in env_kwargs or through gin."
+            )
+        return
+    # A closure, an object or a callback may share state with the caller, and a copy would not.
+    if not is_movable or source.recipe["unrecorded"] or config.callbacks or task.runs_on_envpool:
         return
     try:
         seconds, cpu_seconds = _step_cost(task, policy)
         processes = processes_for(seconds, cpu_seconds, num_envs, steps, config.collectors)
-        if processes > 1:
-            task.workers.start(source, processes)
+        if processes < 2:
+            return
+        if changed := task.workers.start(source, processes):
+            task.workers.close()
+            notice(
+                f"The environments stay in this process, since {changed} differs in one that "
+                "imports them afresh. To use several, pass that in env_kwargs or through gin."
+            )
+        else:
             LOGGER.info(
                 "A step takes %.2g ms, so %d processes share them.", 1e3 * seconds, processes
             )
@@ -94,9 +110,8 @@ def _step_cost(task: Task, policy: TFPolicy) -> tuple[float, float]:
 
     class Timed(gymnasium.Wrapper):
         def step(self, action: Any) -> Any:
-            wall, cpu = time.perf_counter(), time.process_time()
-            result = self.env.step(action)
-            times.append((time.perf_counter() - wall, time.process_time() - cpu))
+            with _timed(times):
+                result = self.env.step(action)
             return result
 
     before = random.getstate(), np.random.get_state()
@@ -108,3 +123,27 @@ def _step_cost(task: Task, policy: TFPolicy) -> tuple[float, float]:
         np.random.set_state(before[1])
     wall, cpu = np.median(times, 0)
     return (0.0, 0.0) if is_global else (wall, cpu)
+
+
+@contextlib.contextmanager
+def _timed(times: list[tuple[float, float]]) -> Iterator[None]:
+    """Appends the block's wall and CPU time, less any wait for a core on a busy machine."""
+    queued, sleeps = _queued_seconds(), _sleeps()
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    has_slept = _sleeps() > sleeps
+    wall = max(wall - (_queued_seconds() - queued), min(wall, cpu)) if has_slept else min(wall, cpu)
+    times.append((wall, cpu))
+
+
+def _sleeps() -> int:
+    """Returns how often this thread has given up its core of its own accord."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
+def _queued_seconds() -> float:
+    """Returns how long this thread has been ready to run without a core, where the kernel says."""
+    with contextlib.suppress(OSError):
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+    return 0.0
