@@ -1,8 +1,8 @@
 """Pretrained ResNets (He et al. 2016), read from Hugging Face's safetensors files."""
 
 import itertools
+import json
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
+from tfgail.networks.pretrained import model_files
 from tfgail.storage.names import Module
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -17,6 +18,15 @@ _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _STAGES = 3
 # Variables hold the weights divided by this, so Adam tunes them this much more slowly.
 _TUNING_RATE = 0.03
+_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
+_UNNEEDED = re.compile(r"^(layer4|fc|classifier)\.|num_batches_tracked$")
+# Transformers' settings that change the network and not its weights, with a plain ResNet's values.
+_PLAIN_SETTINGS = {
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
+_PLAIN_ARCHITECTURES = re.compile(r"(\w+_)?(resnet\d+(_2)?|resnext\d+_\d+x\d+d)")
 _EXAMPLE = "such as 'timm/resnet18.a1_in1k' or 'microsoft/resnet-18'"
 
 
@@ -27,7 +37,7 @@ class ResNet(Module):
 
     Args:
         name: A Hugging Face model, or a folder with `model.safetensors`, in the layout of timm,
-            torchvision or Transformers.
+            torchvision or Transformers. A model's name may end in `@revision`.
         trainable: Whether the weights are tuned.
 
     Attributes:
@@ -38,7 +48,8 @@ class ResNet(Module):
 
     def __init__(self, name: str, *, trainable: bool) -> None:
         super().__init__()
-        weights = {_torchvision_name(key): value for key, value in _download(name).items()}
+        stored, description = _download(name)
+        weights = {_torchvision_name(key): value for key, value in stored.items()}
         try:
             self._stem = _Convolution(weights, "conv1", "bn1", 2, trainable)
             self._blocks = [
@@ -50,6 +61,11 @@ class ResNet(Module):
             self(tf.zeros([1, 32, 32, 3]))
         except (KeyError, IndexError, tf.errors.InvalidArgumentError) as error:
             raise UserError(f"{name!r} is not a plain ResNet. Name one {_EXAMPLE}.") from error
+        # Each layer has taken its weights out.
+        unused = sorted(key for key in weights if not _UNNEEDED.search(key))
+        sign = f"it also has the weight {unused[0]!r}" if unused else _variant(description)
+        if sign:
+            raise UserError(f"{name!r} is not a plain ResNet, since {sign}. Name one {_EXAMPLE}.")
 
     def stored_parts(self) -> dict[str, Any]:
         return {"stem": self._stem, "blocks": self._blocks}
@@ -70,9 +86,10 @@ class _Convolution(Module):
         self, weights: dict[str, np.ndarray], name: str, norm: str, stride: int, trainable: bool
     ) -> None:
         super().__init__()
-        gain = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
-        bias = weights[f"{norm}.bias"] - gain * weights[f"{norm}.running_mean"]
-        kernel = weights[f"{name}.weight"].transpose(2, 3, 1, 0)
+        scale, shift, mean, variance = (weights.pop(f"{norm}.{part}") for part in _NORM_PARTS)
+        gain = scale / np.sqrt(variance + 1e-5)
+        bias = shift - gain * mean
+        kernel = weights.pop(f"{name}.weight").transpose(2, 3, 1, 0)
         self._kernel = tf.Variable(kernel / _TUNING_RATE, trainable=trainable, name="kernel")
         self._bias = tf.Variable(bias / _TUNING_RATE, trainable=trainable, name="bias")
         self._gain = tf.Variable(gain * _TUNING_RATE, trainable=False, name="gain")
@@ -126,15 +143,32 @@ def _count(weights: dict[str, np.ndarray], pattern: str) -> int:
     return next(index for index in itertools.count() if pattern.format(index) not in weights)
 
 
-def _download(name: str) -> dict[str, np.ndarray]:
+def _variant(description: dict[str, Any]) -> str | None:
+    """Returns what config.json says of a network that has a plain ResNet's weights, but differs."""
+    architecture = description.get("architecture", "resnet18")
+    if not _PLAIN_ARCHITECTURES.fullmatch(architecture):
+        return f"its architecture is {architecture!r}"
+    found = description | description.get("pretrained_cfg", {})
+    plain = _PLAIN_SETTINGS | {"mean": list(_IMAGENET_MEAN), "std": list(_IMAGENET_STD)}
+    differing = (key for key, value in plain.items() if found.get(key, value) != value)
+    return next((f"its {key} is {found[key]!r}" for key in differing), None)
+
+
+def _download(name: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Returns the model's weights, and its config.json if it has one."""
     hub, safetensors = (
         need(module, "vision", "A pretrained image encoder")
         for module in ("huggingface_hub", "safetensors.numpy")
     )
-    folder, file = Path(name).expanduser(), "model.safetensors"
+    file = "model.safetensors"
     try:
-        path = folder / file if folder.is_dir() else hub.hf_hub_download(name, file)
-        return {key: x.astype(np.float32) for key, x in safetensors.load_file(path).items()}
+        folder = model_files(hub, name, [file], "config.json")
+        weights = safetensors.load_file(folder / file)
+        described = folder / "config.json"
+        description = dict(json.loads(described.read_bytes())) if described.exists() else {}
+        return {key: x.astype(np.float32) for key, x in weights.items()}, description
+    except UserError:
+        raise
     # Both libraries have exceptions of their own.
     except Exception as error:
         raise UserError(

@@ -2,15 +2,16 @@
 
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
+from tfgail.networks.pretrained import model_files
 
 _MAX_TOKENS = 256
+_FILES = ("onnx/model.onnx", "tokenizer.json")
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _PROBES = ("go to the red ball", "open a door")
 
@@ -23,7 +24,7 @@ class SentenceEncoder:
 
     Args:
         name: A Hugging Face model or a folder with `onnx/model.onnx` and `tokenizer.json`, such as
-            "Xenova/all-MiniLM-L6-v2".
+            "Xenova/all-MiniLM-L6-v2". A model's name may end in `@revision`.
     """
 
     def __init__(self, name: str) -> None:
@@ -32,14 +33,14 @@ class SentenceEncoder:
             need(module, "text", "A pretrained text encoder")
             for module in ("huggingface_hub", "onnxruntime", "tokenizers")
         )
-        folder = Path(name).expanduser()
+        self.name = name
         try:
-            model, tokenizer = (
-                str(folder / file) if folder.is_dir() else hub.hf_hub_download(name, file)
-                for file in ("onnx/model.onnx", "tokenizer.json")
-            )
+            folder = model_files(hub, name, _FILES)
+            model, tokenizer = (str(folder / file) for file in _FILES)
             self._session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
             self._tokenizer = tokenizers.Tokenizer.from_file(tokenizer)
+        except UserError:
+            raise
         # Each of the three libraries has exceptions of its own.
         except Exception as error:
             raise UserError(
