@@ -6,6 +6,7 @@ from tf_agents.policies.py_policy import PyPolicy
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import time_step_spec
 
+from tfgail.envs.make import succeeded
 from tfgail.evaluation.measurement import evaluate_policy
 
 
@@ -56,3 +57,9 @@ def test_each_seed_plays_one_episode_and_nothing_more_is_simulated(monkeypatch):
     )
     assert episodes[0].observations["left"].tolist() == [3, 2, 1, 0]
     assert episodes[0].observations["image"].ndim == 1
+
+
+def test_an_attribute_named_mission_does_not_make_a_reward_a_success():
+    env = gymnasium.make("CartPole-v1")
+    env.unwrapped.mission = "stay up"
+    assert succeeded(env, 1.0, {}) is None and succeeded(env, 1.0, {"success": False}) is False

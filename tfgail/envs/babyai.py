@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import string
+import sys
 from typing import Any
 
 import gymnasium
@@ -16,6 +17,12 @@ from tfgail.core.extras import need
 PREFIXES = ("BabyAI-", "MiniGrid-")
 _TILE = 8
 _FACING_UP = 3
+
+
+def is_level(env: gymnasium.Env) -> bool:
+    """Returns whether it is a MiniGrid or BabyAI level, which pays a reward only on success."""
+    module = sys.modules.get("minigrid.minigrid_env")
+    return module is not None and isinstance(env.unwrapped, module.MiniGridEnv)
 
 
 class PixelObservation(gymnasium.ObservationWrapper):

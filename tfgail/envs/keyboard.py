@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfgail.core.errors import UserError, notice
+from tfgail.envs import babyai
 
 _GRID_KEYS = ("left", "right", "up", "p", "d", "space", "return")
 _AXES = (("left", "right"), ("down", "up"), *zip("asdfghjk", "qwertyui", strict=True))
@@ -134,7 +135,7 @@ def _keys(env: gymnasium.Env) -> tuple[dict[str, Any], str]:
     space = env.action_space
     if isinstance(space, spaces.Discrete) and space.n <= 10:
         choices = [int(space.start) + index for index in range(space.n)]
-        if hasattr(env.unwrapped, "mission"):
+        if babyai.is_level(env):
             description = "arrows move, P picks up, D drops, Space toggles, Return is done"
             return dict(zip(_GRID_KEYS, choices, strict=False)), description
         keys = {str(index): choice for index, choice in enumerate(choices)}

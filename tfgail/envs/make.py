@@ -71,7 +71,7 @@ def is_py_environment(env: gymnasium.Env) -> bool:
 
 def succeeded(env: gymnasium.Env, reward: float, info: Mapping[str, Any]) -> bool | None:
     """Returns whether this step is a success, or None if the task does not define success."""
-    if hasattr(env.unwrapped, "mission"):
-        return reward > 0
     flag = info.get("success", info.get("is_success"))
-    return None if flag is None else bool(flag)
+    if flag is not None:
+        return bool(flag)
+    return reward > 0 if babyai.is_level(env) else None
