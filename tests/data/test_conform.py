@@ -94,3 +94,24 @@ def test_specs_follow_from_the_data():
 @pytest.mark.parametrize(("env_id", "good"), [("CartPole-v1", 500), ("Pendulum-v1", -160)])
 def test_the_built_in_scripts_are_good_at_their_tasks(env_id, good):
     assert builtin_demonstrations(env_id).return_mean >= good
+
+
+def signed_actions(scale, idle=0):
+    """The first number is scaled, and the second stays inside its bounds."""
+    first = np.append(scale * np.random.default_rng(0).normal(size=200), np.zeros(idle))
+    return one_episode(np.stack([first, first * 0 + 2], 1))
+
+
+@pytest.mark.parametrize("shown", [signed_actions(57), signed_actions(57, idle=300)])
+def test_actions_in_other_units_are_refused(shown):
+    with pytest.raises(UserError, match=r"other units.*number 0.*clip_actions = True"):
+        conform_to_specs(shown, OBSERVATION, CONTINUOUS)
+    (episode,) = conform_to_specs(shown, OBSERVATION, CONTINUOUS, clips_all=True).episodes
+    assert np.abs(episode.actions[:, 0]).max() == 1
+
+
+def test_a_gripper_of_bytes_is_refused_and_an_unclipped_expert_is_not():
+    with pytest.raises(UserError, match="number 1"):
+        conform_to_specs(one_episode([[0.5, 255.0], [0.5, 1.0]] * 9), OBSERVATION, CONTINUOUS)
+    (episode,) = conform_to_specs(signed_actions(2), OBSERVATION, CONTINUOUS).episodes
+    assert 0.55 < (np.abs(episode.actions[:, 0]) == 1).mean() < 0.7

@@ -20,6 +20,9 @@ from tfgail.data.terminations import relabel_time_limits
 
 # The specs that each result was fitted to, so that a run and its agents do the work once.
 _FITTED: weakref.WeakKeyDictionary[Demonstrations, list[Any]] = weakref.WeakKeyDictionary()
+# An expert that is logged before clipping has up to 60% of one number's values outside the bounds,
+# by about their width. Other units put nearly all outside, or a good part many widths away.
+_NEARLY_ALL, _GOOD_PART, _FAR_WIDTHS, _MIN_VALUES = 0.85, 0.25, 5, 10
 
 
 class SpecMismatchError(UserError):
@@ -37,11 +40,13 @@ def conform_to_specs(
     time_limit: int | None = None,
     *,
     in_bounds: bool = True,
+    clips_all: bool = False,
 ) -> Demonstrations:
     """Returns demonstrations that match the specs. Fitting them again changes and says nothing.
 
     Without an `action_spec`, the actions are dropped unread. Without `in_bounds`, actions outside
-    the bounds are neither clipped nor refused.
+    the bounds are neither clipped nor refused. With `clips_all`, they are clipped even where so
+    many are outside that they must be in other units.
     """
     if not isinstance(demonstrations, Demonstrations):
         raise UserError(
@@ -69,7 +74,7 @@ def conform_to_specs(
     if not in_bounds:
         return with_episodes(demonstrations, episodes)
     if action_spec is not None:
-        episodes = _clip_actions(episodes, action_spec)
+        episodes = _clip_actions(episodes, action_spec, clips_all)
     fitted = relabel_time_limits(with_episodes(demonstrations, episodes), time_limit)
     _FITTED[fitted] = target
     return fitted
@@ -178,13 +183,15 @@ def _actions(actions: np.ndarray, spec: Any, episode: int, *, in_bounds: bool) -
     return actions.astype(np.int64)
 
 
-def _clip_actions(episodes: list[Episode], spec: Any) -> list[Episode]:
+def _clip_actions(episodes: list[Episode], spec: Any, clips_all: bool) -> list[Episode]:
     """Clips as the environment does; a discriminator could win on the excess alone."""
     bounds = [[b.astype(np.float32) for b in specs.bounds(part)] for part in tree.flatten(spec)]
     columns = leaves(concatenate([episode.actions for episode in episodes]))
     outside = sum(((x < b[0]) | (x > b[1])).sum() for x, b in zip(columns, bounds, strict=True))
     if not outside:
         return episodes
+    for column, (low, high) in () if clips_all else zip(columns, bounds, strict=True):
+        _check_units(column, low, high)
     total = sum(column.size for column in columns)
     notice(
         f"{outside:,} of the expert's {total:,} action values ({outside / total:.0%}) "
@@ -196,3 +203,25 @@ def _clip_actions(episodes: list[Episode], spec: Any) -> list[Episode]:
         return tree.unflatten_as(actions, [x.clip(*b).astype(x.dtype) for x, b in pairs])
 
     return [dataclasses.replace(e, actions=clipped(e.actions)) for e in episodes]
+
+
+def _check_units(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    """Refuses a number of the action that clipping would reduce to its sign, or to a constant."""
+    values, low, high = actions.reshape(len(actions), -1), low.ravel(), high.ravel()
+    width = np.where(np.isfinite(high - low), high - low, 0)
+    excess = np.maximum(low - values, values - high)
+    is_outside = excess > 0.01 * width  # Less is rounding.
+    # Zero is zero in any unit, so a pause is no evidence.
+    counted = np.maximum(((values != 0) | is_outside).sum(0), _MIN_VALUES)
+    is_far = (excess > _FAR_WIDTHS * width) & (width > 0)
+    is_wrong = (is_outside.sum(0) > _NEARLY_ALL * counted) | (is_far.sum(0) > _GOOD_PART * counted)
+    if is_wrong.any():
+        index = int(is_wrong.argmax())
+        raise SpecMismatchError(
+            f"The demonstrations' actions seem to be in other units than the environment's: number "
+            f"{index} runs from {values[:, index].min():.4g} to {values[:, index].max():.4g}, and "
+            f"{is_outside[:, index].mean():.0%} of its values lie outside the bounds "
+            f"{low[index]:.4g} to {high[index]:.4g}. Rescale them, or give the environment their "
+            "range with gymnasium.wrappers.RescaleAction. If it did clip them so, set "
+            "tfgail.train.clip_actions = True."
+        )
