@@ -9,6 +9,7 @@ from tfgail import Demonstrations, Episode
 from tfgail.core.run_state import RunState
 from tfgail.evaluation.distance import StateDistance
 from tfgail.evaluation.evaluators import EvaluationResult, default_num_episodes
+from tfgail.evaluation.measurement import Measurement
 from tfgail.evaluation.selection import PolicySelector
 from tfgail.runtime.clock import Clock
 
@@ -171,3 +172,34 @@ def test_a_fine_tuned_policy_must_be_clearly_nearer_than_its_clone(distance, exp
     state.steps = int(weight.assign(1))
     selector.evaluate()
     assert selector.restore_final()[0] == int(weight) == exported
+
+
+def chosen_step(start, trained, periodic=(1.0, 1.0)):
+    """The trained policy has the higher return. Each has its successes on the paired episodes."""
+    weight, state = tf.Variable(0), RunState()
+
+    def evaluator(*, final=False):
+        return EvaluationResult(-float(weight), {"success": periodic[int(weight)]})
+
+    def successes():
+        return Measurement(walk(steps=5), list(map(bool, (start, trained)[int(weight)])))
+
+    evaluator.name, evaluator.uses_environment = "return", True
+    selector = PolicySelector(
+        *({"weight": weight}, evaluator, state),
+        **{"interval": 1, "patience": None, "report": print, "clock": Clock()},
+        keeps_first=True,
+        successes=successes,
+    )
+    selector.evaluate()
+    state.steps = int(weight.assign_add(1))
+    selector.evaluate()
+    return selector.restore_best(), selector.restore_final()[0]
+
+
+def test_a_policy_that_succeeds_less_than_its_start_is_not_chosen():
+    assert chosen_step([1] * 9, [1] * 9) == (1, 1)
+    assert chosen_step([1] * 9, [1] * 9, periodic=(1.0, 0.9)) == (0, 0)
+    assert chosen_step([1] * 9, [1] * 8 + [0]) == (1, 0)
+    assert chosen_step([1, 1, 0, 0, 0], [0, 0, 1, 1, 1]) == (1, 0)  # The gain may be luck.
+    assert chosen_step([1, 0, 0, 0, 0], [0, 1, 1, 1, 1]) == (1, 1)

@@ -40,6 +40,21 @@ def test_new_demonstrations_replace_the_policy_that_suited_the_old(cloned, tmp_p
     assert served(run, POINT) == pytest.approx(-0.5, abs=0.1) and summary["held_out_error"] < 0.01
 
 
+def test_new_demonstrations_leave_the_trained_policys_actions_where_they_were(cloned, tmp_path):
+    def moved(scale, shift):
+        return tfgail.Demonstrations(
+            tfgail.Episode(e.observations / 2 + shift, e.actions * scale, truncated=True)
+            for e in logs(0).episodes
+        )
+
+    run, still = shutil.copytree(cloned, tmp_path / "run"), "tfgail.BCAgent.learning_rate = 1e-12"
+    settings = {"steps": 401, "evaluations": 4, "allow_changes": True}
+    with pytest.raises(UserError, match=r"beyond the range.*--init_from"):
+        run_job("bc", run, still, demos=moved(3, 0), **settings)
+    run_job("bc", run, still, demos=moved(0.5, 0.4), **settings)
+    assert served(run, POINT) == pytest.approx(served(cloned, POINT), abs=0.03)
+
+
 def test_changed_pixels_are_noticed(tmp_path):
     def saved(value):
         frames = np.full((6, 8, 8, 3), value, np.uint8)

@@ -9,10 +9,11 @@ import tensorflow as tf
 from tf_agents.trajectories import time_step as ts
 
 import tfgail
-from tests import cue_task
+from tests import cue_task, reach_task
 from tests.helpers import run_job
 from tfgail import Demonstrations, Episode, UserError, config
 from tfgail.data.builtin import record
+from tfgail.storage import names
 
 QUICK = {"evaluations": 1, "eval_episodes": 16, "final_episodes": 16}
 
@@ -82,6 +83,30 @@ def test_a_transformer_is_corrected_within_the_mask_and_its_run_may_go(command, 
     assert step.action.numpy().tolist() == [0, 2]
     command("export", run, "--format", "onnx", "--output", tmp_path / "policy.onnx")
     assert (tmp_path / "policy.onnx").stat().st_size
+
+
+def test_a_reward_that_pays_for_stopping_short_does_not_replace_the_start(tmp_path):
+    flags = {"env": reach_task.load, "final_episodes": 0}
+    demos = reach_task.walks(9, terminated=True)
+    run_job("bc", tmp_path / "clone", demos=demos, steps=200, evaluations=0, **flags)
+    flags |= {"init_from": str(tmp_path / "clone"), "root_dir": str(tmp_path / "run"), "steps": 1}
+    run = config.prepare_run(["fine_tune"], ["tfgail.ReplayFeed.warmup_steps = 0"], flags)
+    variables = names.policy_variables(run.components.agent)
+
+    def slow_down(*_):
+        """Stands in for training: a residual of the greatest size, which always points back."""
+        variables[next(x for x in variables if x.endswith("strength"))].assign(1.0)
+        variables[next(x for x in variables if x.endswith("change"))].assign([1.7])
+        for name, variable in variables.items():
+            if variable.trainable and "clone" not in name:
+                variable.assign(-tf.ones_like(variable) * (variable.shape.rank == 1))
+        run._state.steps = 1
+
+    run._loop = slow_down
+    summary = config.execute(run)
+    first, last = summary["history"]
+    assert last["return"] > first["return"] and last["success"] < first["success"] == 1
+    assert summary["selected_step"] == 0
 
 
 def test_fine_tuning_is_refused_where_it_cannot_apply(tmp_path):

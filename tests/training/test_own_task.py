@@ -82,15 +82,13 @@ def test_the_example_trains_its_own_network_by_gin(command):
     assert summary["return_mean"] > 1.3 * summary["expert_return"]
 
 
-def test_an_unused_mask_and_a_broken_one_are_pointed_out(command, caplog):
+def test_a_broken_mask_is_pointed_out(command, caplog):
     env = EnvSource(DISPATCH).make()
     episode = one_episode(env, lambda _: sys.modules["dispatch"].expert, 0)
     step, server = np.argwhere(episode.observations["online"] == 0)[0]
     episode.actions[step] = server
     arrays = {f"observations/{key}": x for key, x in episode.observations.items()}
     np.savez("d.npz", actions=episode.actions, **arrays)
-    config.prepare_run(["ppo"], [], {"env": GEARS})
-    assert "add --action_mask legal" in caplog.text
     config.prepare_run(["bc"], [], {"demos": "d.npz", "action_mask": "online"})
     finding = "1 of 40 demonstrated actions are forbidden"
     assert finding in caplog.text

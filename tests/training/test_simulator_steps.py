@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 
 import numpy as np
 import pytest
@@ -34,6 +35,10 @@ def test_a_budget_bounds_every_step_that_the_simulator_takes(tmp_path, presets, 
 def test_a_budget_that_cannot_be_kept_is_refused(tmp_path):
     with pytest.raises(UserError, match="no room to train"):
         run_job("ppo", tmp_path, step_budget=3000)
+    with pytest.raises(UserError, match=r"ReplayFeed\.warmup_steps") as refusal:
+        run_job("dqn", tmp_path, step_budget=900)
+    advised = int(re.search(r"A budget of ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    assert config.prepare_run(["dqn"], [], {"step_budget": advised}).components.steps > 0
     with pytest.raises(UserError, match="cannot bound them"):
         run_job("ppo", tmp_path, step_budget=10**6, collectors=2)
 

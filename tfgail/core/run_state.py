@@ -8,11 +8,15 @@ import numpy as np
 
 @dataclasses.dataclass
 class Candidate:
-    """A snapshot of the policy's variables at one step, and its evaluation score."""
+    """A snapshot of the policy's variables at one step, and its evaluation score.
+
+    `success` is its success rate, where the run learns from the task's reward and the task has one.
+    """
 
     step: int
     score: float
     weights: dict[str, np.ndarray]
+    success: float | None = None
 
 
 @dataclasses.dataclass
@@ -31,6 +35,8 @@ class RunState:
         step_limit: The steps that the run was last given, or 0 in a checkpoint of format 1.
         settings: The settings that this state was reached with; empty in format 1.
         changed_at: The step at which they last changed, from which early stopping counts.
+        start_steps: None once the agent is initialised. Until then, the gradient steps that the
+            clone of a fine-tuning run has taken, or 0.
     """
 
     steps: int = 0
@@ -44,3 +50,4 @@ class RunState:
     step_limit: int = 0
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     changed_at: int = 0
+    start_steps: int | None = None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tf_agents.agents.tf_agent import TFAgent
 
+from tfgail.core.demonstrations import metadata_of
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
 from tfgail.distributed import exchange as tables
@@ -21,7 +22,7 @@ from tfgail.evaluation.evaluators import EvaluationResult
 from tfgail.feeds.feed import Feed
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.replay_table import REPLAY
-from tfgail.feeds.server import ServerUnavailable, TableClient, local_server
+from tfgail.feeds.server import ServerUnavailable, TableClient, private_server
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import Deadline
 from tfgail.storage.names import Weights
@@ -44,6 +45,7 @@ def collector_signature(task: Task, feed: OnlineFeed, agent: TFAgent) -> Message
         "environment": task.env_id,
         "wrappers": ", ".join(task.source.wrapper_names if task.source else ()),
         "action mask": task.action_mask,
+        "text encoder": task.revisions.get(getattr(task.text_encoder, "name", "")),
         "time limit": task.time_limit,
         "observations": _one_line(task.observation_spec),
         "actions": _one_line(task.action_spec),
@@ -145,13 +147,12 @@ def open_cluster(
         "backlog": -(-feed.num_envs // envs_per_collector),
         "horizon": task.horizon,
         "imitation": hide_rewards,
+        "angles": metadata_of(task.demonstrations).angles if task.demonstrations else (),
     }
     with contextlib.ExitStack() as stack:
         address, supervise = config.server, lambda: None
         if address is None:
-            address = (
-                f"localhost:{stack.enter_context(local_server(tables.tables(), scratch)).port}"
-            )
+            address = stack.enter_context(private_server(tables.tables(), scratch))
             roles = ["collector"] * config.collectors + ["evaluator"] * with_evaluator
             assert task.source is not None
             flags = [*arguments, f"--server={address}"]

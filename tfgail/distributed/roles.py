@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
+from tfgail.agents.stock import traits_of
 from tfgail.core.errors import LOGGER
 from tfgail.distributed.cluster import collector_signature
 from tfgail.distributed.cluster_config import ClusterConfig
@@ -26,6 +27,7 @@ from tfgail.evaluation.evaluators import Evaluator
 from tfgail.feeds.feed import FeedContext, check_suits
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.server import ServerUnavailable
+from tfgail.networks.angles import use_angles
 from tfgail.runtime import interrupts
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import polls
@@ -62,6 +64,9 @@ def run_collector(config: ClusterConfig, task: Task, feed: OnlineFeed, agent: TF
 
     with _connect(config) as (exchange, listener):
         while learner := listener.learner_message(signature):
+            # Only the learner has seen the demonstrations.
+            if learner["angles"] and (actor := traits_of(agent).actor):
+                use_angles(actor(), learner["angles"])
             seed, count = secrets.randbits(30), learner["environments"]
             LOGGER.info("Collecting from %d of %s, with seed %d.", count, task.env_id, seed)
             context = FeedContext(

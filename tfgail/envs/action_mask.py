@@ -1,8 +1,9 @@
 """The key of an observation that marks the legal actions."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,17 @@ from tf_agents.specs import BoundedArraySpec
 from tfgail.core import specs
 from tfgail.core.errors import UserError, nearest
 
-_USUAL_NAMES = re.compile(r"mask|legal|valid|avail|allowed", re.IGNORECASE)
+# The value of `action_mask` that enforces none, even where one is evident.
+NO_MASK = "none"
+_USUAL_NAMES = re.compile(r"mask|legal|valid|avail|allowed|feasible|permitted", re.IGNORECASE)
+_INVERTED_NAMES = re.compile(r"illegal|invalid|unavail|disallowed|infeasible", re.IGNORECASE)
+# These names, less their punctuation, can mean nothing else.
+_PLAIN_NAMES = re.compile(
+    r"legal|(legal|valid|avail(able)?|allowed|feasible|permitted)(actions?|moves?)(masks?)?"
+    r"|(legal|actions?|moves?)?masks?"
+)
+# A log may have a few steps whose mask came late. Under any other name it must have none.
+_MAX_FORBIDDEN = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,13 +91,63 @@ def check_mask(key: str, observation_spec: Any, action_spec: Any) -> None:
         )
 
 
-def likely_mask(observation_spec: Any, action_spec: Any) -> str | None:
-    """Returns a key that has the name and the size of a mask of legal actions, if there is one."""
-    choices = _choices(action_spec)
-    for key, spec in _paths(observation_spec).items():
-        if len(choices) == 1 and _USUAL_NAMES.search(key) and specs.size(spec) in choices[0]:
-            return key
-    return None
+def possible_masks(observation_spec: Any, action_spec: Any) -> list[str]:
+    """Returns the keys that have the name and the size of a mask of legal actions."""
+    found: list[str] = []
+    for key in mask_keys(observation_spec):
+        is_inside = any(key.startswith(f"{outer}/") for outer in found)
+        if not _INVERTED_NAMES.search(key) and not is_inside:
+            with contextlib.suppress(UserError):
+                check_mask(key, observation_spec, action_spec)
+                found.append(key)
+    return found
+
+
+def evident_mask(
+    keys: Sequence[str], action_spec: Any, observations: Any, actions: Any = None
+) -> str | None:
+    """Returns the one of `keys` that is evidently a mask of legal actions, if just one is.
+
+    It holds zeros and ones, and always allows something. Unless its name settles the matter, it
+    must also have forbidden some actions, none of which was taken.
+
+    Args:
+        keys: The keys that have the right size.
+        action_spec: The spec of an action.
+        observations: A batch of observations.
+        actions: The actions that an expert took on them, or None.
+    """
+    evident = []
+    for key in keys:
+        masks = [np.reshape(x, (len(x), -1)) for x in tree.flatten(_paths(observations)[key])]
+        if not all(np.isin(x, (0, 1)).all() and x.any(1).mean() > 0.5 for x in masks):
+            continue
+        forbidden = None if actions is None else _forbidden(masks, actions, action_spec)
+        if _PLAIN_NAMES.fullmatch(re.sub(r"[^a-z]", "", key.rpartition("/")[2].lower())):
+            evident += [key] * ((forbidden or 0) <= _MAX_FORBIDDEN)
+        elif forbidden == 0 and sum((x == 0).any(1).sum() for x in masks) >= 1 / _MAX_FORBIDDEN:
+            evident.append(key)
+    return evident[0] if len(evident) == 1 else None
+
+
+def _forbidden(masks: list[np.ndarray], actions: Any, action_spec: Any) -> float:
+    """Returns the fraction of the steps whose action the masks forbid."""
+    pairs = zip(tree.flatten(actions), tree.flatten(action_spec), strict=True)
+    discrete = [(action, spec) for action, spec in pairs if not specs.is_continuous(spec)]
+    is_legal = np.ones(len(masks[0]), bool)
+    for mask, (action, spec) in zip(masks, discrete, strict=False):
+        low, high = (np.ravel(x).astype(int) for x in specs.bounds(spec))
+        counts = high - low + 1
+        # A mask lists each number's values in turn, or gives each number a row of equal length.
+        widths = counts if counts.sum() == mask.shape[1] else np.full_like(counts, counts.max())
+        columns = np.reshape(action, (len(mask), -1)) - low + np.cumsum(widths) - widths
+        is_legal &= np.take_along_axis(mask, columns.clip(0, mask.shape[1] - 1), 1).all(1)
+    return float(1 - is_legal.mean())
+
+
+def mask_keys(observation_spec: Any) -> list[str]:
+    """Returns the keys with a mask's name, whatever their size."""
+    return [key for key in _paths(observation_spec) if _USUAL_NAMES.search(key)]
 
 
 def widened(action_spec: Any, key: str, observation_spec: Any) -> Any:

@@ -11,6 +11,7 @@ from tf_agents.trajectories import time_step as ts
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, content_hash
 from tfgail.core.episode import duration
+from tfgail.envs.action_mask import NO_MASK
 from tfgail.envs.environment import Environment
 from tfgail.envs.load import fits_envpool, make_batch
 from tfgail.envs.source import EnvSource
@@ -33,6 +34,7 @@ class Task:
         demonstrations: The demonstrations, conformed to the specs, or None.
         text_encoder: The function that embeds the observations' text, or None.
         action_mask: The key of the observation that marks the legal actions, or None.
+        revisions: The revision of each pretrained model that the run uses, by its name.
         workers: The processes that step its batches of environments.
     """
 
@@ -44,7 +46,12 @@ class Task:
     demonstrations: Demonstrations | None
     text_encoder: TextEncoder | None = None
     action_mask: str | None = None
+    revisions: dict[str, str] = dataclasses.field(default_factory=dict)
     workers: WorkerPool = dataclasses.field(default_factory=WorkerPool)
+
+    def __post_init__(self) -> None:
+        if self.action_mask == NO_MASK:
+            object.__setattr__(self, "action_mask", None)
 
     @property
     def env_id(self) -> str | None:

@@ -1,5 +1,8 @@
 """Plays whole episodes with a policy."""
 
+import dataclasses
+import itertools
+
 import numpy as np
 from tf_agents.environments.py_environment import PyEnvironment
 from tf_agents.policies.py_policy import PyPolicy
@@ -19,7 +22,12 @@ def play_task(task: Task, policy: PyPolicy, count: int, seed: int) -> Demonstrat
     with task.make_environment(count, seed, for_evaluation=True) as env:
         while len(episodes) < count:
             env.seed(seed + len(episodes))
-            episodes += play_episodes(env, policy, task.horizon).episodes
+            played = play_episodes(env, policy, task.horizon).episodes
+            # EnvPool has no attributes, and none of the tasks that it runs defines success.
+            flags = env.simulator.get_attr("success") if hasattr(env.simulator, "envs") else ()
+            for episode, flag in itertools.zip_longest(played, flags):
+                known = flag is not None
+                episodes.append(dataclasses.replace(episode, success=flag) if known else episode)
     return Demonstrations(episodes[:count])
 
 

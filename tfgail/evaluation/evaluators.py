@@ -14,6 +14,7 @@ from tfgail.core.episode import duration, rows
 from tfgail.envs.task import Task
 from tfgail.evaluation.distance import StateDistance
 from tfgail.evaluation.episodes import play_task
+from tfgail.evaluation.measurement import Measurement, evaluate_policy
 from tfgail.feeds.windows import WindowSampler
 from tfgail.policies.py_policies import as_py_policy
 
@@ -98,10 +99,21 @@ class EpisodeEvaluator:
             "return": float(returns_of(episodes).mean()),
             "length": episodes.num_steps / count,
         }
+        flags = [episode.success for episode in episodes.episodes]
+        # Success is as good as a reward, so an imitation run is not given it.
+        if self.name == "return" and any(flag is not None for flag in flags):
+            metrics["success"] = float(np.mean(list(map(bool, flags))))
         if self._distance is None:
             return EvaluationResult(-metrics["return"], metrics, episodes.num_steps)
         distance = self._distance(episodes)
         return EvaluationResult(distance, metrics | {"distance": distance}, episodes.num_steps)
+
+    def measure(self, count: int) -> Measurement:
+        """Plays `count` episodes that no evaluation has used. Every call has the same seeds."""
+        self._policy.update_weights()
+        first, task = self._seed + self._episodes + self._final_episodes, self._task
+        seeds = range(first, first + count)
+        return evaluate_policy(self._policy, task.make_gymnasium, seeds, task.horizon, task.workers)
 
 
 class HeldOutEvaluator:

@@ -1,5 +1,7 @@
 """Periodic evaluation, early stopping, and the choice of the policy to export."""
 
+import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
@@ -7,8 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
+from tfgail.core.errors import notice
 from tfgail.core.run_state import Candidate, RunState
 from tfgail.evaluation.evaluators import EvaluationResult, Evaluator
+from tfgail.evaluation.measurement import Measurement
 from tfgail.policies.export import check_finite
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
@@ -20,6 +24,10 @@ _MAX_PENDING = 3
 _SETTLED_DISTANCE, _MIN_IMPROVEMENT = 0.2, 0.02
 # The distance is noisy, so a fine-tuned policy must come below this fraction of its clone's.
 _CLONE_ADVANTAGE = 0.8
+_KEPT_START = (
+    "So the run exports the policy that it started from. If the task ends on success, check that "
+    "its reward pays more for succeeding than for stopping just short."
+)
 
 
 class AsyncEvaluator(Protocol):
@@ -46,7 +54,10 @@ class PolicySelector:
         patience: The number of evaluations without a new best after which the run stops, or None.
         settle_steps: The number of steps after which the run stops if the distance is small and has
             barely fallen, or None.
-        keeps_first: Whether the policy of step 0 stays a candidate, however it ranks.
+        keeps_first: Whether the policy of step 0 stays a candidate, however it ranks. Where the
+            evaluator reports success, no policy that succeeds less often is chosen over it.
+        successes: Plays further episodes with the current weights, on the same seeds at each call.
+            They decide whether the best candidate succeeds as often as the policy of step 0.
         report: Is called with each evaluation's metrics.
         clock: Records the time that evaluations take.
         async_evaluator: Takes over the periodic evaluations. Any candidate for which it returns no
@@ -63,6 +74,7 @@ class PolicySelector:
         patience: int | None,
         settle_steps: int | None = None,
         keeps_first: bool = False,
+        successes: Callable[[], Measurement] | None = None,
         report: Callable[[dict[str, float]], None],
         clock: Clock,
         async_evaluator: AsyncEvaluator | None = None,
@@ -74,6 +86,7 @@ class PolicySelector:
         self._patience = patience
         self._settle_steps = settle_steps
         self._keeps_first = keeps_first
+        self._successes = successes
         self._report = report
         self._clock = clock
         self._async_evaluator = async_evaluator
@@ -101,9 +114,11 @@ class PolicySelector:
         """Scores the candidates again, since the settings or the demonstrations have changed."""
         state = self._state
         for candidate in state.candidates:
-            is_scored = self._evaluator.name != "latest"
-            candidate.score = self._evaluate_weights(candidate.weights).score if is_scored else 0.0
-        state.candidates.sort(key=_rank)
+            candidate.score, candidate.success = 0.0, None
+            if self._evaluator.name != "latest":
+                result = self._evaluate_weights(candidate.weights)
+                candidate.score, candidate.success = result.score, result.metrics.get("success")
+        state.candidates = self._ranked(state.candidates)
 
     def _add_candidate(self, async_evaluator: AsyncEvaluator | None) -> None:
         check_finite(self._variables.values())
@@ -136,7 +151,8 @@ class PolicySelector:
     def _record(self, step: int, weights: Weights, result: EvaluationResult) -> None:
         state = self._state
         score = 0.0 if self._evaluator.name == "latest" else result.score
-        ranked = sorted([Candidate(step, score, weights), *state.candidates], key=_rank)
+        added = Candidate(step, score, weights, result.metrics.get("success"))
+        ranked = self._ranked([added, *state.candidates])
         first = [x for x in ranked[NUM_CANDIDATES:] if self._keeps_first and x.step == 0]
         state.candidates = ranked[:NUM_CANDIDATES] + first
         state.history.append({"step": step, **result.metrics})
@@ -146,6 +162,17 @@ class PolicySelector:
         since_best = sum(entry["step"] > best_step for entry in state.history)
         out_of_patience = self._patience is not None and since_best >= self._patience
         state.stopped_early = state.may_stop_early and (out_of_patience or self._has_settled())
+
+    def _first(self, candidates: list[Candidate]) -> Candidate | None:
+        return next((x for x in candidates if self._keeps_first and x.step == 0), None)
+
+    def _ranked(self, candidates: list[Candidate], *, ties_by_step: bool = True) -> list[Candidate]:
+        """Sorts the best first. By default a tie goes to the policy that has trained longer."""
+        first = self._first(candidates)
+        floor = first.success or 0.0 if first else 0.0
+        return sorted(
+            candidates, key=lambda x: ((x.success or 0.0) < floor, x.score, -x.step * ties_by_step)
+        )
 
     def _has_settled(self) -> bool:
         """Returns whether the distance is small and has stopped falling.
@@ -172,18 +199,55 @@ class PolicySelector:
 
     def restore_final(self, *, reevaluates: bool = True) -> tuple[int, dict[str, float]]:
         """Re-evaluates the candidates, assigns the best one, and returns its step and metrics."""
-        if not reevaluates and self._evaluator.uses_environment:
-            return self.restore_best(), {}
         if self._evaluator.name == "latest":
             step = self.restore_best()
             is_free = not self._evaluator.uses_environment
             return step, self._run_evaluator(final=True).metrics if is_free else {}
-        results = []
-        for candidate in self._state.candidates:
-            self._restore(candidate)
-            results.append((self._run_evaluator(final=True), candidate))
-        result, best = min(results, key=lambda pair: pair[0].score * self._advantage(pair[1]))
-        return self._restore(best), result.metrics
+        candidates, metrics = self._state.candidates, dict[int, dict[str, float]]()
+        if not candidates:
+            return self._state.steps, {}
+        if reevaluates or not self._evaluator.uses_environment:
+            scored = []
+            for candidate in candidates:
+                self._restore(candidate)
+                result = self._run_evaluator(final=True)
+                score, metrics[candidate.step] = result.score, result.metrics
+                score, success = score * self._advantage(candidate), result.metrics.get("success")
+                scored.append(dataclasses.replace(candidate, score=score, success=success))
+            # A tie goes to the candidate that ranked higher before.
+            candidates = self._ranked(scored, ties_by_step=False)
+        best = self._no_worse_than_first(candidates)
+        return self._restore(best), metrics.get(best.step, {})
+
+    def _no_worse_than_first(self, ranked: list[Candidate]) -> Candidate:
+        """Returns the best candidate, or the first if paired episodes show it to succeed more."""
+        first, best = self._first(ranked), ranked[0]
+        known = [*ranked, *self._state.candidates]
+        if first is None or all(x.success is None for x in known):
+            return best
+        if best is first:
+            if any(x.score < first.score for x in ranked):
+                notice(f"Every policy with a higher return succeeded less often. {_KEPT_START}")
+            return first
+        if self._successes is None:
+            return best
+        before, after = (self._successes_of(x, self._successes) for x in (first, best))
+        gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+        # Where some successes are lost, the gains must outweigh them by a standard error.
+        if not lost or gained - lost >= math.sqrt(gained + lost):
+            return best
+        notice(
+            f"The best trained policy succeeded in {after.sum()} of {len(after)} episodes, and "
+            f"the one that it started from in {before.sum()}. {_KEPT_START}"
+        )
+        return first
+
+    def _successes_of(self, candidate: Candidate, play: Callable[[], Measurement]) -> np.ndarray:
+        self._restore(candidate)
+        with self._clock.measure("evaluate"):
+            episodes, successes = play()
+        self._state.evaluation_steps += episodes.num_steps
+        return np.array(successes or [False] * len(episodes))
 
     def _advantage(self, candidate: Candidate) -> float:
         is_clone = self._keeps_first and candidate.step == 0
@@ -198,8 +262,3 @@ class PolicySelector:
     def _restore(self, candidate: Candidate) -> int:
         assign_by_name(self._variables, candidate.weights)
         return candidate.step
-
-
-def _rank(candidate: Candidate) -> tuple[float, int]:
-    """Sorts the best first. A tie goes to the policy that has trained longer."""
-    return candidate.score, -candidate.step

@@ -86,7 +86,7 @@ class ReplayFeed(OnlineFeed):
         self.replay_blocks = -(-capacity // (num_envs * rollout_steps))
         self.replay_blocks *= num_envs if compact_images else 1
         self._compact_images = compact_images
-        self._warmup_steps = warmup_steps
+        self.warmup_steps = warmup_steps
         self._prioritized = prioritized
         self._priority_exponent = priority_exponent
         self._importance_exponent = importance_exponent
@@ -99,7 +99,7 @@ class ReplayFeed(OnlineFeed):
         return min(max(12_000 * task_size, 50_000), 240_000)
 
     def steps_past_the_end(self, horizon: int) -> int:
-        return super().steps_past_the_end(horizon) + self._warmup_steps
+        return super().steps_past_the_end(horizon) + self.warmup_steps
 
     def collector(self, context: FeedContext, env: Environment) -> CollectFn:
         policy, previous = context.agent.collect_policy, None
@@ -135,7 +135,7 @@ class ReplayFeed(OnlineFeed):
         return None if reason else ExpertWindows(context, self._expert_windows)
 
     def _batches(self, collect_fn: CollectFn, replay: ReplayTable, clock: Clock) -> Iterator[Batch]:
-        warmup_steps = self._warmup_steps if replay.is_empty else 0
+        warmup_steps = self.warmup_steps if replay.is_empty else 0
         steps = reported_steps = 0
         while True:
             frames = collect_fn(steps < warmup_steps)

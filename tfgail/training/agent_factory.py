@@ -60,6 +60,17 @@ def takes_only_discrete_actions(config: TrainConfig) -> bool:
     return DQNAgent in bases or DqnAgent in bases
 
 
+def takes_a_mask(config: TrainConfig) -> bool:
+    """Returns whether the agent that acts can be given a splitter, and has none of its own."""
+    factory = config.generator or config.agent
+    assert factory is not None
+    bound = bound_arguments(factory)
+    if bound.get(_SPLITTER):
+        return False
+    makes_actor = any(_is_factory(bound.get(name)) for name in _ACTORS)
+    return _SPLITTER in parameters_of(factory) or (_is_stock(factory) and makes_actor)
+
+
 def is_tfgails(factory: Any) -> bool:
     """Returns whether it is one of tfgail's own classes, and not a subclass or a function."""
     return getattr(getattr(factory, "func", factory), "__module__", "").startswith("tfgail.")
@@ -78,6 +89,10 @@ def _is_stock(factory: Any) -> bool:
     return any(x.__module__.startswith("tf_agents.agents.") and x is not TFAgent for x in bases)
 
 
+def _is_factory(network: Any) -> bool:
+    return callable(network) and not isinstance(network, tf.Module)
+
+
 def _stock_arguments(
     named: Mapping[str, Any], bound: Mapping[str, Any], offered: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -88,8 +103,7 @@ def _stock_arguments(
     masks_itself = _SPLITTER in named
     made: dict[str, Any] = {}
     for name, given in bound.items():
-        is_factory = callable(given) and not isinstance(given, tf.Module)
-        if is_factory and ("_network" in name or name.endswith("_net")):
+        if _is_factory(given) and ("_network" in name or name.endswith("_net")):
             input_spec = (seen, action_spec) if "critic" in name else seen
             network: Network = network_maker(name, given, input_spec, action_spec)()
             if splitter and not masks_itself:

@@ -20,22 +20,35 @@ from tfgail.data.load import stem_of
 from tfgail.data.split import Split, held_out_split, held_out_split_v1
 from tfgail.distributed.strategies import strategy_for
 from tfgail.distributed.workers import Workers
-from tfgail.envs.action_mask import likely_mask
+from tfgail.envs.action_mask import possible_masks
+from tfgail.envs.source import EnvSource
 from tfgail.envs.task import Task
 from tfgail.evaluation.evaluators import (
     EpisodeEvaluator,
     Evaluator,
     HeldOutEvaluator,
 )
+from tfgail.evaluation.measurement import Measurement
 from tfgail.feeds.feed import Feed, check_suits
+from tfgail.networks.pretrained import pinned
 from tfgail.policies.expert import Expert, load_expert
 from tfgail.training.agent_factory import make_agent, task_arguments
+from tfgail.training.checkpoints import unfinished_start
 from tfgail.training.fine_tuning import FineTuning, fine_tuning_of
 from tfgail.training.image_defaults import with_image_defaults
+from tfgail.training.inheritance import (
+    check_task_is_known,
+    inherited_revisions,
+    source_copy,
+    with_inherited,
+    with_trained_bounds,
+)
 from tfgail.training.run_folder import RunFolder
+from tfgail.training.start import Start, own_start
 from tfgail.training.step_budget import Schedule, schedule_for
 from tfgail.training.task import load_task
 from tfgail.training.train_config import TrainConfig
+from tfgail.training.warm_start import EPISODES as WARM_START_EPISODES
 from tfgail.training.warm_start import WarmStart
 
 
@@ -67,6 +80,7 @@ class Components:
         generator: The agent that acts: `agent` itself, unless that wraps a generator.
         start: Initialises the agent of a new run.
         evaluator: Scores the policy for selection, or is None if nothing is evaluated.
+        successes: Plays the episodes that compare a trained policy with its start, or is None.
         training_data: The task's demonstrations, less those that are held out.
         held_out: The validation data of an offline run.
         expert: The expert that DAgger queries.
@@ -79,8 +93,9 @@ class Components:
     feed: Feed
     agent: TFAgent
     generator: TFAgent
-    start: Callable[[], Any]
+    start: Start
     evaluator: Evaluator | None
+    successes: Callable[[], Measurement] | None
     training_data: Demonstrations | None
     held_out: Demonstrations | None
     expert: Expert | None
@@ -99,26 +114,38 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
     workers = Workers(strategy_for(config, online=feed.online))
     queries_expert = feed.online and feed.data == "offline"
     needs_demos = not feed.online or (config.imitation and not queries_expert)
-    task = load_task(config, needs_env=feed.online, needs_demos=needs_demos)
-    folder, start_seed = _folder(config, task, name), seed_for(config, SeedStream.START)
+    folder = _folder(config, name, needs_env=feed.online)
+    revisions, start_seed = inherited_revisions(config, folder), seed_for(config, SeedStream.START)
+    config = with_inherited(config, folder)
+    if config.expert is not None and not queries_expert:
+        raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
+    if feed.online and config.demos is not None:
+        check_task_is_known(config)
+    with pinned(revisions):
+        task = load_task(config, needs_env=feed.online, needs_demos=needs_demos)
+    task = dataclasses.replace(task, revisions=revisions)
     config = with_image_defaults(config, task, folder)
     assert config.feed is not None
     feed = config.feed()
     if feed.online and task.source and task.source.is_single:
         _use_one_environment(config, feed)
-    if config.expert is not None and not queries_expert:
-        raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
     expert = _expert(config, task) if queries_expert else None
     fine_tuning, warm_start = fine_tuning_of(config, task, folder), None
-    if config.init_from is not None and not fine_tuning:
-        warm_start = WarmStart(config.init_from, task, start_seed)
+    starts_warm = config.init_from is not None and not fine_tuning
+    # Once there is a checkpoint, only a run without an environment needs its source, for the specs.
+    is_under_way = folder.has_checkpoint and not unfinished_start(folder.checkpoints)
+    if starts_warm and not (task.source and is_under_way):
+        warm_start = WarmStart(str(config.init_from), task, start_seed)
         task = warm_start.task
+    if feed.online:  # A policy that is missing, or does not fit, has had its own error by now.
+        check_task_is_known(config)
+    task = with_trained_bounds(task, folder)
     training_data, held_out = task.demonstrations, None
     if training_data is not None:
         training_data, held_out = split_demonstrations(config, training_data, folder)
 
     steps = config.steps or feed.default_steps(task.size)
-    with workers.scope():
+    with workers.scope(), pinned(revisions):
         agent, generator = build_agent(config, task, training_data, steps, fine_tuning)
     traits = traits_of(agent)
     steps = steps or traits.default_steps
@@ -129,11 +156,13 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
             "hides. Set tfgail.train.imitation = False, or make it the generator of "
             "@tfgail.GAILAgent."
         )
-    _point_out_mask(task, generator)
+    _point_out_mask(config, task, generator)
 
-    starter = fine_tuning or warm_start
-    schedule = schedule_for(config, task, feed, steps, starter.played_episodes if starter else 0)
+    played = fine_tuning.played_episodes if fine_tuning else 0
+    played += WARM_START_EPISODES if starts_warm and task.source else 0
+    schedule = schedule_for(config, task, feed, steps, played)
     evaluator: Evaluator | None = None
+    successes = None
     if held_out is not None and training_data is not None:
         evaluator = HeldOutEvaluator(
             agent, held_out, training_data, "latest" if config.export_latest else "held_out"
@@ -144,9 +173,13 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
         name = "latest" if queries_expert or config.export_latest else name
         episodes = schedule.episodes, schedule.reevaluation_episodes
         evaluator = EpisodeEvaluator(name, agent, task, *episodes, seed)
-    start = functools.partial(warm_start, agent, training_data) if warm_start else agent.initialize
-    if fine_tuning:
-        start = functools.partial(fine_tuning.start, agent, task, folder, start_seed)
+        if schedule.comparison_episodes:
+            successes = functools.partial(evaluator.measure, schedule.comparison_episodes)
+    start = own_start(agent)
+    if warm_start:
+        start = warm_start.start(agent, training_data, source_copy(folder))
+    elif fine_tuning:
+        start = fine_tuning.start(agent, task, folder, start_seed)
     return Components(
         folder,
         task,
@@ -155,6 +188,7 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
         generator,
         start,
         evaluator,
+        successes,
         training_data,
         held_out,
         expert,
@@ -200,9 +234,12 @@ def build_agent(
 
 def assemble_collector(config: TrainConfig) -> tuple[Task, Feed, TFAgent]:
     """Builds the task, the feed and the agent that acts, with demonstrations only for a clone."""
+    folder = _folder(config, "collector", needs_env=True)
+    revisions, config = inherited_revisions(config, folder), with_inherited(config, folder)
     reading = config if config.clone else dataclasses.replace(config, demos=None)
-    task = load_task(reading, needs_env=True, needs_demos=bool(config.clone))
-    folder, offered = _folder(config, task, "collector"), task_arguments(task)
+    with pinned(revisions):
+        task = load_task(reading, needs_env=True, needs_demos=bool(config.clone))
+    task, offered = dataclasses.replace(task, revisions=revisions), task_arguments(task)
     config = with_image_defaults(config, task, folder)
     factory = config.generator or config.agent
     assert factory is not None and config.feed is not None
@@ -213,8 +250,12 @@ def assemble_collector(config: TrainConfig) -> tuple[Task, Feed, TFAgent]:
     return task, config.feed(), agent
 
 
-def _folder(config: TrainConfig, task: Task, name: str) -> RunFolder:
-    name = f"{name}_{task.env_id or stem_of(config.demos)}_seed{config.seed}"
+def _folder(config: TrainConfig, name: str, *, needs_env: bool) -> RunFolder:
+    if config.demos is not None and config.env is None and not needs_env:
+        subject = stem_of(config.demos)
+    else:
+        subject = EnvSource(config.env or config.default_env).name
+    name = f"{name}_{subject}_seed{config.seed}"
     root = config.root_dir or Path("runs", re.sub(r"[^\w.-]", "-", name))
     return RunFolder(Path(root).expanduser())
 
@@ -241,11 +282,13 @@ def _use_one_environment(config: TrainConfig, feed: Any) -> None:
     feed.use_one_environment()
 
 
-def _point_out_mask(task: Task, agent: TFAgent) -> None:
-    if task.action_mask or agent.policy.observation_and_action_constraint_splitter:
+def _point_out_mask(config: TrainConfig, task: Task, agent: TFAgent) -> None:
+    if config.action_mask or task.action_mask:
         return
-    if key := likely_mask(task.observation_spec, task.action_spec):
+    if agent.policy.observation_and_action_constraint_splitter:
+        return
+    for key in possible_masks(task.observation_spec, task.action_spec)[:1]:
         notice(
-            f"The observation's {key!r} looks like a mask of legal actions, but is used as a plain "
-            f"input, so the policy may take any action. To enforce it, add --action_mask {key}."
+            f"The observation's {key!r} may be a mask of legal actions, but that is not evident, "
+            f"so it is a plain input. To enforce it, add --action_mask {key}."
         )

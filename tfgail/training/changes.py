@@ -109,8 +109,11 @@ class Changes:
         """
         patterns = [x for name, x in _INITIAL_VALUES.items() if name in self._arguments]
         reset = {name for name in initial if any(re.search(x, name) for x in patterns)}
-        if self._arguments & {"demonstrations", "observation_fn"}:
-            reset |= _fitted_statistics(initial)
+        # Trained weights depend on their statistics, so those stay unless the inputs are others.
+        for owner in (x for x in self._pairs if _argument(x) == "observation_fn"):
+            is_adversary = owner.startswith(("GAILAgent.", "AIRLAgent."))
+            fitted = _fitted_statistics(initial)
+            reset |= {x for x in fitted if x.startswith("discriminator/") == is_adversary}
         variables = resettable_variables(agent)
         for name in reset:
             variables[name].assign(initial[name])

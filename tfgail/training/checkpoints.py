@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,7 +20,8 @@ from tfgail.runtime import checksums, files
 from tfgail.runtime.clock import Clock
 from tfgail.storage import names, tracking
 
-FORMAT_VERSION = 2
+# From version 3, a checkpoint may hold an unfinished start, and candidates have a success rate.
+FORMAT_VERSION = 3
 _KEPT = 2
 
 
@@ -51,6 +53,7 @@ class Checkpoints:
         self._seconds = seconds
         self._last_saved = time.monotonic()
         self.savers: list[Callable[[Path], None]] = []
+        self._start: Any = None
         self.restored = self._newest_valid()
         self.state = self._restore(self.restored) if self.restored else RunState()
         self._time_zero = started - self.state.wall_seconds
@@ -63,6 +66,15 @@ class Checkpoints:
         if time.monotonic() - self._last_saved >= self._seconds:
             self.save()
 
+    def include_in_start(self, part: Any) -> bool:
+        """Stores `part` too while the start is unfinished, and returns whether it was restored."""
+        is_stored = self.restored is not None and (self.restored / "start.index").exists()
+        if self.restored and is_stored:
+            with _mismatch_errors(self.restored):
+                tracking.read(part, str(self.restored / "start"))
+        self._start = part
+        return is_stored
+
     def save(self) -> None:
         with self._clock.measure("checkpoint"):
             check_finite(names.named_variables(self._agent).values())
@@ -70,9 +82,12 @@ class Checkpoints:
             record = dataclasses.asdict(dataclasses.replace(self.state, candidates=[]))
             with files.replacing_folder(self._folder / f"step-{self.state.steps:012d}") as draft:
                 tracking.write(self._agent, str(draft / "agent"))
+                if self.state.start_steps is not None and self._start is not None:
+                    tracking.write(self._start, str(draft / "start"))
                 for rank, candidate in enumerate(self.state.candidates):
                     np.savez(draft / f"candidate-{rank}.npz", **candidate.weights)
-                    record["candidates"].append({"step": candidate.step, "score": candidate.score})
+                    fields = ("step", "score", "success")
+                    record["candidates"].append({x: getattr(candidate, x) for x in fields})
                 for saver in self.savers:
                     saver(draft)
                 record["format_version"] = FORMAT_VERSION
@@ -112,6 +127,15 @@ class Checkpoints:
                     weights = dict(zip(keys, arrays.values(), strict=True))
                 candidates.append(Candidate(**candidate, weights=weights))
         return RunState(**record, candidates=candidates)
+
+
+def unfinished_start(folder: Path) -> Path | None:
+    """Returns the newest checkpoint if it is one of a start that was not completed."""
+    first = folder / f"step-{0:012d}"
+    if list(folder.glob("step-*")) != [first] or not checksums.verify(first):
+        return None
+    state = files.read_json(first / "state.json", FORMAT_VERSION)
+    return None if state.get("start_steps") is None else first
 
 
 def restore_newest(folder: Path, agent: TFAgent) -> bool:

@@ -1,5 +1,6 @@
 """Provides the clone that a run fine-tunes: by training it first, or from another run's export."""
 
+import functools
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,9 +11,9 @@ from tqdm import tqdm
 
 from tfgail.adapters import gin_registry
 from tfgail.agents.stock import traits_of
-from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
+from tfgail.data.cleaning.stage import with_angles
 from tfgail.envs.task import Task
 from tfgail.evaluation.episodes import play_task
 from tfgail.feeds.feed import FeedContext, check_suits
@@ -22,9 +23,12 @@ from tfgail.policies.py_policies import as_py_policy
 from tfgail.policies.served import ServedPolicy
 from tfgail.runtime import files
 from tfgail.runtime.clock import Clock
+from tfgail.runtime.interrupts import uninterrupted
 from tfgail.training.agent_factory import make_agent, takes_only_discrete_actions
+from tfgail.training.checkpoints import Checkpoints, unfinished_start
 from tfgail.training.loop import run_loop
 from tfgail.training.run_folder import RunFolder
+from tfgail.training.start import Start
 from tfgail.training.train_config import TrainConfig
 
 _EPISODES = 8
@@ -65,11 +69,17 @@ class FineTuning:
         wrapper = gin_registry.configurable("tfgail.FineTuningAgent")
         return make_agent(wrapper, {**offered, **arguments})
 
-    def start(self, agent: TFAgent, task: Task, folder: RunFolder, seed: int) -> None:
-        """Trains the clone or copies its export into the folder, and initialises `agent`."""
+    def start(self, agent: TFAgent, task: Task, folder: RunFolder, seed: int) -> Start:
+        """Returns the start that trains the clone or copies its export, and initialises `agent`."""
+        run = functools.partial(self._start, agent, task, folder, seed)
+        return Start(run, learns=self._export is None)
+
+    def _start(
+        self, agent: TFAgent, task: Task, folder: RunFolder, seed: int, checkpoints: Checkpoints
+    ) -> None:
         if self._export is None:
             assert task.demonstrations is not None
-            self._train_clone(task, task.demonstrations, folder.root, seed)
+            self._train_clone(task, folder.root, seed, checkpoints)
             episodes = task.demonstrations
         else:
             if self._export.path != folder.clone:
@@ -82,20 +92,37 @@ class FineTuning:
             episodes = play_task(task, as_py_policy(self._clone, seed), _EPISODES, seed)
         on_clone = traits_of(agent).on_clone
         assert on_clone is not None
-        on_clone(episodes)
+        on_clone(with_angles(episodes))
         agent.initialize()
 
-    def _train_clone(self, task: Task, data: Demonstrations, scratch: Path, seed: int) -> None:
-        agent, state, clock = self._cloner, RunState(), Clock()
-        steps = traits_of(agent).default_steps
-        context = FeedContext(
-            agent, task.make_environment, data, True, seed, clock, scratch=scratch
+    def _train_clone(self, task: Task, scratch: Path, seed: int, checkpoints: Checkpoints) -> None:
+        agent, clock, run_state = self._cloner, Clock(), checkpoints.state
+        steps, state = traits_of(agent).default_steps, RunState(steps=run_state.start_steps or 0)
+        if not checkpoints.include_in_start(agent):
+            agent.initialize()
+        arguments = agent, task.make_environment, task.demonstrations, True, seed, clock
+        context = FeedContext(*arguments, steps=state.steps, scratch=scratch)
+        bar = tqdm(
+            desc="Cloning",
+            total=steps,
+            initial=state.steps,
+            unit=" steps",
+            unit_scale=True,
+            disable=None,
         )
-        agent.initialize()
-        bar = tqdm(desc="Cloning", total=steps, unit=" steps", unit_scale=True, disable=None)
+
+        def count(_: Any) -> None:
+            run_state.start_steps = state.steps
+            bar.update(state.steps - bar.n)
+
         with bar, DemonstrationFeed().open(context) as batches:
-            hooks = [lambda _: bar.update(state.steps - bar.n)]
-            run_loop(agent.train, batches, hooks, state, steps, clock, online=False)
+            try:
+                hooks = [count, checkpoints]
+                run_loop(agent.train, batches, hooks, state, steps, clock, online=False)
+            finally:  # An interrupt is raised after an update, and before its hooks.
+                run_state.start_steps = state.steps
+        with uninterrupted():
+            checkpoints.save()
 
 
 def fine_tuning_of(config: TrainConfig, task: Task, folder: RunFolder) -> FineTuning | None:
@@ -104,7 +131,7 @@ def fine_tuning_of(config: TrainConfig, task: Task, folder: RunFolder) -> FineTu
     learns_online = config.feed().data != "offline"
     if not learns_online and (config.clone or config.fine_tune):
         raise UserError("clone and fine_tune need an adversarial or a reinforcement preset.")
-    is_resumed = folder.read_record() is not None
+    is_resumed = folder.read_record() is not None and not unfinished_start(folder.checkpoints)
     if is_resumed and folder.clone.exists():
         source: Any = folder.clone
     elif config.init_from is None or (is_resumed and config.clone):

@@ -1,5 +1,6 @@
 """Decides whether a run folder is finished or can be resumed, and restores its checkpoint."""
 
+import shutil
 from typing import Any
 
 from tfgail.agents.stock import traits_of
@@ -8,10 +9,11 @@ from tfgail.core.errors import UserError, notice
 from tfgail.feeds.replay_table import holds_replay
 from tfgail.policies.served import is_intact
 from tfgail.runtime.clock import Clock
+from tfgail.runtime.files import DRAFT
 from tfgail.storage import names
 from tfgail.training.assembly import Components
 from tfgail.training.changes import Changes, Settings, resettable_variables
-from tfgail.training.checkpoints import Checkpoints
+from tfgail.training.checkpoints import Checkpoints, unfinished_start
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.train_config import TrainConfig
 
@@ -66,6 +68,9 @@ class Resumption:
         """Restores the newest checkpoint, if there is one, and applies the changes to it."""
         agent, steps, root = self._components.agent, self._components.steps, self._folder.root
         initial = names.values_of(resettable_variables(agent))
+        # Every setting can still take effect, if the start is made again.
+        if self._changes and (unfinished := unfinished_start(self._folder.checkpoints)):
+            shutil.rmtree(unfinished.rename(unfinished.with_name(DRAFT + unfinished.name)))
         checkpoints = Checkpoints(
             self._folder.checkpoints,
             agent,
@@ -96,7 +101,8 @@ class Resumption:
         )
         has_replay = holds_replay(checkpoints.restored)
         changes.check_possible(has_replay=has_replay and not outdated)
-        notice(f"Resuming {root} from step {state.steps:,}.")
+        where = f"from step {state.steps:,}" if state.start_steps is None else "within its cloning"
+        notice(f"Resuming {root} {where}.")
         limit = state.step_limit or (summary["step_limit"] if summary else steps)
         if state.stopped_early and steps > limit:
             state.stopped_early = state.may_stop_early = False

@@ -26,6 +26,7 @@ from tfgail.training.assembly import SeedStream, assemble, seed_for
 from tfgail.training.callbacks import Callbacks
 from tfgail.training.changes import Settings
 from tfgail.training.env_processes import start_workers
+from tfgail.training.inheritance import decided_flags, decided_settings
 from tfgail.training.keywords import is_literal
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
@@ -37,6 +38,7 @@ from tfgail.training.train_config import TrainConfig
 
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
 _SAVING = "interrupted. Saving a checkpoint and the best policy so far, once this update ends."
+_NOT_SAVING = "interrupted. Nothing has been learned yet, so the same command starts the run again."
 
 
 class Run:
@@ -93,7 +95,8 @@ class Run:
             "seed": config.seed,
             "demonstrations": components.task.demonstrations_hash,
         }
-        settings = Settings(settings.settings | identity, [*settings.given, *identity])
+        decided = decided_settings(components.task)
+        settings = Settings(settings.settings | decided | identity, [*settings.given, *identity])
         with contextlib.closing(components.task), components.workers.collective_errors():
             components.workers.check_same_settings((settings.settings, components.steps))
             if components.workers.index:
@@ -137,8 +140,7 @@ class Run:
             self.folder.write_record(settings.settings, self._operative_config, command)
             training_data.write(self.folder.training_data, components.training_data)
             results = Results(config, components, self.folder, self._checkpoints, self.clock)
-            with acknowledged(_SAVING):
-                summary = self._train(hooks, results, resumption)
+            summary = self._train(hooks, results, resumption)
             self.agent_is_exported = True
             return results.finish(summary)
 
@@ -174,39 +176,38 @@ class Run:
         """Trains, exports the selected policy, and returns its summary."""
         components, state = self.components, self._state
         restored, cluster = self._checkpoints.restored, None
-        with contextlib.ExitStack() as stack:
+        is_started = restored is not None and state.start_steps is None
+        with contextlib.ExitStack() as outer, contextlib.ExitStack() as stack:
             context = dataclasses.replace(
                 self._feed_context(),
                 scratch=self.folder.root,
-                restored=restored if resumption.keeps_replay else None,
+                restored=restored if is_started and resumption.keeps_replay else None,
                 savers=self._checkpoints.savers,
             )
             if self._config.collectors or self._config.server:
                 cluster = stack.enter_context(
-                    self._cluster(clear_replay=not resumption.keeps_replay)
+                    self._cluster(clear_replay=not (is_started and resumption.keeps_replay))
                 )
                 context = dataclasses.replace(
                     context, collect=cluster.collector, replay=cluster.replay
                 )
-            if not restored:
-                if self._config.init_from and components.workers.replicas > 1:
-                    raise UserError(
-                        "--init_from needs one device. Run --steps 1 on one, and then resume on "
-                        "several."
-                    )
-                with self.clock.measure("initialize"):
-                    components.start()
+            if not is_started:
+                self._start(results)
             components.workers.sync_from_chief(state)
-            batches = stack.enter_context(components.feed.open(context))
-            monitor = stack.enter_context(
-                Monitor(self.folder.events, state, components.steps, self.clock)
-            )
-            selector = self._selector(monitor.report, cluster.evaluator if cluster else None)
-            run_hooks: list[Hook | None] = [monitor, selector, self._checkpoints]
-            if self._config.callbacks:
-                run_hooks.append(Callbacks(self._config.callbacks, self._checkpoints))
-            hooks, saved = [*filter(None, run_hooks), *extra_hooks], False
+            selector, saved = None, False
+            outer.enter_context(acknowledged(_SAVING))
             try:
+                # A checkpoint needs the feed's replay, so an interrupt waits until that is open.
+                with uninterrupted():
+                    batches = stack.enter_context(components.feed.open(context))
+                    monitor = stack.enter_context(
+                        Monitor(self.folder.events, state, components.steps, self.clock)
+                    )
+                    selector = self._selector(monitor.report, cluster and cluster.evaluator)
+                run_hooks: list[Hook | None] = [monitor, selector, self._checkpoints]
+                if self._config.callbacks:
+                    run_hooks.append(Callbacks(self._config.callbacks, self._checkpoints))
+                hooks = [*filter(None, run_hooks), *extra_hooks]
                 if selector and resumption.rescores:
                     selector.rescore()
                 if selector:
@@ -238,6 +239,29 @@ class Run:
             notice(f"Stopped at step {state.steps:,}, since the policy was no longer improving.")
         return results.export(*best)
 
+    def _start(self, results: Results) -> None:
+        """Initialises the agent. On Ctrl-C, whatever it has learned is saved and exported."""
+        start, state = self.components.start, self._state
+        if self._config.init_from and self.components.workers.replicas > 1:
+            raise UserError(
+                "--init_from needs one device. Run --steps 1 on one, and then resume on several."
+            )
+        state.start_steps = state.start_steps or 0
+        with acknowledged(_SAVING if start.learns else _NOT_SAVING):
+            try:
+                with self.clock.measure("initialize"):
+                    start.run(self._checkpoints)
+            except KeyboardInterrupt:
+                if start.learns:
+                    self._checkpoints.save()
+                    results.export(0, {})
+                    notice(
+                        f"Saved within the cloning, which the same command continues; "
+                        f"{self.folder.policy} is the clone so far."
+                    )
+                raise
+        state.start_steps = None
+
     def _cluster(self, *, clear_replay: bool) -> contextlib.AbstractContextManager[Cluster]:
         components = self.components
         return open_cluster(
@@ -249,7 +273,10 @@ class Run:
             # Another process cannot read demonstrations that are only in memory.
             with_evaluator=components.evaluator is not None and is_literal(self._config.demos),
             hide_rewards=self._config.imitation,
-            arguments=self._arguments,
+            arguments=[
+                *self._arguments,
+                *decided_flags(self._config, components.task, self.folder),
+            ],
             scratch=self.folder.root,
             clock=self.clock,
             clear_replay=clear_replay,
@@ -293,6 +320,7 @@ class Run:
         if components.evaluator is None:
             return None
         settle_steps = config.settle_steps if components.evaluator.name == "distance" else None
+        improves_a_start = bool(config.init_from) and components.evaluator.name == "return"
         return PolicySelector(
             policy_variables(components.agent),
             components.evaluator,
@@ -300,7 +328,8 @@ class Run:
             interval=components.schedule.interval,
             patience=config.patience,
             settle_steps=settle_steps,
-            keeps_first=traits_of(components.agent).on_clone is not None,
+            keeps_first=improves_a_start or traits_of(components.agent).on_clone is not None,
+            successes=components.successes,
             report=report,
             async_evaluator=async_evaluator,
             clock=self.clock,

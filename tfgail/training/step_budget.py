@@ -19,6 +19,8 @@ _SELECTION_SHARE, _MEASUREMENT_SHARE = 0.12, 0.1
 _MIN_EPISODES = 4
 _EVALUATIONS_TO_SETTLE = 4
 _REEVALUATION_FACTOR = 3
+# A policy that fails in 3% more episodes than a flawless start passes this many one time in 20.
+_COMPARISON_EPISODES = 100
 
 
 class Schedule(NamedTuple):
@@ -31,6 +33,8 @@ class Schedule(NamedTuple):
         reevaluation_episodes: The episodes on which each of the last candidates is evaluated again.
         final_episodes: The episodes of the final measurement.
         animation: Whether an animation is recorded.
+        comparison_episodes: The episodes that the policy of `init_from` and its best successor each
+            play, where the task reports success.
     """
 
     steps: int
@@ -39,6 +43,7 @@ class Schedule(NamedTuple):
     reevaluation_episodes: int
     final_episodes: int
     animation: bool
+    comparison_episodes: int = 0
 
 
 def schedule_for(
@@ -46,6 +51,9 @@ def schedule_for(
 ) -> Schedule:
     """Returns the schedule of a run that plays `start_episodes`, and would train for `steps`."""
     final_episodes, animation, allowance = config.final_episodes, config.animation, None
+    has_start = bool(config.init_from or config.clone) and feed.online and not config.imitation
+    compares = has_start and config.evaluations > 0 and not config.export_latest
+    comparison = _COMPARISON_EPISODES * compares
     if config.step_budget:
         measured = 2 if feed.online and feed.data == "offline" else 1  # DAgger's expert plays too.
         share = _MEASUREMENT_SHARE if feed.online else 1.0
@@ -60,11 +68,10 @@ def schedule_for(
             allowance = int(_SELECTION_SHARE * left) // task.horizon if config.evaluations else 0
             left -= allowance * task.horizon
             steps = min(steps, left - feed.steps_past_the_end(task.horizon))
-        if steps < 1 or left < 0:
-            raise UserError(
-                f"A step_budget of {config.step_budget:,} leaves no room to train. Raise it, or "
-                "lower the feed's num_envs or rollout_steps."
-            )
+            comparison = min(comparison, allowance // 4)
+            allowance -= 2 * comparison
+        if steps < 1 or left < 0 or (compares and not comparison):
+            raise _too_small(config.step_budget, task, feed, start_episodes, compares=compares)
     if config.selection_fraction is not None and not config.eval_episodes and feed.online:
         wanted = max(int(config.selection_fraction * steps) // task.horizon, _MIN_EPISODES)
         allowance = wanted if allowance is None else min(allowance, wanted)
@@ -73,9 +80,33 @@ def schedule_for(
         LOGGER.info(
             "Of the %s steps, training takes %s, selection up to %d episodes, and the final "
             "measurement %d.",
-            *(f"{config.step_budget:,}", f"{steps:,}", allowance, final_episodes),
+            *(f"{config.step_budget:,}", f"{steps:,}"),
+            *((allowance or 0) + 2 * comparison, final_episodes),
         )
-    return Schedule(steps, *selection, final_episodes, animation)
+    return Schedule(steps, *selection, final_episodes, animation, comparison)
+
+
+def _too_small(
+    budget: int, task: Task, feed: Feed, start_episodes: int, *, compares: bool
+) -> UserError:
+    """Names what takes the most of the budget, and a budget that is enough."""
+    start, first_update = start_episodes * task.horizon, feed.steps_past_the_end(task.horizon)
+    warmup = getattr(feed, "warmup_steps", 0)
+    selection = int(_MIN_EPISODES * task.horizon / _SELECTION_SHARE) if compares else 0
+    one_round = first_update - warmup
+    needs = {
+        f"the {start_episodes} episodes that the policy of --init_from plays take {start:,}": start,
+        f"the warm-up takes {warmup:,}, which tfgail.ReplayFeed.warmup_steps sets": warmup,
+        f"a round takes {one_round:,}, which the feed's num_envs and its steps set": one_round,
+        f"comparing the result with its start takes {_MIN_EPISODES} episodes": selection,
+    }
+    rest = max(first_update / (1 - _SELECTION_SHARE), selection) / (1 - _MEASUREMENT_SHARE)
+    enough = int(rest) + start + _CHECKING_STEPS + 3 * ANIMATION_STEPS
+    return UserError(
+        f"A step_budget of {budget:,} leaves no room to train, since "
+        f"{max(needs, key=needs.__getitem__)}. A budget of {-(-enough // 100) * 100:,} is enough "
+        "to start."
+    )
 
 
 def _selection(

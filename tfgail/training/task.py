@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,22 +15,25 @@ from tfgail.core.episode import Episode
 from tfgail.core.errors import LOGGER, UserError, notice
 from tfgail.data import builtin
 from tfgail.data.cleaning.stage import clean
-from tfgail.data.conform import SpecMismatchError, conform_to_specs
-from tfgail.data.findings import action_mask_finding, findings
+from tfgail.data.conform import conform_to_specs
+from tfgail.data.findings import findings
 from tfgail.data.infer import infer_specs, with_recorded_dtypes
-from tfgail.data.load import load_demonstrations, reading_lines
+from tfgail.data.load import load_demonstrations, matched_to_policy, reading_lines
 from tfgail.data.mixing import with_word_order
 from tfgail.data.recording import one_episode
 from tfgail.data.subset import subset
+from tfgail.data.unmarked_ends import with_judged_ends
 from tfgail.envs import babyai
-from tfgail.envs.action_mask import check_mask, widened
+from tfgail.envs.action_mask import NO_MASK, check_mask, mask_keys
 from tfgail.envs.make import is_py_environment, time_limit
+from tfgail.envs.random_play import ends_by_chance
 from tfgail.envs.source import EnvSource
 from tfgail.envs.spaces import specs_of
 from tfgail.envs.task import Task
 from tfgail.envs.text_embedding import TextEncoder, embed_text
 from tfgail.networks.sentences import SentenceEncoder
-from tfgail.policies.served import ServedPolicy
+from tfgail.training.inheritance import description_of
+from tfgail.training.masking import mask_for
 from tfgail.training.train_config import TrainConfig
 
 
@@ -47,9 +51,10 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
     with contextlib.ExitStack() as on_error, source.probe(single=config.single_env) as env:
         on_error.callback(source.close)
         specs = specs_of(env)
-        if config.action_mask is not None:
-            check_mask(config.action_mask, *specs)
-        demonstrations = _demonstrations(config, source, env, needs_demos)
+        if config.action_mask not in (None, NO_MASK):  # A mistake shows before a long read.
+            check_mask(str(config.action_mask), *specs)
+        demonstrations = _demonstrations(config, source, env, needs_demos, trains_on_it=needs_env)
+        mask, _ = mask_for(config, *specs, demonstrations, env)
         _announce(source, env, needs_env)
         on_error.pop_all()
     return Task(
@@ -59,32 +64,37 @@ def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Tas
         time_limit(env),
         demonstrations,
         text_encoder,
-        config.action_mask,
+        mask,
     )
 
 
 def _offline_task(config: TrainConfig, text_encoder: TextEncoder | None) -> Task:
     if config.env_wrappers:
         raise UserError("env_wrappers is set, but there is no --env to wrap.")
-    loaded = clean(load_and_describe(config.demos, config.read_options())).announced()
+    loaded = clean(_load(config)).announced()
     loaded = with_embeddings(loaded, text_encoder)
     if config.init_from is not None and loaded.action_names:
-        loaded = with_word_order(loaded, ServedPolicy(config.init_from).card.get("action_names"))
+        loaded = with_word_order(loaded, description_of(config.init_from).get("action_names"))
     observation_spec, action_spec = infer_specs(loaded)
-    if config.action_mask is not None:
-        action_spec = widened(action_spec, config.action_mask, observation_spec)
-        check_mask(config.action_mask, observation_spec, action_spec)
     demonstrations = _subset(conform_to_specs(loaded, observation_spec, action_spec), config, None)
+    mask, action_spec = mask_for(config, observation_spec, action_spec, demonstrations)
     specs = with_recorded_dtypes(loaded, observation_spec, action_spec)
-    return Task(None, False, *specs, None, demonstrations, text_encoder, config.action_mask)
+    return Task(None, False, *specs, None, demonstrations, text_encoder, mask)
 
 
 def _demonstrations(
-    config: TrainConfig, source: EnvSource, env: gymnasium.Env, needed: bool
+    config: TrainConfig, source: EnvSource, env: gymnasium.Env, needed: bool, *, trains_on_it: bool
 ) -> Demonstrations | None:
     observation_spec, action_spec = specs_of(env)
     if config.demos is not None:
-        loaded = load_and_describe(config.demos, config.read_options(), observation_spec)
+        loaded = _load(config, observation_spec)
+        if trains_on_it:  # Cloning makes no use of how an episode ends.
+            probe = functools.partial(ends_by_chance, env)
+            # Random actions may be illegal, over the budget, or taken by a real machine.
+            is_risky = source.is_single or config.step_budget or mask_keys(observation_spec)
+            is_risky = is_risky or config.action_mask not in (None, NO_MASK)
+            judging = time_limit(env), config.unmarked_ends, None if is_risky else probe
+            loaded = with_judged_ends(loaded, *judging)
         loaded = clean(loaded, time_limit(env)).announced()
     elif needed:
         loaded = _builtin(source, config)
@@ -92,14 +102,9 @@ def _demonstrations(
         return None
     loaded = with_embeddings(loaded, source.text_encoder)
     read_actions = action_spec if config.use_actions else None
-    try:
-        fitted = conform_to_specs(loaded, observation_spec, read_actions, time_limit(env))
-    except SpecMismatchError as error:
-        if config.env is None:
-            raise UserError(f"No --env was given, so {source.name} was tried. {error}") from None
-        raise
-    if config.env is None and config.demos is not None:
-        notice(f"No --env given: assuming {source.name}, which the demonstrations fit.")
+    fitted = conform_to_specs(
+        loaded, observation_spec, read_actions, time_limit(env), clips_all=config.clip_actions
+    )
     # Comparing the starts takes many resets, which may be costly where there is one copy.
     return _subset(fitted, config, None if source.is_single else env)
 
@@ -120,6 +125,14 @@ def _announce(source: EnvSource, env: gymnasium.Env, trains_on_it: bool) -> None
         )
     if env.metadata.get("unseeded"):
         notice(f"{source.name} has no seed method, so its episodes may differ from run to run.")
+
+
+def _load(config: TrainConfig, observation_spec: Any = None) -> Demonstrations:
+    """Loads the run's demonstrations, in the order and units of any policy that it starts from."""
+    loaded = load_and_describe(config.demos, config.read_options(), observation_spec)
+    if config.init_from is None:
+        return loaded
+    return matched_to_policy(loaded, description_of(config.init_from), config.read_options())
 
 
 def load_and_describe(
@@ -175,9 +188,6 @@ def _subset(
 ) -> Demonstrations:
     """Selects episodes and steps. The `random` selection does not depend on the run's seed."""
     demonstrations = subset(demonstrations, **config.choosing())
-    found: list[str | None] = [*findings(demonstrations, env)] if config.demos else []
-    if config.action_mask:
-        found.append(action_mask_finding(demonstrations, config.action_mask))
-    for finding in filter(None, found):
+    for finding in findings(demonstrations, env) if config.demos else ():
         notice(finding)
     return demonstrations

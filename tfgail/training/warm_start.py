@@ -1,6 +1,8 @@
 """Starts an agent from another run's policy."""
 
 import dataclasses
+import shutil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from tfgail.networks.preprocessor import CLIP
 from tfgail.policies.exported_py_policy import exported_specs
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
+from tfgail.runtime import files
 from tfgail.storage import names
 from tfgail.training.distillation import distil
 from tfgail.training.exported_weights import (
@@ -33,8 +36,10 @@ from tfgail.training.exported_weights import (
     text_embeddings,
 )
 from tfgail.training.run_folder import RunFolder
+from tfgail.training.start import Start
 
-_EPISODES = 32
+# The episodes that the policy plays, where there is an environment.
+EPISODES = 32
 _MAX_RECORDED_EPISODES, _MAX_RECORDED_STEPS = 400, 20_000
 _CLONING_STEPS = 5000
 # The source's statistics are given up if they would clip this fraction of any observed number.
@@ -55,7 +60,6 @@ class WarmStart:
     Attributes:
         task: The task to build the agent for. Specs that were inferred from the demonstrations are
             widened to the policy's, so that it loses no class and no part of its range.
-        played_episodes: The number of episodes that the policy will play in the environment.
     """
 
     def __init__(self, path: str, task: Task, seed: int) -> None:
@@ -70,10 +74,22 @@ class WarmStart:
             )
         self._source.check_fits(task.observation_spec, task.action_spec)
         self.task = task
-        self.played_episodes = 0 if task.env_id is None else _EPISODES
 
-    def __call__(self, agent: TFAgent, training_data: Demonstrations | None) -> None:
-        """Initialises `agent`. Offline, it is fitted on `training_data` alone."""
+    def start(self, agent: TFAgent, training_data: Demonstrations | None, copy: Path) -> Start:
+        """Returns the start of `agent`. Offline, it is fitted on `training_data` alone.
+
+        The export is copied to `copy`, so that the run resumes whatever becomes of the original.
+        """
+
+        def run(_: Any) -> None:
+            if self._source.path != copy:
+                with files.replacing_folder(copy) as draft:
+                    shutil.copytree(self._source.path, draft, dirs_exist_ok=True)
+            self._initialize(agent, training_data)
+
+        return Start(run, learns=False)
+
+    def _initialize(self, agent: TFAgent, training_data: Demonstrations | None) -> None:
         traits, episodes = traits_of(agent), self._episodes(training_data)
         own = {
             name: variable
@@ -110,7 +126,7 @@ class WarmStart:
     def _episodes(self, training_data: Demonstrations | None) -> Demonstrations:
         task, policy = self.task, FunctionPolicy(self._source)
         if task.env_id is not None:
-            return play_task(task, policy, _EPISODES, self._seed)
+            return play_task(task, policy, EPISODES, self._seed)
         assert training_data is not None
         spread = training_data.episodes[:: len(training_data) // _MAX_RECORDED_EPISODES + 1]
         steps = _MAX_RECORDED_STEPS // max(len(spread), 4)

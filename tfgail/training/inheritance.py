@@ -1,0 +1,163 @@
+"""What a run takes over from its own folder when it resumes, and from the policy of `init_from`.
+
+A run decides some things once, at its start. It records them among its settings, so that neither a
+change of the data nor a new default alters them under the trained weights.
+"""
+
+import ast
+import contextlib
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tree
+
+from tfgail.core import specs
+from tfgail.core.demonstrations import column
+from tfgail.core.errors import UserError
+from tfgail.envs.action_mask import NO_MASK
+from tfgail.envs.task import Task
+from tfgail.networks.pretrained import FOLDER_PREFIX
+from tfgail.policies.export_folder import DESCRIPTION
+from tfgail.policies.exported_py_policy import exported_specs
+from tfgail.runtime import authorship
+from tfgail.training.run_folder import RunFolder
+from tfgail.training.train_config import TrainConfig
+
+# New actions fit the old bounds unless this fraction of them lies this much of the range outside.
+_OUTSIDE_FRACTION, _MARGIN = 0.01, 0.05
+
+
+def source_copy(folder: RunFolder) -> Path:
+    """Returns where a warm-started run keeps the export that it started from."""
+    return folder.checkpoints / "init_from"
+
+
+def with_inherited(config: TrainConfig, folder: RunFolder) -> TrainConfig:
+    """Returns `config` with the source, the action mask and the environment that the run keeps."""
+    recorded, changes = _recorded(folder), dict[str, Any]()
+    if recorded and config.init_from is not None:
+        changes["init_from"] = _source_of_resumed(config, folder)
+    source = _described_task(config.init_from)
+    if config.action_mask is None and recorded:
+        changes["action_mask"] = _literal(recorded.get("train.action_mask")) or NO_MASK
+    elif config.action_mask is None:
+        changes["action_mask"] = source.get("action_mask")
+    if config.env is None and recorded.get("env") == config.default_env:
+        changes["env"] = config.default_env
+    return dataclasses.replace(config, **changes)
+
+
+def check_task_is_known(config: TrainConfig) -> None:
+    """Refuses to train on the built-in task with what may have been made for another."""
+    given = {"--demos": config.demos is not None}
+    for flag, path in (("--expert", config.expert), ("--init_from", config.init_from)):
+        made_for = _described_task(path)
+        is_builtin = made_for.get("env") == config.default_env and not made_for.get("customized")
+        given[flag] = path is not None and not is_builtin
+    flags = [flag for flag, is_foreign in given.items() if is_foreign]
+    if config.env is None and flags:
+        offline = " With no simulator, use flow.gin or bc.gin." if given["--demos"] else ""
+        raise UserError(
+            f"This preset trains in a simulator, and {flags[0]} does not say which. Name it with "
+            f"--env, such as --env {config.default_env} for the built-in task.{offline}"
+        )
+
+
+def inherited_revisions(config: TrainConfig, folder: RunFolder) -> dict[str, str]:
+    """Returns the revisions of the pretrained models that this run or its source has used."""
+    if recorded := _recorded(folder):
+        return json.loads(recorded.get("revisions", "{}"))
+    return dict(_described_task(config.init_from).get("revisions") or {})
+
+
+def with_trained_bounds(task: Task, folder: RunFolder) -> Task:
+    """Keeps the bounds that a resumed run inferred from its first demonstrations.
+
+    The network's outputs are scaled by them, so other bounds would shift every action.
+    """
+    recorded, data = _recorded(folder), task.demonstrations
+    if task.source or data is None or not recorded:
+        return task
+    bounds = json.loads(recorded.get("action_bounds", "[]"))
+    if not bounds and folder.policy.exists():
+        with contextlib.suppress(UserError):  # A damaged export is written again.
+            bounds = _bounds_of(exported_specs(folder.policy).action)
+    parts = tree.flatten(task.action_spec)
+    if not bounds or len(bounds) != len(parts) or bounds == _bounds_of(task.action_spec):
+        return task
+    for index, (spec, pair) in enumerate(zip(parts, bounds, strict=True)):
+        low, high = np.array(pair)
+        if not specs.is_continuous(spec) or low.shape != spec.shape:
+            continue
+        actions, margin = column(data, "actions", index), _MARGIN * (high - low)
+        is_outside = (actions < low - margin) | (actions > high + margin)
+        if is_outside.mean(0).max() > _OUTSIDE_FRACTION:
+            raise UserError(
+                f"The actions of these demonstrations go beyond the range that the policy in "
+                f"{folder.root} can give. Start from that policy with --init_from and a new "
+                "--root_dir, which widens its range and keeps its actions."
+            )
+        parts[index] = spec.replace(minimum=low.astype(spec.dtype), maximum=high.astype(spec.dtype))
+    return dataclasses.replace(task, action_spec=tree.unflatten_as(task.action_spec, parts))
+
+
+def decided_settings(task: Task) -> dict[str, str]:
+    """Returns the entries of run.json's settings from which the run gets its decisions back."""
+    settings = {"train.action_mask": repr(task.action_mask)}
+    if task.revisions:
+        settings["revisions"] = json.dumps(task.revisions, sort_keys=True)
+    if task.source is None:
+        settings["action_bounds"] = json.dumps(_bounds_of(task.action_spec))
+    return settings
+
+
+def decided_flags(config: TrainConfig, task: Task, folder: RunFolder) -> list[str]:
+    """Returns the flags that give the same decisions to a collector or an evaluator."""
+    values = {"action_mask": task.action_mask or NO_MASK, "root_dir": str(folder.root)}
+    revision = task.revisions.get(name := str(config.text_encoder))
+    if revision and not revision.startswith(FOLDER_PREFIX):
+        values["text_encoder"] = f"{name.partition('@')[0]}@{revision}"
+    return [f"--gin_param=tfgail.train.{key} = {value!r}" for key, value in values.items()]
+
+
+def _source_of_resumed(config: TrainConfig, folder: RunFolder) -> str | None:
+    """A resumed run takes only specs and names from its source, and its own export has them too."""
+    for path in (source_copy(folder), folder.clone, config.init_from, folder.policy):
+        if _export_in(path):
+            return str(path)
+    return config.init_from
+
+
+def _export_in(path: Any) -> Path | None:
+    if not isinstance(path, str | Path):
+        return None
+    given = Path(path).expanduser()
+    return next((x for x in (given, given / "policy") if (x / "saved_model.pb").is_file()), None)
+
+
+def _described_task(path: Any) -> Mapping[str, Any]:
+    return description_of(path).get("task") or {}
+
+
+def description_of(path: Any) -> dict[str, Any]:
+    """Reads an export's tfgail.json, if it has one. Whoever loads the export reports any damage."""
+    export = _export_in(path)
+    return authorship.json_object(export / DESCRIPTION) if export else {}
+
+
+def _recorded(folder: RunFolder) -> dict[str, Any]:
+    return (folder.read_record() or {}).get("settings", {})
+
+
+def _literal(text: str | None) -> Any:
+    with contextlib.suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text or "None")
+    return None
+
+
+def _bounds_of(action_spec: Any) -> list[Any]:
+    return [np.array(specs.bounds(spec)).tolist() for spec in tree.flatten(action_spec)]
