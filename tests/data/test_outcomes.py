@@ -69,6 +69,15 @@ def test_success_is_read_and_survives_conversion(write):
         assert outcomes(read(name)) == [True, False, True]
 
 
+def test_an_end_without_a_flag_stays_unmarked_in_a_folder_and_in_a_copy():
+    for index in range(3):
+        npz(f"{index}.npz", obs=s.STATES[index == s.IDS], actions=s.CHOICES[index == s.IDS])
+    convert(found := read("?.npz"), Path("copy.npz"))
+    convert(found, Path("copy"))
+    for each in (found, read("copy.npz"), read("copy")):
+        assert [(e.truncated, e.end_is_marked) for e in each.episodes] == [(True, False)] * 3
+
+
 def test_episodes_have_the_names_that_their_file_gives():
     assert [e.name for e in read(attributes()).episodes] == ["demo_0", "demo_1", "demo_2"]
 

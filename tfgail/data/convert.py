@@ -21,6 +21,7 @@ _PLACEHOLDERS = {
     "final_observation": "a repeat of the last observation for the final one",
     "rewards": "zeros for the rewards",
     "actions": "zeros for the actions",
+    "truncations": "a time limit at each end that the source does not mark",
 }
 
 
@@ -88,6 +89,9 @@ def _write_flat(demonstrations: Demonstrations, path: Path) -> None:
         )
     rewarded = all(episode.rewards is not None for episode in episodes)
 
+    # A truncation that was only assumed must not become a flag, which would be believed.
+    assumed = [e.truncated and not e.end_is_marked for e in episodes if not e.terminated]
+    has_timeouts = not assumed or not all(assumed)
     is_judged = any(episode.success is not None for episode in episodes)
 
     def arrays(episode: Episode) -> dict[str, Any]:
@@ -100,9 +104,10 @@ def _write_flat(demonstrations: Demonstrations, path: Path) -> None:
         found |= {"rewards": episode.rewards} if rewarded else {}
         if is_judged:
             found["success"] = np.full(len(time), episode.success, np.float32)  # None is NaN.
+        if has_timeouts:
+            found["timeouts"] = (time == time[-1]) & episode.truncated
         return found | {
             "terminals": (time == time[-1]) & episode.terminated,
-            "timeouts": (time == time[-1]) & episode.truncated,
             "episode_starts": time == 0,
         }
 

@@ -60,6 +60,8 @@ class MinariWriter:
             actions = np.zeros((steps, 1), np.float32)
         if episode.rewards is None:
             absent.append("rewards")
+        if episode.truncated and not episode.end_is_marked:
+            absent.append("truncations")
         self._describe(observations, actions)
         last = np.arange(steps) == steps - 1
         arrays = flattened(observations, "observations") | flattened(actions, "actions")

@@ -230,8 +230,8 @@ def _split_stream(
         part["observations"] = rows(observations, seen)
         if extra:
             part.pop("next_observations", None)
-        if stop == steps and scope is Scope.FILE and not ended[-1]:
-            part["timeouts"] = True
+        if stop == steps and scope is Scope.FILE and not ended[-1] and not part.get("timeouts"):
+            part.pop("timeouts", None)  # The file's end truncates it, though no flag says so.
         finished = bool(ended[stop - 1]) or scope is not Scope.STEPS
         with located(f"episode {index}" if scope is not Scope.EPISODE else ""):
             episode = _episode(part, bgr, request, finished=finished)
