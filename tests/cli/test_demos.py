@@ -9,6 +9,7 @@ import numpy as np
 import pygame
 
 from tests.helpers import assert_equal
+from tests.reaching import reach, save, waiting
 from tfgail import load_demonstrations
 from tfgail.data.builtin import record
 from tfgail.envs.keyboard import Keyboard
@@ -91,3 +92,64 @@ def test_the_keyboard_plays_until_escape(command, monkeypatch):
     )
     (episode,) = load_demonstrations("me").episodes
     assert episode.terminated and episode.actions.tolist() == [1] + [0] * (len(episode) - 1)
+
+
+def spoiled(path):
+    """Writes 8 episodes, of which 1 failed, 2 has a glitch, and 4 to 7 start late."""
+    pairs = reach(episodes=8)
+    pairs[4:] = [waiting(pair, "targets", 0, 40) for pair in pairs[4:]]
+    pairs[2][0][9, 0] = 32767
+    return save(path, pairs, success=np.arange(8) != 1)
+
+
+def test_inspect_counts_the_file_and_lists_what_cleaning_would_do(command, tmp_path):
+    facts = json.loads(command("demos", "inspect", spoiled("d.npz"), "--json", "--exclude=0"))
+    assert (facts["episodes"], facts["steps"]) == (8, 480)
+    assert (facts["cleaned_episodes"], facts["cleaned_steps"]) == (6, 240)
+    assert [x["flags"] for x in facts["episode_table"]] == [
+        *(["excluded"], ["failed"], ["impossible readings"], []),
+        *[["idle start"]] * 4,
+    ]
+    assert facts["episode_table"][5]["idle_fraction"] == 0.5 and len(facts["findings"]) == 3
+
+    lines = [x.split() for x in command("demos", "inspect", "d.npz", "--html").splitlines()]
+    assert ["1", "40", "no", "0%", "no", "failed"] in lines
+    page = (tmp_path / "demonstrations.html").read_text()
+    assert page.count("<b>Episode ") == 6 and page.count('aria-label="Actions"') == 6
+    assert not json.loads(command("demos", "inspect", "d.npz", "--json", "--keep=all"))["findings"]
+    assert "not replaced" in command("demos", "inspect", "d.npz", "--html=d.npz", status=2)
+
+
+def test_convert_drops_only_what_is_excluded(command):
+    command("demos", "convert", spoiled("d.npz"), "copy.npz", "--exclude=0,3")
+    recorded, copy = (load_demonstrations(name).episodes for name in ("d.npz", "copy.npz"))
+    for before, after in zip([*recorded[1:3], *recorded[4:]], copy, strict=True):
+        np.testing.assert_array_equal(before.observations, after.observations)
+        assert before.success == after.success
+
+
+def test_plots_carry_the_names_and_units_of_the_recording(command, tmp_path):
+    rows = [f"{t // 5},{t * 0.1},{t % 3 * 0.5},{t % 4 * 0.3},{t % 7 * 0.2}" for t in range(20)]
+    header = "episode,obs_elbow [rad],obs_height [m],action_elbow [rad],action_lift [m]"
+    (tmp_path / "d.csv").write_text("\n".join([header, *rows]))
+    command("demos", "inspect", "d.csv", "--html")
+    page = (tmp_path / "demonstrations.html").read_text()
+    assert "elbow (rad)</b>" in page and "height (m)</b>" in page and "lift (m)</b>" in page
+
+
+def test_a_run_trains_on_cleaned_data_and_eval_names_what_it_was_trained_on(command, tmp_path):
+    command("train", "--gin_file=bc.gin", "--demos", spoiled("d.npz"), "--root_dir=r", "--steps=20")
+    with np.load("r/training_data.npz") as copy:
+        assert copy["lengths"][:, 1].sum() <= 7 * 40 and copy["arr_0"].max() < 2
+
+    def findings(path):
+        return json.loads(command("eval", "r", "--demos", path, "--json"))["findings"]
+
+    fresh = reach(episodes=3, seed=1)
+    assert not findings(save("new.npz", fresh))
+    mixed = save("mixed.npz", fresh + reach(episodes=8)[3:])
+    (finding,) = findings(mixed)
+    assert "trained on" in finding and "--exclude 3" in finding
+    with_copy = findings("d.npz")[-1]
+    (tmp_path / "r/training_data.npz").unlink()  # As for data that is too large to copy
+    assert findings("d.npz")[-1] == with_copy and "trained on" in with_copy

@@ -113,31 +113,39 @@ def _inspect(options: argparse.Namespace) -> None:
     quiet_start(
         tensorflow=bool(options.env or options.action_mask) or _may_need_tensorflow(options)
     )
+    from tfgail.data.cleaning.stage import clean
     from tfgail.data.findings import findings
     from tfgail.data.subset import subset
     from tfgail.data.terminations import relabel_time_limits
-    from tfgail.reports import inspection
-    from tfgail.runtime import files
+    from tfgail.reports import episode_table, inspection
+    from tfgail.runtime import access, authorship, files
 
+    if options.html:
+        authorship.check_replaceable(options.html, authorship.is_page, "choose another --html")
     LOGGER.handlers = [notices := _Notices()]
     if source := _source(options):
-        demonstrations, fits, problems = _against(options, source)
+        recorded, demonstrations, fits, problems = _against(options, source)
     else:
-        demonstrations = relabel_time_limits(_loaded(options), None)
-        demonstrations = subset(demonstrations, **flags.given(options, flags.CHOOSING))
+        recorded = relabel_time_limits(_loaded(options), None)
+        demonstrations = subset(recorded, **flags.given(options, flags.CHOOSING))
         fits, problems = None, findings(demonstrations)
-    if options.action_mask and fits is not False:
+    if options.action_mask not in (None, "", "none") and fits is not False:
         problems += _mask_findings(demonstrations, options.action_mask)
+    said = list(notices.said)  # Cleaning judges the episodes' ends again, with no environment.
+    cleaned = clean(recorded, ask=False)
     facts = inspection.describe(demonstrations, source and source.name, fits)
+    facts |= inspection.describe_cleaning(cleaned)
     remarks = inspection.remarks(demonstrations, has_environment=bool(fits))
-    facts["findings"] = [*problems, *notices.said, *remarks]
+    facts["findings"] = list(dict.fromkeys([*cleaned.report.findings, *problems, *said, *remarks]))
     if options.html:
         title = ", ".join(options.path)
-        files.write_text(options.html, inspection.page(title, demonstrations, facts))
+        page = inspection.page(title, demonstrations, facts, recorded, cleaned.report.rows)
+        files.write_text(options.html, page, access.mask_for(options.html, options.path))
     if options.json:
         print(json.dumps(facts, indent=2))
         return
     lines = [f"{name + ':':14}{value}" for name, value in inspection.lines_of(facts)]
+    lines += ["", *episode_table.printed(cleaned.report.rows), ""]
     lines += ["Findings:" if facts["findings"] else "Findings:     none"]
     lines += [f"- {finding}" for finding in facts["findings"]]
     lines += [f"Page: {options.html}"] if options.html else []
@@ -157,8 +165,8 @@ def _mask_findings(demonstrations: Any, key: str) -> list[str]:
     return [finding] if finding else []
 
 
-def _against(options: argparse.Namespace, source: Any) -> tuple[Any, bool, list[str]]:
-    """Returns the demonstrations, whether they fit the environment, and the findings."""
+def _against(options: argparse.Namespace, source: Any) -> tuple[Any, Any, bool, list[str]]:
+    """Returns all episodes, the chosen ones, whether they fit the environment, and the findings."""
     from tfgail.core.demonstrations import has_actions
     from tfgail.data.conform import SpecMismatchError, conform_to_specs
     from tfgail.data.findings import findings
@@ -177,17 +185,21 @@ def _against(options: argparse.Namespace, source: Any) -> tuple[Any, bool, list[
             )
         except SpecMismatchError as error:
             chosen = subset(demonstrations, **choice)
-            return chosen, False, [str(error), *findings(chosen)]
+            return demonstrations, chosen, False, [str(error), *findings(chosen)]
         chosen = subset(fitted, **choice)
-        return chosen, True, findings(chosen, env)
+        return demonstrations, chosen, True, findings(chosen, env)
 
 
 def _convert(options: argparse.Namespace) -> None:
     quiet_start(tensorflow=False)
+    from tfgail.data.cleaning.stage import without_excluded
     from tfgail.data.convert import convert
     from tfgail.data.subset import subset
 
-    demonstrations = subset(_loaded(options), **flags.given(options, flags.CHOOSING))
+    # Training cleans whatever it reads, so a copy can keep every step.
+    demonstrations = subset(
+        without_excluded(_loaded(options)), **flags.given(options, flags.CHOOSING)
+    )
     convert(demonstrations, options.target.expanduser())
     print(f"{options.target}: {len(demonstrations):,} episodes, {demonstrations.num_steps:,} steps")
 

@@ -2,15 +2,20 @@
 
 import argparse
 import ast
+import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from tfgail.cli import flags
-from tfgail.core.errors import UserError, notice
+from tfgail.core.errors import LOGGER, UserError, notice
 
 # New logs are read as the run's were, as far as these settings go. The others describe one file.
-_INHERITED = ("columns", "images", "header", "decimal", "axes", "ends", "last_step", "action_type")
+_INHERITED = (
+    *("columns", "images", "header", "decimal", "axes", "ends", "last_step", "action_type"),
+    "keep",
+)
 
 
 def evaluate(options: argparse.Namespace, load: Callable[[argparse.Namespace], Any]) -> None:
@@ -19,31 +24,110 @@ def evaluate(options: argparse.Namespace, load: Callable[[argparse.Namespace], A
         raise UserError("--demos needs no simulator, so leave out --env and --video.")
     given, policy = flags.reading(options), load(options)
     reading = _recorded_reading(options) | given
+    from tfgail.data.subset import subset
     from tfgail.evaluation.action_error import action_errors
     from tfgail.policies.exported_py_policy import exported_specs
-    from tfgail.training.recorded_logs import load_for_policy
+    from tfgail.training.recorded_logs import read_for_policy
 
     observation_spec, action_spec, _ = exported_specs(policy.path)
     policy.check_fits(observation_spec, action_spec)
     choosing = flags.given(options, flags.CHOOSING)
-    demonstrations = load_for_policy(
-        policy, options.demos, reading, choosing, action_spec, in_bounds=False
-    )
+    cleaned = read_for_policy(policy, options.demos, reading, action_spec, in_bounds=False)
+    demonstrations = subset(cleaned.demonstrations, **choosing)
     errors = action_errors(policy, demonstrations, action_spec, demonstrations.action_names)
+    errors["findings"] = list(cleaned.report.findings)
+    if finding := _trained_on(options, policy, cleaned, choosing):
+        notice(finding)
+        errors["findings"].append(finding)
     print(json.dumps(errors, indent=2) if options.json else "\n".join(_lines(errors)))
 
 
-def _recorded_reading(options: argparse.Namespace) -> dict[str, Any]:
+def _trained_on(
+    options: argparse.Namespace, policy: Any, cleaned: Any, choosing: dict[str, Any]
+) -> str | None:
+    """Returns a finding if any of the chosen episodes were in the run's training data."""
+    from tfgail.data.subset import subset
+    from tfgail.evaluation.overlap import trained_episodes
+
+    if (training := _training_data(options, policy)) is None:
+        return None
+    recorded = cleaned.demonstrations
+    chosen = set(subset(recorded, **choosing | {"every": 1}).episodes)
+    seen = [i for i in trained_episodes(recorded, training) if recorded.episodes[i] in chosen]
+    if not seen:
+        return None
+    cure = "Evaluate on episodes that were recorded separately"
+    if len(seen) < len(chosen):
+        cure = f"Leave them out with {cleaned.report.exclusion(seen)}"
+    return (
+        f"The policy was trained on {len(seen):,} of these {len(chosen):,} episodes "
+        f"({cleaned.report.flag(seen, 'trained on')}), so this error is lower than it will be on "
+        f"new ones. {cure}."
+    )
+
+
+def _training_data(options: argparse.Namespace, policy: Any) -> Any:
+    """Returns the run's copy of its training data, or else reads it again, or returns None."""
+    from tfgail.data.options import ReadOptions
+    from tfgail.data.split import held_out_split
+    from tfgail.policies.exported_py_policy import exported_specs
+    from tfgail.training import training_data
+    from tfgail.training.recorded_logs import load_for_policy
+
+    folder, (observation_spec, action_spec, _) = _folder(options), exported_specs(policy.path)
+    if folder.training_data.exists():
+        return training_data.read(folder.training_data, observation_spec, action_spec)
+    # The data was too large to copy. A received run may name any path, so only the given ones open.
+    record, own = folder.read_record() or {}, _settings(options, ["demos"]).get("demos")
+    paths = [Path(record.get("directory") or "", x).resolve() for x in _listed(own)]
+    if not paths or not {*paths} <= {Path(x).resolve() for x in _listed(options.demos)}:
+        return None
+    reading = _settings(options, ReadOptions().read_options())
+    with _silenced():
+        data = load_for_policy(
+            policy, paths, reading, _settings(options, flags.CHOOSING), action_spec
+        )
+        holds_out = "held_out_error" in (folder.read_summary() or {})
+        fraction = _settings(options, ["held_out_fraction"]).get("held_out_fraction", 0)
+        return held_out_split(data, fraction if holds_out else 0)[0]
+
+
+def _listed(paths: Any) -> list[str]:
+    return [
+        x for x in (paths if isinstance(paths, list | tuple) else [paths]) if isinstance(x, str)
+    ]
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    was_disabled, LOGGER.disabled = LOGGER.disabled, True
+    try:
+        yield
+    finally:
+        LOGGER.disabled = was_disabled
+
+
+def _folder(options: argparse.Namespace) -> Any:
+    from tfgail.policies.task_description import run_of
     from tfgail.training.run_folder import RunFolder
 
-    settings = (RunFolder(options.run).read_record() or {}).get("settings", {})
-    texts = {name: settings.get(f"train.{name}", "None") for name in _INHERITED}
-    given = flags.reading(options)
-    reading = {
+    return RunFolder(run_of(options.run) or options.run)
+
+
+def _settings(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Returns those of the run's `tfgail.train` settings that are plain values, and not None."""
+    settings = (_folder(options).read_record() or {}).get("settings", {})
+    texts = {name: settings.get(f"train.{name}", "None") for name in names}
+    return {
         name: ast.literal_eval(text)
         for name, text in texts.items()
-        if text != "None" and name not in given and not text.startswith(("%", "@"))
+        if text != "None" and not text.startswith(("%", "@"))
     }
+
+
+def _recorded_reading(options: argparse.Namespace) -> dict[str, Any]:
+    given = flags.reading(options)
+    reading = _settings(options, (name for name in _INHERITED if name not in given))
     if reading:
         notice(f"Reading as the run did, with {reading}. A flag replaces any of these.")
     return reading

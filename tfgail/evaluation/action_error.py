@@ -7,8 +7,8 @@ import numpy as np
 import tree
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, column
+from tfgail.core import angles, specs
+from tfgail.core.demonstrations import Demonstrations, column, metadata_of
 from tfgail.core.ends import MID
 from tfgail.core.episode import each, leaves, rows
 from tfgail.evaluation.replay import relabel
@@ -35,7 +35,11 @@ def action_errors(
         action_names: The word for each class, as `Demonstrations.action_names` has them.
     """
     batches = zip(*_predictions(policy, demonstrations), strict=True)
-    dimensions = []
+    dimensions, metadata = [], metadata_of(demonstrations)
+    turning = {
+        (angles.leaf_of(x, action_spec), x.element): x
+        for x in angles.angles_of(metadata.angles, "actions")
+    }
     for index, ((path, spec), parts) in enumerate(
         zip(tree.flatten_with_path(action_spec), batches, strict=True)
     ):
@@ -47,7 +51,12 @@ def action_errors(
         )
         for number in range(wanted.shape[1]):
             name = (key or "action") + (f"[{number}]" if spec.shape else "")
+            if len(named := metadata.action_elements.get(key, ())) == wanted.shape[1] > 1:
+                name = f"{key}/{named[number]}".lstrip("/")
             pair = found[:, number], wanted[:, number]
+            if angle := turning.get((index, number)):
+                recorded = angles.nearest(pair[1], angle.centre, angle.period)
+                pair = angles.nearest(pair[0], recorded, angle.period), recorded
             errors = _continuous(*pair) if specs.is_continuous(spec) else _discrete(*pair, words)
             dimensions.append({"name": name, **errors})
     return {

@@ -49,9 +49,12 @@ def lines(
 
 
 def curve_groups(
-    title: str, groups: Mapping[str, Sequence[Points]], levels: Mapping[str, float]
+    title: str,
+    groups: Mapping[str, Sequence[Points]],
+    levels: Mapping[str, float],
+    shaded: Sequence[tuple[float, float]] = (),
 ) -> Chart:
-    """Draws the curves of each group in one colour."""
+    """Draws the curves of each group in one colour, over a band for each `shaded` range of x."""
     xs, ys = zip(*(x for curves in groups.values() for curve in curves for x in curve), strict=True)
     heights, x_range = [*ys, *levels.values()], (0, max(*xs, 1))
     y_ticks = _ticks(min(heights), max(heights))
@@ -62,7 +65,8 @@ def curve_groups(
     def y_of(y: float) -> float:
         return round(float(np.interp(y, (y_ticks[0], y_ticks[-1]), (_BOTTOM, _TOP))), 1)
 
-    shapes, colours = [], colours_of([*groups, *levels])
+    colours = colours_of([*groups, *levels])
+    shapes = [_bar(x_of(a), _TOP, x_of(b) - x_of(a), _BOTTOM - _TOP, "#f3d9b1") for a, b in shaded]
     for y in y_ticks:
         shapes.append(_path(f"M{_LEFT} {y_of(y)}H{_RIGHT}", "#e1e5eb", 1))
         shapes.append(_text(_short(y), _LEFT - 5, y_of(y) + 4, "end"))

@@ -11,11 +11,21 @@ from tfgail.core.episode import Nest, has_final, leaves
 from tfgail.core.frames import is_image
 from tfgail.data import images
 from tfgail.data.action_types import action_types
+from tfgail.data.cleaning.report import Row
+from tfgail.data.cleaning.stage import Cleaned
 from tfgail.data.findings import sample
-from tfgail.reports import charts, markup, profiles
+from tfgail.reports import charts, episode_table, markup, profiles
 from tfgail.reports.markup import number
 
 _SHOWN_EPISODES, _SHOWN_FRAMES, _SHOWN_SIDE = 3, 4, 240
+_MAX_FILMED_EPISODES = 12
+_DESCRIPTIONS = (
+    "observation_elements",
+    "observation_units",
+    "action_elements",
+    "action_units",
+    "rate",
+)
 
 
 def describe(
@@ -42,12 +52,23 @@ def describe(
         "observations": _specs(episodes[0].observations, "observation"),
         "actions": _specs(episodes[0].actions, "action") if has_actions(demonstrations) else None,
         "action_names": demonstrations.action_names,
+        **{name: getattr(metadata_of(demonstrations), name) for name in _DESCRIPTIONS},
         "env": env,
         "fits": fits,
         "reading": [
             *metadata_of(demonstrations).reading,
             *(() if fits else _action_type_lines(demonstrations)),
         ],
+    }
+
+
+def describe_cleaning(cleaned: Cleaned) -> dict[str, Any]:
+    """Returns the facts about what training would do with the whole recording."""
+    return {
+        "cleaned_episodes": len(cleaned.demonstrations),
+        "cleaned_steps": cleaned.demonstrations.num_steps,
+        "cleaning": cleaned.report.notes,
+        "episode_table": episode_table.as_json(cleaned.report.rows),
     }
 
 
@@ -58,13 +79,13 @@ def _action_type_lines(demonstrations: Demonstrations) -> list[tuple[str, str]]:
 
 def remarks(demonstrations: Demonstrations, *, has_environment: bool) -> list[str]:
     """Returns what is worth knowing, though training copes with it."""
-    first, found = demonstrations.episodes[0], []
+    found = []
     if not has_actions(demonstrations):
         found.append("There are no actions, so only gail_ppo.gin with state_only.gin can train.")
     elif not has_environment:
         found += [part.doubt for part in action_types(demonstrations) if part.doubt]
     for field in ("observations", "actions"):
-        names = profiles.names_of(getattr(first, field), field.removesuffix("s"))
+        names = profiles.names_of(demonstrations, field, metadata_of(demonstrations))
         ranges = np.ptp(sample(demonstrations, field), 0)
         if constant := [name for name, width in zip(names, ranges, strict=True) if not width]:
             more = f" and {len(constant) - 8} more" if len(constant) > 8 else ""
@@ -99,10 +120,24 @@ def lines_of(facts: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append(
             ("Environment", f"{facts['env']}: {'fits' if facts['fits'] else 'does not fit'}")
         )
-    return [*lines, *facts["reading"]]
+    lines += facts["reading"]
+    if any(not row["used"] or row["idle_fraction"] for row in facts["episode_table"]):
+        left = f"{facts['cleaned_episodes']:,} episodes of {facts['cleaned_steps']:,} steps"
+        lines.append(("Cleaning", f"leaves {left} (--keep all turns it off)"))
+    return lines + [("Cleaning", note) for note in facts["cleaning"]]
 
 
-def page(name: str, demonstrations: Demonstrations, facts: dict[str, Any]) -> str:
+def page(
+    name: str,
+    demonstrations: Demonstrations,
+    facts: dict[str, Any],
+    recorded: Demonstrations,
+    rows: list[Row],
+) -> str:
+    """Returns the page. `rows` describe the `recorded` episodes, before any were chosen."""
+    plots = episode_table.plots(recorded, rows)
+    filmed = [row.index for row, _ in plots[:_MAX_FILMED_EPISODES]]
+    spread = np.linspace(0, len(demonstrations) - 1, _SHOWN_EPISODES).astype(int)
     totals = {"Length": np.array([len(e) for e in demonstrations.episodes])}
     totals["Return"] = returns_of(demonstrations)
     histograms = profiles.profiles(demonstrations)["profiles"]
@@ -114,7 +149,12 @@ def page(name: str, demonstrations: Demonstrations, facts: dict[str, Any]) -> st
         episodes=[
             charts.histogram(k, *profiles.histogram([x])) for k, x in totals.items() if len(x)
         ],
-        frames=_frames(demonstrations),
+        table=episode_table.cells_of(rows),
+        flagged=[
+            (row, figures, _frames(recorded, [row.index] * (row.index in filmed)))
+            for row, figures in plots
+        ],
+        frames=_frames(demonstrations, np.unique(spread).tolist()),
         states=profiles.figures(histograms["observations"]),
         actions=profiles.figures(histograms["actions"]),
     )
@@ -130,10 +170,12 @@ def _specs(nest: Nest, whole: str) -> dict[str, Any]:
     }
 
 
-def _frames(demonstrations: Demonstrations) -> list[tuple[bytes, str, list[str]]]:
+def _frames(
+    demonstrations: Demonstrations, episodes: list[int]
+) -> list[tuple[bytes, str, list[str]]]:
     """Returns a few frames as PNG, each with its place and the observation's texts."""
     figures = []
-    for index in np.unique(np.linspace(0, len(demonstrations) - 1, _SHOWN_EPISODES).astype(int)):
+    for index in episodes:
         parts = leaves(demonstrations.episodes[index].observations)
         for camera in (part for part in parts if is_image(part.shape[1:], part.dtype)):
             for step in np.unique(np.linspace(0, len(camera) - 1, _SHOWN_FRAMES).astype(int)):

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import tree
 
-from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import Nest
+from tfgail.core.demonstrations import Demonstrations, Metadata, metadata_of
 from tfgail.data.findings import numbers, sample
 from tfgail.reports import charts
 
@@ -21,10 +20,11 @@ def profiles(
     """Returns them as JSON. A policy that was `replayed` on recorded states has only actions."""
     sides = {"expert": expert, "policy": policy}
     found: dict[str, Any] = {}
+    metadata = Metadata() if expert is None else metadata_of(expert)
     for field in ("observations", "actions"):
         if replayed and field == "observations":
             continue
-        samples = {side: _columns(each, field) for side, each in sides.items() if each is not None}
+        samples = {side: _columns(x, field, metadata) for side, x in sides.items() if x is not None}
         samples = {side: columns for side, columns in samples.items() if columns}
         names = list(next(iter(samples.values()), {}))[:_MAX_COLUMNS]
         found[field] = {
@@ -44,18 +44,30 @@ def figures(profile: dict[str, Any]) -> list[charts.Chart]:
     ]
 
 
-def names_of(nest: Nest, whole: str) -> list[str]:
-    """Returns the names of the columns that `numbers` gives."""
+def names_of(demonstrations: Demonstrations, field: str, metadata: Metadata) -> list[str]:
+    """Returns the names of the columns that `numbers` gives, with any units that `metadata` has."""
+    nest, whole = getattr(demonstrations.episodes[0], field), field.removesuffix("s")
+    elements, units = (getattr(metadata, f"{whole}_{x}") for x in ("elements", "units"))
     parts, names = tree.flatten_with_path(nest), []
     for place in numbers(nest)[0]:
-        path, array = parts[place]
-        name, size = "/".join(map(str, path)) or whole, math.prod(array.shape[1:])
-        names += [f"{name}[{index}]" for index in range(size)] if array.ndim > 1 else [name]
+        keys, array = parts[place]
+        path, size = "/".join(map(str, keys)), math.prod(array.shape[1:])
+        name = path or whole
+        own = [f"{name}[{index}]" for index in range(size)] if array.ndim > 1 else [name]
+        # The words of a choice are looked up under its path.
+        has_words = field == "actions" and metadata.action_names and array.ndim == 1
+        if len(set(given := elements.get(path, ()))) == size and not has_words:
+            own = [x if len(parts) == 1 or x == path else f"{path}/{x}" for x in given]
+        if len(measured := units.get(path, ())) == size and not has_words:
+            own = [f"{x} ({unit})" if unit else x for x, unit in zip(own, measured, strict=True)]
+        names += own
     return names
 
 
-def _columns(demonstrations: Demonstrations, field: str) -> dict[str, np.ndarray]:
-    names = names_of(getattr(demonstrations.episodes[0], field), field.removesuffix("s"))
+def _columns(
+    demonstrations: Demonstrations, field: str, metadata: Metadata
+) -> dict[str, np.ndarray]:
+    names = names_of(demonstrations, field, metadata)
     return dict(zip(names, sample(demonstrations, field).T, strict=True))
 
 

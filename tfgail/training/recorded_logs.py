@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfgail.core.demonstrations import Demonstrations
+from tfgail.data.cleaning.stage import Cleaned, clean
 from tfgail.data.conform import conform_to_specs
+from tfgail.data.load import matched_to_policy
 from tfgail.data.mixing import with_word_order
 from tfgail.data.subset import subset
 from tfgail.networks.sentences import SentenceEncoder
@@ -19,16 +21,25 @@ def load_for_policy(
     reading: Mapping[str, Any],
     choosing: Mapping[str, Any],
     action_spec: Any,
+) -> Demonstrations:
+    """Returns the episodes of `read_for_policy` that the arguments of `subset` choose."""
+    return subset(read_for_policy(policy, source, reading, action_spec).demonstrations, **choosing)
+
+
+def read_for_policy(
+    policy: ServedPolicy,
+    source: Any,
+    reading: Mapping[str, Any],
+    action_spec: Any,
     *,
     in_bounds: bool = True,
-) -> Demonstrations:
-    """Returns the episodes with the policy's shapes, text embeddings and order of action words.
+) -> Cleaned:
+    """Returns cleaned episodes with the policy's shapes, units, embeddings and action words.
 
     Args:
         policy: The exported policy.
         source: What `load_demonstrations` takes.
         reading: Its further arguments.
-        choosing: The arguments of `subset`.
         action_spec: The spec that actions are conformed to, or None to drop them.
         in_bounds: If false, actions that the policy cannot take are kept as they are.
     """
@@ -37,7 +48,8 @@ def load_for_policy(
     words = policy.card.get("action_names")
     # With a spec, the loader would ask for the order of the words, which the policy knows.
     loaded = load_and_describe(source, reading, None if words else observation_spec)
-    loaded = with_embeddings(loaded, SentenceEncoder(name) if name else None)
+    cleaned = clean(matched_to_policy(loaded, policy.card, reading), ask=False)
+    loaded = with_embeddings(cleaned.announced(), SentenceEncoder(name) if name else None)
     loaded = with_word_order(loaded, words)
     fitted = conform_to_specs(loaded, observation_spec, action_spec, in_bounds=in_bounds)
-    return subset(fitted, **choosing)
+    return cleaned._replace(demonstrations=fitted)

@@ -79,6 +79,8 @@ def _turn(values: np.ndarray, changes: np.ndarray) -> tuple[float, float] | None
     if bulk > 100 and len(jumps) >= _MIN_WRAPS_FOR_ANY_PERIOD:
         # Motion carries on across a wrap, so the jump differs from the step before by a turn.
         own = float(round(np.median(np.abs(changes[jumps] - changes[jumps - 1]))))
+        rounded = float(f"{own:.2g}")
+        own = rounded if abs(rounded - own) < 0.005 * own else own
         if own and not any(abs(period - own) < 0.005 * own for period in periods):
             periods.append(own)
     turns = [(period, start) for period in periods for start in (0.0, -period / 2)]

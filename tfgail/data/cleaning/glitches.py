@@ -18,10 +18,12 @@ _BULK = 0.05
 # Distances from the bulk are in its widths. An impossible reading is at least this far, and this
 # many times as far as any possible one.
 _MIN_DISTANCE, _MIN_GAP = 2.0, 3.0
-# A value this far away and this large is an error code, wherever and however often it occurs.
-_CODE_DISTANCE, _MIN_CODE = 30.0, 999.0
-# Otherwise it must be a jump of this many of the column's largest usual steps, in few episodes.
-_MIN_JUMP, _MAX_EPISODE_SHARE = 10.0, 1 / 3
+# It is also a jump of this many of the column's largest usual steps, or else this far and large.
+_MIN_JUMP, _VERY_FAR, _VERY_LARGE = 10.0, 30.0, 999.0
+_MAX_EPISODE_SHARE = 1 / 3
+# Drivers write these for "no reading". They count however often, at this many widths from the rest.
+_CODES = (*(10**n - 1 for n in range(3, 8)), 2**15 - 1, 2**15, 2**16 - 1)
+_LEAST_HUGE_CODE, _CODE_DISTANCE = 2e9, 5.0
 _MAX_MENDED_STEPS, _MAX_MENDED_SHARE = 3, 0.1
 
 
@@ -32,21 +34,23 @@ def find_glitches(table: Table) -> np.ndarray:
         return wrong
     lows, highs = np.quantile(table.at(table.sampled_rows()), [_BULK, 1 - _BULK], axis=0)
     widths = np.where(highs > lows, highs - lows, np.maximum(np.abs(highs), 1))
-    farthest = np.maximum(table.values.max(0) - highs, lows - table.values.min(0)) / widths
-    for index in np.flatnonzero(farthest > _MIN_DISTANCE):
+    least, most = table.values.min(0), table.values.max(0)
+    for index in np.flatnonzero(np.maximum(most, -least) >= min(_CODES)):
+        wrong[:, index] = _codes(table.values[:, index].astype(np.float64))
+    for index in np.flatnonzero(np.maximum(most - highs, lows - least) > _MIN_DISTANCE * widths):
         values = table.values[:, index].astype(np.float64)
         distances = np.maximum(values - highs[index], lows[index] - values) / widths[index]
         tail = np.concatenate([[0], np.sort(distances[distances > 0])])
         gaps = (tail[1:] > _MIN_DISTANCE) & (1 + tail[1:] > _MIN_GAP * (1 + tail[:-1]))
-        # A signal that recurs may lie between the bulk and an error code, so try each gap.
+        is_measured = highs[index] > lows[index] and not table.is_choice[index]
+        # A signal that recurs may lie between the bulk and a glitch, so try each gap.
         for edge in tail[1:][gaps]:
             outside = distances >= edge
-            is_code = edge > _CODE_DISTANCE and np.abs(values[outside]).min() >= _MIN_CODE
-            is_measured = highs[index] > lows[index] and not table.is_choice[index]
-            if (is_code and _repeats(table, values, outside)) or (
+            is_absurd = edge > _VERY_FAR and np.abs(values[outside]).min() >= _VERY_LARGE
+            if (is_absurd and _is_rare(table, outside)) or (
                 is_measured and _are_spikes(table, values, outside)
             ):
-                wrong[:, index] = outside
+                wrong[:, index] |= outside
                 break
     return wrong
 
@@ -94,24 +98,26 @@ def mended(
     return result
 
 
-def _episode_share(table: Table, outside: np.ndarray) -> float:
-    """Returns the fraction of the episodes that have such a value, counting from the second."""
-    return (len(np.unique(table.episode_of[outside])) - 1) / (len(table.bounds) - 1)
+def _codes(values: np.ndarray) -> np.ndarray:
+    """Returns whether each value is an error code among measurements."""
+    is_code = np.isin(np.abs(values), _CODES) | (np.abs(values) >= _LEAST_HUGE_CODE)
+    rest = values[~is_code]
+    if not is_code.any() or len(np.unique(rest)) < 1 / _BULK:
+        return np.zeros(len(values), bool)
+    distances = np.maximum(values - rest.max(), rest.min() - values)
+    return is_code & (distances > _CODE_DISTANCE * np.ptp(rest))
 
 
-def _repeats(table: Table, values: np.ndarray, outside: np.ndarray) -> bool:
-    """A code is the same each time, or rare. A choice that most episodes make is a command."""
-    if _episode_share(table, outside) < _MAX_EPISODE_SHARE and outside.sum() <= 10:
-        return True
-    is_fixed = len(np.unique(values[outside])) <= 2
-    return is_fixed and len(np.unique(values[~outside])) > 12
+def _is_rare(table: Table, outside: np.ndarray) -> bool:
+    """Returns whether such values come in a few runs, and in few of the episodes."""
+    episodes = len(table.bounds) - 1
+    few_runs = max(3, episodes // 3, len(outside) // 1000)
+    is_spread = len(np.unique(table.episode_of[outside])) - 1 >= _MAX_EPISODE_SHARE * episodes
+    return len(runs_of(outside, table.bounds)) <= few_runs and not is_spread
 
 
 def _are_spikes(table: Table, values: np.ndarray, outside: np.ndarray) -> bool:
     runs = runs_of(outside, table.bounds)
-    is_rare = _episode_share(table, outside) < _MAX_EPISODE_SHARE
-    if len(runs) > max(3, len(table.bounds) // 3, len(values) // 1000):
-        is_rare = False
     if any(stop - start > _MAX_MENDED_STEPS for start, stop in runs):
         return False
     steps, within = np.abs(np.diff(values)), table.steps_left[:-1] > 0
@@ -120,4 +126,4 @@ def _are_spikes(table: Table, values: np.ndarray, outside: np.ndarray) -> bool:
     if not len(usual) or not len(jumps) or jumps.min() < _MIN_JUMP * np.quantile(usual, 0.99):
         return False
     # A position cannot jump there and back however often it seems to. A force or a trigger can.
-    return is_rare or bool(np.quantile(usual, 0.9) < 0.25 * values[~outside].std())
+    return _is_rare(table, outside) or bool(np.quantile(usual, 0.9) < 0.25 * values[~outside].std())

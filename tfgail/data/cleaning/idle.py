@@ -19,7 +19,7 @@ from tfgail.core.episode import Episode, rows
 from tfgail.data.cleaning import needed_waits, pictures
 from tfgail.data.cleaning.needed_waits import Stretch
 from tfgail.data.cleaning.report import Report
-from tfgail.data.cleaning.signals import Table, correlations, runs_of
+from tfgail.data.cleaning.signals import Table, correlations, runs_of, standardized
 
 # A number is still while it stays within this fraction of its span, or within its noise.
 _TOLERANCE, _NOISE_DEVIATIONS = 0.02, 7.0
@@ -27,14 +27,16 @@ _TOLERANCE, _NOISE_DEVIATIONS = 0.02, 7.0
 _SETTLED = 0.002
 # A number whose tolerance is over this fraction of its span cannot show that things are still.
 _MAX_TELLING_TOLERANCE = 0.2
+# An action whose successive values correlate this much trembles by at most this much of its span.
+_MIN_PERSISTENCE, _MAX_TREMOR = 0.3, 0.15
 # A pause lasts this many times as long as leaving the tolerance usually takes.
 _SLOWDOWN, _MIN_STEPS = 8, 3
-# Pauses are left alone if they are less than this fraction of the steps, and none is this many
-# times the shortest that counts.
-_MIN_PAUSED, _LONG_PAUSE = 0.03, 8
+# Pauses are left alone while they are less than this fraction of the steps, or the second fraction
+# for an operator who also waits at the start. One of this many times the shortest always goes.
+_MIN_PAUSED, _MIN_PAUSED_IF_LATE, _LONG_PAUSE = 0.04, 0.01, 8
 # After its final rest, an episode goes no farther than this fraction of a span.
 _LAST_TWITCH = 0.1
-_MIN_IDLE_CHOICE_SHARE = 0.1
+_MIN_IDLE_CHOICE_SHARE, _NEARBY_STEPS = 0.1, 128
 _KINDS = {
     "idle start": "at the start of {} are idle: the operator waits before moving",
     "pauses": "in {} are pauses, in which the operator and everything observed stand still",
@@ -48,7 +50,7 @@ def find_idle(
     """Returns the stretches to drop, and the episodes in which nothing happens at all."""
     if not actions.columns or any(episode.stride > 1 for episode in episodes):
         return [], []
-    state, action = _Stillness(observations), _Stillness(actions, exact_choices=True)
+    state, action = _Stillness(observations), _Stillness(actions, are_actions=True)
     is_discrete = bool(actions.is_choice.all())
     has_pictures = pictures.has_pictures(episodes[0])
     window = _window(state if state.is_telling.any() else action)
@@ -71,7 +73,7 @@ def find_idle(
             continue
         begin, stop = _idle_part(state, action, start, stop)
         if stop - begin >= (min(shortest, _MIN_STEPS) if start == first else shortest):
-            found.append(Stretch(index, begin, stop, _kind(action, first, begin, stop, shortest)))
+            found.append(Stretch(index, begin, stop, _kind(state, action, begin, stop, shortest)))
 
     found = needed_waits.without_needed(found, observations, actions, window or 1)
     found = _material(found, actions, window or _MIN_STEPS)
@@ -131,13 +133,18 @@ def without_steps(episode: Episode, spans: Sequence[tuple[int, int]]) -> Episode
 class _Stillness:
     """Says where a table's numbers stay put. Numbers that never change are left out."""
 
-    def __init__(self, table: Table, *, exact_choices: bool = False) -> None:
+    def __init__(self, table: Table, *, are_actions: bool = False) -> None:
         self.table, moves = table, table.span > 0
         self.values, self.span = table.values[:, moves], table.span[moves]
         self.is_choice = table.is_choice[moves]
         is_flag = np.isin(self.values[table.sampled_rows()], (0, 1)).all(0)
-        self.is_exact = self.is_choice & (exact_choices | is_flag)
+        self.is_exact = self.is_choice & (are_actions | is_flag)
         self.noise = np.where(self.is_exact, 0, _NOISE_DEVIATIONS * table.noise[moves])
+        if are_actions and len(steps := table.sampled_rows(1)):
+            # A hand shakes more in motion than at rest. Only a column of pure noise keeps it all.
+            pair = (standardized(self.values[x].astype(np.float64)) for x in (steps, steps + 1))
+            persists = np.multiply(*pair).mean(0) > _MIN_PERSISTENCE
+            self.noise = np.minimum(self.noise, np.where(persists, _MAX_TREMOR * self.span, np.inf))
         self.tolerance = np.where(self.is_exact, 0, np.maximum(_TOLERANCE * self.span, self.noise))
         self.is_telling = self.tolerance <= _MAX_TELLING_TOLERANCE * self.span
 
@@ -223,15 +230,23 @@ def _idle_part(state: _Stillness, action: _Stillness, start: int, stop: int) -> 
         return stop, stop
     stop = _before_the_move(state, action, start, stop) if not moves else stop
     seen = state.values[start : stop + 1]
-    has_moved = np.ptp(seen[min(2, len(seen) - 1) :], axis=0) > state.tolerance
+    # The first steps under a held action show the last of the motion before it.
+    settled = min(_start_of_hold(action, start) + 2, stop)
+    has_moved = np.ptp(state.values[settled : stop + 1], axis=0) > state.tolerance
     tolerance = np.where(has_moved, np.maximum(_SETTLED * state.span, state.noise), state.tolerance)
     differs = np.flatnonzero((np.abs(seen - seen[-1]) > tolerance).any(1))
     return start + (int(differs[-1]) + 1 if len(differs) else 0), stop
 
 
+def _start_of_hold(action: _Stillness, row: int) -> int:
+    first = max(int(action.table.bounds[action.table.episode_of[row]]), row - _NEARBY_STEPS)
+    differs = (np.abs(action.values[first:row] - action.values[row]) > action.tolerance).any(1)
+    return first + int(np.flatnonzero(differs).max(initial=-1)) + 1
+
+
 def _acts_first(state: _Stillness, action: _Stillness, stop: int, end: int) -> bool:
     """Returns whether a gradual start is the operator's, and not a response to the world."""
-    ahead = slice(stop, min(stop + 64, end) + 1)
+    ahead = slice(stop, min(stop + _NEARBY_STEPS, end) + 1)
     acted = (np.abs(action.values[ahead] - action.values[stop - 1]) > action.tolerance).any(1)
     if not acted.any():
         return False
@@ -270,21 +285,28 @@ def _is_final(state: _Stillness, action: _Stillness, stop: int, end: int) -> boo
     )
 
 
-def _kind(action: _Stillness, first: int, start: int, stop: int, window: int) -> str:
+def _kind(state: _Stillness, action: _Stillness, start: int, stop: int, window: int) -> str:
+    episode = action.table.episode_of[start]
+    first, end = action.table.bounds[episode : episode + 2]
     if action.stays(first, stop):
         return "idle start"
-    switches = (action.values[stop] != action.values[stop - 1])[action.is_choice].any()
-    is_brief = stop - start < 2 * _LONG_PAUSE * window
-    return "hesitation" if switches and is_brief and not action.is_choice.all() else "pauses"
+    ahead = action.values[stop : min(start + 2 * _LONG_PAUSE * window, end)]
+    switches = np.flatnonzero((ahead != action.values[stop - 1])[:, action.is_choice].any(1))
+    if action.is_choice.all() or not len(switches):
+        return "pauses"
+    moved = np.ptp(state.values[stop : stop + switches[0] + 1], axis=0)
+    is_near = moved <= np.maximum(_LAST_TWITCH * state.span, 2 * state.tolerance)
+    return "hesitation" if is_near.all() else "pauses"
 
 
 def _material(found: list[Stretch], actions: Table, window: int) -> list[Stretch]:
     """Returns the stretches of each kind that is common or long enough to change a policy."""
-    chosen = []
+    chosen: list[Stretch] = []
     for kind in _KINDS:
         stretches = [x for x in found if x.kind == kind]
         episodes, steps = len(actions.bounds) - 1, len(actions.values)
-        enough = episodes if kind == "idle start" else _MIN_PAUSED * steps
+        share = _MIN_PAUSED_IF_LATE if any(x.leading for x in chosen) else _MIN_PAUSED
+        enough = episodes if kind == "idle start" else share * steps
         is_common = sum(x.length for x in stretches) >= enough
         chosen += [x for x in stretches if is_common or x.length >= _LONG_PAUSE * window]
     return sorted(chosen)

@@ -6,7 +6,7 @@ A pause comes at no fixed place, and the same motion goes on after it.
 """
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tfgail.data.cleaning.signals import Table
 _USUALLY = 0.8
 # A needed wait is dropped only beyond this multiple of its median length.
 _MARGIN = 2
-_MAX_TURN_COSINE = 0.5
+_MAX_TURN_COSINE, _AT_LIMIT = 0.5, 0.1
 
 
 class Stretch(NamedTuple):
@@ -65,10 +65,12 @@ def _after_commands(pauses: list[Stretch], actions: Table, window: int) -> list[
     groups: list[list[Stretch]] = []
     if not pauses:
         return groups
-    starts, reach = np.array([x.start for x in pauses]), 1 if actions.is_choice.all() else window
+    starts, reach = (
+        np.array([x.start for x in pauses]),
+        1 if actions.is_choice.all() else 2 * window,
+    )
     kinds: dict[tuple[int, float, float], list[Stretch | None]] = collections.defaultdict(list)
-    for column in np.flatnonzero(actions.is_choice):
-        values = actions.values[:, column]
+    for column, values in _switches(actions):
         changes = np.flatnonzero((values[1:] != values[:-1]) & (actions.steps_left[:-1] > 0)) + 1
         nearest = np.searchsorted(starts, changes).clip(max=len(starts) - 1)
         # Nothing need follow the last command of an episode.
@@ -93,6 +95,18 @@ def _after_commands(pauses: list[Stretch], actions: Table, window: int) -> list[
         if waits and len(waits) >= _USUALLY * len(kind) and is_common and not taps:
             groups.append(waits)
     return groups
+
+
+def _switches(actions: Table) -> Iterator[tuple[int, np.ndarray]]:
+    """Yields each choice, and each number that mostly lies at one of its limits as a 1 or a 2."""
+    for column, values in enumerate(actions.values.T):
+        if actions.is_choice[column]:
+            yield column, values
+            continue
+        low, high = values.min(), values.max()
+        margins = np.minimum(values - low, high - values)
+        if np.mean(margins < _AT_LIMIT * (high - low)) >= _USUALLY:
+            yield column, 1 + (values > (low + high) / 2)
 
 
 def _counted(pauses: list[Stretch], actions: Table) -> list[list[Stretch]]:

@@ -33,8 +33,10 @@ class Cleaned(NamedTuple):
 
     def announced(self) -> Demonstrations:
         """Logs a line for each finding and each note, and returns the demonstrations."""
+        logged = metadata_of(self.demonstrations).findings  # The loader has said those.
         for line in (*self.report.findings, *self.report.notes):
-            notice(printable(line))
+            if line not in logged:
+                notice(printable(line))
         return self.demonstrations
 
 
@@ -74,6 +76,15 @@ def clean(
     if "pulses" in steps:
         stage.note_pulses()
     return Cleaned(stage.demonstrations, stage.report)
+
+
+def without_excluded(demonstrations: Demonstrations) -> Demonstrations:
+    """Applies `--exclude` alone, and leaves the other episodes exactly as they were read."""
+    report = Report(demonstrations.episodes)
+    steps_of(demonstrations)
+    outcomes.leave_out_excluded(metadata_of(demonstrations).exclude, report)
+    kept = (demonstrations.episodes[row.index] for row in report.used)
+    return Cleaned(with_episodes(demonstrations, kept, exclude=()), report).announced()
 
 
 def with_angles(episodes: Demonstrations) -> Demonstrations:
@@ -127,20 +138,21 @@ class _Stage:
     def check_units(self) -> bool:
         """Reports episodes that are in other units than the rest, and returns whether any are."""
         sources = self._sources()
-        for table in self.tables:
-            if found := units.find_mismatch(table, list(sources.values())):
-                which = self.report.flag(found.episodes, "other units")
-                which += "".join(f" ({x})" for x, own in sources.items() if own == found.episodes)
-                size = "larger" if found.ratio > 1 else "smaller"
-                self.report.findings.append(
-                    f"The recordings seem to be in different units: in {which}, "
-                    f"{names(table, found.columns)} are about "
-                    f"{max(found.ratio, 1 / found.ratio):,.0f} times {size} than in the others"
-                    f"{found.cause}. One policy cannot serve both. Convert them to one unit, or "
-                    f"leave those out with {self.report.exclusion(found.episodes)}."
-                )
-                return True
-        return False
+        observations, actions = self.tables
+        values = np.hstack([observations.values, actions.values])
+        table = Table(values, observations.columns + actions.columns, actions.bounds)
+        if not (found := units.find_mismatch(table, list(sources.values()))):
+            return False
+        which = self.report.flag(found.episodes, "other units")
+        which += "".join(f" ({x})" for x, own in sources.items() if own == found.episodes)
+        self.report.findings.append(
+            f"The recordings seem to be in different units: in {which}, "
+            f"{names(table, found.columns)} are about {max(found.ratio, 1 / found.ratio):,.0f} "
+            f"times {'larger' if found.ratio > 1 else 'smaller'} than in the others{found.cause}. "
+            "One policy cannot serve both. Convert them to one unit, or leave those out with "
+            f"{self.report.exclusion(found.episodes)}."
+        )
+        return True
 
     def mend_zero_targets(self) -> None:
         # Unwrapping may have turned a zero into a whole period.
@@ -179,7 +191,8 @@ class _Stage:
                     which = self.report.flag(own, finding.flag)
                     where = f"{which} ({name})" if name else which
                     self.report.findings.append(f"In {where}, {finding.text}")
-        self.report.findings += camera_findings(episodes, observations, self.report)
+        motion = observations if observations.span.any() else actions
+        self.report.findings += camera_findings(episodes, motion, self.report)
 
     def drop_idle_steps(self) -> None:
         stretches, empty = idle.find_idle(self.demonstrations.episodes, *self.tables)

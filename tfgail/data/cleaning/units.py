@@ -80,7 +80,7 @@ def find_mismatch(table: Table, sources: Sequence[Sequence[int]]) -> Mismatch | 
 def _is_distinct(scores: np.ndarray, inside: np.ndarray) -> bool:
     """Returns whether the two sides lie much farther apart than their own episodes do."""
     gap = abs(np.median(scores[inside]) - np.median(scores[~inside]))
-    return bool(gap > 8 * max(scores[inside].std(), scores[~inside].std()))
+    return bool(gap > 6 * max(scores[inside].std(), scores[~inside].std()))
 
 
 def _ratio(

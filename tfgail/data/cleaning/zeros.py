@@ -7,6 +7,8 @@ from tfgail.data.cleaning.signals import Table, runs_of
 
 # A longer run of zeros cannot be filled in from its neighbours.
 _MAX_DROPOUT = 3
+# A target is far from the state at this multiple of the greatest distance that is usual.
+_FAR = 2.0
 
 
 def find_zero_targets(
@@ -38,10 +40,13 @@ def find_zero_targets(
     blank = is_zero[:, columns].sum(1) >= max((len(links) + 1) // 2, min(len(links), 2))
     for start, stop in runs_of(blank, actions.bounds):
         distance = distances[start:stop].max(1)
-        if stop - start <= _MAX_DROPOUT:
-            dropouts[start:stop, columns] = is_zero[start:stop, columns] & (distance.min() > 3)
-        elif np.median(distance) > 3 and not _homes(distance):
-            lost.append(int(actions.episode_of[start]))
+        episode = int(actions.episode_of[start])
+        if stop - start == len(actions.episode(episode)):
+            lost += [episode] * bool(distance.max() > _FAR)
+        elif stop - start <= _MAX_DROPOUT:
+            dropouts[start:stop, columns] = is_zero[start:stop, columns] & (distance.min() > _FAR)
+        elif np.median(distance) > _FAR and not _homes(distance):
+            lost.append(episode)
     return sorted(set(lost)), dropouts
 
 
