@@ -48,7 +48,7 @@ def crossing(**options):
 
 
 def spinning(period):
-    """A wheel whose target is always a fiftieth of a turn ahead."""
+    """A wheel whose target is always about a fiftieth of a turn ahead."""
     starts = np.random.default_rng(0).uniform(0, 1, 10)
     angles = [(start + np.arange(80) / 100)[:, None] for start in starts]
     noise = np.random.default_rng(1).normal(0, 0.001, (80, 1))

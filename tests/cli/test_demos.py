@@ -44,7 +44,7 @@ def test_record_appends_and_inspect_and_convert_read_it(command):
 
 def test_names_from_a_file_stay_text(command, tmp_path):
     name = "<img src=x onerror=alert(1)>\x1b"
-    seen = {name: np.ones(2), "eye": np.zeros((2, 8, 8, 3), "u1"), "says": ["<script>", "b"]}
+    seen = {name: np.ones(2), "eye": np.full((2, 8, 8, 3), 99, "u1"), "says": ["<script>", "b"]}
     np.savez("d.npz", **{f"obs/{key}": values for key, values in seen.items()})
     said = command("demos", "inspect", "d.npz", "--html")
     assert "state_only.gin" in said and "never change" in said and "\x1b" not in said
@@ -132,7 +132,9 @@ def test_plots_carry_the_names_and_units_of_the_recording(command, tmp_path):
     rows = [f"{t // 5},{t * 0.1},{t % 3 * 0.5},{t % 4 * 0.3},{t % 7 * 0.2}" for t in range(20)]
     header = "episode,obs_elbow [rad],obs_height [m],action_elbow [rad],action_lift [m]"
     (tmp_path / "d.csv").write_text("\n".join([header, *rows]))
-    command("demos", "inspect", "d.csv", "--html")
+    command(
+        "demos", "inspect", "d.csv", "--html", "--column=observations=1,2", "--column=actions=3,4"
+    )
     page = (tmp_path / "demonstrations.html").read_text()
     assert "elbow (rad)</b>" in page and "height (m)</b>" in page and "lift (m)</b>" in page
 

@@ -106,6 +106,11 @@ def test_a_command_to_go_to_zero_and_a_velocity_of_zero_are_real():
     pairs = reach("velocities")
     pairs[0][1][:] = 0
     assert all(row.used for row in clean(demonstrations(pairs)).report.rows)
+    pairs = [
+        (np.c_[seen[1:], actions[:-1]], actions[1:].copy()) for seen, actions in reach("velocities")
+    ]
+    pairs[1][1][5] = 0  # A stop for one step, while the observed velocity is still high
+    assert not flags(clean(demonstrations(pairs)))
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def test_a_dwell_that_every_episode_has_at_its_turning_point_stays():
 def test_a_steady_push_against_a_wall_is_not_idle():
     pairs = reach("velocities")
     for index in range(4):
-        pairs[index] = seen, actions = waiting(pairs[index], "velocities", 10, 30)
+        pairs[index] = _, actions = waiting(pairs[index], "velocities", 10, 30)
         actions[10:40] = actions[9]
     assert not any(dropped(pairs))
 

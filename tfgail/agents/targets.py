@@ -16,6 +16,9 @@ from tfgail.networks.action_codec import ActionCodec
 from tfgail.networks.heads.relative import Anchor
 from tfgail.networks.preprocessor import Preprocessor
 
+# An anchor must leave at most this fraction of the action's standard deviation.
+_MAX_LEFT = 0.5
+
 
 def find_anchors(
     demonstrations: Demonstrations, preprocessor: Preprocessor, action_spec: Any
@@ -27,19 +30,25 @@ def find_anchors(
     states = _table(preprocessor.demonstrated_numbers(demonstrations), demonstrations)
     actions = _table(_flat_actions(demonstrations), demonstrations)
     actions = _table(codec.unwrapped(actions.values, np.floor), demonstrations)
-    # An angle that goes all the way round is compared with its state a turn at a time.
-    turned = (
-        _turned(states, preprocessor.periods_going_round),
-        _turned(actions, codec.periods * codec.goes_round),
-    )
-    anchors = []
-    for link in find_links(*turned):
-        if not (link.pulls and codec.is_continuous[link.action]):
-            continue
-        offsets = actions.values[:, link.action] - link.slope * states.values[:, link.state]
-        offsets = nearest(offsets, np.median(offsets), codec.periods[link.action])
-        if 0 < offsets.std() < actions.values[:, link.action].std():
-            anchors.append(Anchor(*link[:3], float(offsets.min()), float(offsets.max())))
+    pairs = [
+        (x.action, x.state, x.slope)
+        for x in find_links(states, actions)
+        if x.pulls and not x.is_rate and not codec.goes_round[x.action]
+    ]
+    # An angle that goes all the way round is no line in its state, since they wrap at other steps.
+    pairs += [
+        (action, state, float(codec.periods[action] / preprocessor.periods[state]))
+        for action in np.flatnonzero(codec.goes_round).tolist()
+        for state in np.flatnonzero(preprocessor.periods).tolist()
+    ]
+    best: dict[int, tuple[float, Anchor]] = {}
+    for action, state, slope in pairs:
+        offsets = actions.values[:, action] - slope * states.values[:, state]
+        offsets = nearest(offsets, offsets[0], codec.periods[action])
+        left = float(offsets.std() / actions.values[:, action].std())
+        if codec.is_continuous[action] and 0 < left < best.get(action, [_MAX_LEFT])[0]:
+            best[action] = left, Anchor(action, state, slope, offsets.min(), offsets.max())
+    anchors = [anchor for _, anchor in best.values()]
     # Beside them, an angle with no anchor is learned on its arc.
     for index in set(np.flatnonzero(codec.periods).tolist()) - {x.action for x in anchors}:
         centre, reach = float(codec.center[index]), float(codec.radius[index])
@@ -80,12 +89,3 @@ def _flat_actions(demonstrations: Demonstrations) -> np.ndarray:
 def _table(values: np.ndarray, demonstrations: Demonstrations) -> Table:
     columns = tuple(Column(0, "", index, str(index)) for index in range(values.shape[1]))
     return Table(values, columns, np.cumsum([0, *map(len, demonstrations.episodes)]))
-
-
-def _turned(table: Table, periods: np.ndarray) -> Table:
-    """Returns the table with those columns continuous from the first step to the last."""
-    values = table.values.copy()
-    for index in np.flatnonzero(periods):
-        for start, stop in zip(table.bounds[:-1], table.bounds[1:], strict=True):
-            values[start:stop, index] = np.unwrap(values[start:stop, index], period=periods[index])
-    return Table(values, table.columns, table.bounds)

@@ -2,14 +2,12 @@
 
 import argparse
 import ast
-import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tfgail.cli import flags
-from tfgail.core.errors import LOGGER, UserError, notice
+from tfgail.core.errors import UserError, notice
 
 # New logs are read as the run's were, as far as these settings go. The others describe one file.
 _INHERITED = (
@@ -49,9 +47,9 @@ def _trained_on(
     from tfgail.data.subset import subset
     from tfgail.evaluation.overlap import trained_episodes
 
-    if (training := _training_data(options, policy)) is None:
-        return None
     recorded = cleaned.demonstrations
+    if (training := _training_data(options, policy, recorded)) is None:
+        return None
     chosen = set(subset(recorded, **choosing | {"every": 1}).episodes)
     seen = [i for i in trained_episodes(recorded, training) if recorded.episodes[i] in chosen]
     if not seen:
@@ -66,45 +64,24 @@ def _trained_on(
     )
 
 
-def _training_data(options: argparse.Namespace, policy: Any) -> Any:
-    """Returns the run's copy of its training data, or else reads it again, or returns None."""
-    from tfgail.data.options import ReadOptions
+def _training_data(options: argparse.Namespace, policy: Any, recorded: Any) -> Any:
+    """Returns the run's copy of its training data, or else finds that in `recorded`, or None."""
     from tfgail.data.split import held_out_split
+    from tfgail.data.subset import subset
+    from tfgail.evaluation.overlap import with_hash
     from tfgail.policies.exported_py_policy import exported_specs
     from tfgail.training import training_data
-    from tfgail.training.recorded_logs import load_for_policy
 
     folder, (observation_spec, action_spec, _) = _folder(options), exported_specs(policy.path)
     if folder.training_data.exists():
         return training_data.read(folder.training_data, observation_spec, action_spec)
-    # The data was too large to copy. A received run may name any path, so only the given ones open.
-    record, own = folder.read_record() or {}, _settings(options, ["demos"]).get("demos")
-    paths = [Path(record.get("directory") or "", x).resolve() for x in _listed(own)]
-    if not paths or not {*paths} <= {Path(x).resolve() for x in _listed(options.demos)}:
-        return None
-    reading = _settings(options, ReadOptions().read_options())
-    with _silenced():
-        data = load_for_policy(
-            policy, paths, reading, _settings(options, flags.CHOOSING), action_spec
-        )
-        holds_out = "held_out_error" in (folder.read_summary() or {})
-        fraction = _settings(options, ["held_out_fraction"]).get("held_out_fraction", 0)
-        return held_out_split(data, fraction if holds_out else 0)[0]
-
-
-def _listed(paths: Any) -> list[str]:
-    return [
-        x for x in (paths if isinstance(paths, list | tuple) else [paths]) if isinstance(x, str)
-    ]
-
-
-@contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    was_disabled, LOGGER.disabled = LOGGER.disabled, True
-    try:
-        yield
-    finally:
-        LOGGER.disabled = was_disabled
+    # The data was too large to copy, and the run has only its hash.
+    wanted = (folder.read_record() or {}).get("settings", {}).get("demonstrations")
+    data = wanted and with_hash(subset(recorded, **_settings(options, flags.CHOOSING)), wanted)
+    if not data or "held_out_error" not in (folder.read_summary() or {}):
+        return data or None
+    fraction = _settings(options, ["held_out_fraction"]).get("held_out_fraction", 0)
+    return held_out_split(data, fraction)[0]
 
 
 def _folder(options: argparse.Namespace) -> Any:

@@ -1,8 +1,10 @@
 """Finds recorded episodes that a policy was trained on, whose error says nothing about new ones."""
 
+import hashlib
+
 import numpy as np
 
-from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.demonstrations import Demonstrations, fingerprint, with_episodes
 from tfgail.data.cleaning.signals import table_of
 
 # Measurements do not repeat by chance, though a fixed start does. Choices repeat all the time, so
@@ -27,6 +29,16 @@ def trained_episodes(recorded: Demonstrations, training: Demonstrations) -> list
         needed = max(min(_MIN_SHARED_STEPS, len(episode)), _MIN_SHARE * len(steps))
         found += [index] * (len(steps & known) >= needed)
     return found
+
+
+def with_hash(recorded: Demonstrations, content_hash: str) -> Demonstrations | None:
+    """Returns the first episodes if they have that hash, as after more have been recorded."""
+    digest = hashlib.sha256()
+    for count, episode in enumerate(recorded.episodes, 1):
+        digest.update(fingerprint(episode))
+        if digest.hexdigest() == content_hash:
+            return with_episodes(recorded, recorded.episodes[:count])
+    return None
 
 
 def _steps(demonstrations: Demonstrations) -> tuple[list[np.ndarray], bool]:

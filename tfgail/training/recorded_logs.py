@@ -9,6 +9,7 @@ from tfgail.data.conform import conform_to_specs
 from tfgail.data.load import matched_to_policy
 from tfgail.data.mixing import with_word_order
 from tfgail.data.subset import subset
+from tfgail.networks.pretrained import pinned
 from tfgail.networks.sentences import SentenceEncoder
 from tfgail.policies.exported_py_policy import exported_specs
 from tfgail.policies.served import ServedPolicy
@@ -49,7 +50,9 @@ def read_for_policy(
     # With a spec, the loader would ask for the order of the words, which the policy knows.
     loaded = load_and_describe(source, reading, None if words else observation_spec)
     cleaned = clean(matched_to_policy(loaded, policy.card, reading), ask=False)
-    loaded = with_embeddings(cleaned.announced(), SentenceEncoder(name) if name else None)
+    with pinned(dict(policy.card.get("task", {}).get("revisions") or {})):
+        encoder = SentenceEncoder(name) if name else None
+    loaded = with_embeddings(cleaned.announced(), encoder)
     loaded = with_word_order(loaded, words)
     fitted = conform_to_specs(loaded, observation_spec, action_spec, in_bounds=in_bounds)
     return cleaned._replace(demonstrations=fitted)

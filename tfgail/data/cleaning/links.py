@@ -6,7 +6,7 @@ import numpy as np
 
 from tfgail.data.cleaning.signals import Table, correlations
 
-_MIN_CORRELATION = 0.9
+_MIN_CORRELATION, _MIN_RATE_CORRELATION = 0.9, 0.8
 # The state's next change correlates this much with the distance to its target.
 _MIN_PULL = 0.3
 
@@ -19,7 +19,8 @@ class Link(NamedTuple):
         state: The state's column.
         slope: The action's units in one of the state's.
         offset: The action where the state is 0.
-        pulls: Whether the state then moves towards the action, as it does to a position target.
+        pulls: Whether the state then moves towards the action, as it does to a target.
+        is_rate: Whether the action is a velocity, so that a zero means "stop".
     """
 
     action: int
@@ -27,6 +28,7 @@ class Link(NamedTuple):
     slope: float
     offset: float
     pulls: bool
+    is_rate: bool
 
 
 def find_links(observations: Table, actions: Table, usable: np.ndarray | None = None) -> list[Link]:
@@ -40,6 +42,8 @@ def find_links(observations: Table, actions: Table, usable: np.ndarray | None = 
     # A position moves a small part of its range in one step.
     is_position = changes.std(0) < 0.5 * states.std(0)
     likeness = np.abs(correlations(commands, states)) * (is_position & ~observations.is_choice)
+    # A velocity is followed by the observed velocity, too, but it also says how a position changes.
+    is_rate = np.abs(correlations(commands, changes)).max(1) > _MIN_RATE_CORRELATION
     links = []
     for action in np.flatnonzero(~actions.is_choice).tolist():
         ranked = []
@@ -54,7 +58,9 @@ def find_links(observations: Table, actions: Table, usable: np.ndarray | None = 
             pull = correlations(gap[:, None], change[:, None]).item()
             # An observation may repeat the last action, which is no position.
             repeats = np.allclose(y, x + change)
-            link = Link(action, state, float(slope), float(offset), pull > _MIN_PULL)
+            link = Link(
+                action, state, float(slope), float(offset), pull > _MIN_PULL, bool(is_rate[action])
+            )
             ranked.append(((link.pulls, not repeats, likeness[action, state]), link))
         links += [max(ranked)[1]] if ranked else []
     return links

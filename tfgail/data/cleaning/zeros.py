@@ -24,7 +24,8 @@ def find_zero_targets(
         return [], dropouts
     # Several numbers at exactly 0 are suspect, where one may be a gripper at its limit.
     usable = is_zero[:, suspects].sum(1) < min(suspects.sum(), 2)
-    links = [x for x in find_links(observations, actions, usable) if suspects[x.action]]
+    links = find_links(observations, actions, usable)
+    links = [x for x in links if suspects[x.action] and not x.is_rate]
     if not links:
         return [], dropouts
     columns = [x.action for x in links]
