@@ -22,7 +22,7 @@ EXTRAS = {
         "googleapis-common-protos<1.75.1",
     ],
     "ros": ["rosbags>=0.11.9,<0.12"],
-    "serve": ["msgpack", "websockets>=15"],
+    "serve": ["msgpack", "websockets>=17.4"],
     "text": [
         "huggingface-hub",
         "onnxruntime",

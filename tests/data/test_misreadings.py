@@ -120,6 +120,16 @@ def test_validation_episodes_are_left_out():
         assert lengths(read(path)) == [8, 10] and lengths(read(path, "--split all")) == s.LENGTHS
 
 
+def test_the_first_readers_choices_are_kept_for_its_runs():
+    masked = s.hdf5("d.h5", demos(**{"mask/train": [b"demo_0"]}))
+    s.assert_three_episodes(read(masked, reader_version=1), s.FORCES)
+    arrays = {"obs/arm": s.STATES, "obs/timestamp": s.TIME / 10, "base_action": s.CHOICES}
+    (episode,) = read(npz(**arrays, action=s.FORCES), reader_version=1).episodes
+    assert set(episode.observations) == {"arm", "timestamp"} and episode.actions.shape == (30, 2)
+    paths = [csv(f"obs.{a},obs.{b},action", [(1.5, 2.5, 0)], f"{a}.csv") for a, b in ("xy", "yx")]
+    assert steps(read(paths, reader_version=1)).tolist() == [[1.5, 2.5]] * 2
+
+
 def test_an_action_that_holds_its_limbs_already_is_not_extended():
     path = npz(obs=s.STATES, action=s.FORCES, gripper_action=s.FORCES[:, 1], dones=s.DONES)
     s.assert_three_episodes(read(path), s.FORCES)

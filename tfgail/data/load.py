@@ -20,7 +20,14 @@ from tfgail.data.formats import lerobot, objects
 from tfgail.data.interpret.actions import describe_words
 from tfgail.data.interpret.episodes import episodes_of
 from tfgail.data.names import printable
-from tfgail.data.options import MAX_GIGABYTES, Choices, ReadOptions, items_of, normalized
+from tfgail.data.options import (
+    MAX_GIGABYTES,
+    READER_VERSION,
+    Choices,
+    ReadOptions,
+    items_of,
+    normalized,
+)
 from tfgail.data.request import Budget, Request, abbreviated
 from tfgail.data.table import Table
 
@@ -49,6 +56,7 @@ def load_demonstrations(
     rate: float | None = None,
     keep: str | Sequence[str] | None = None,
     exclude: str | int | Sequence[str | int] | None = None,
+    reader_version: int = READER_VERSION,
     observation_spec: Any = None,
 ) -> Demonstrations:
     """Reads demonstrations in any format that docs/demonstrations.md lists. No code in them runs.
@@ -90,6 +98,8 @@ def load_demonstrations(
             are resampled to the lowest.
         keep: What the cleaning before training must leave alone: "all", or the names of its steps.
         exclude: The episodes that training leaves out, counted from 0, as in "3,17,20-24".
+        reader_version: 1 makes the choices of tfgail 0.1.0, as its runs do when they resume: it
+            keeps validation episodes and observed clocks, and joins sources by position.
         observation_spec: The environment's observation spec, as evidence about the axes.
 
     Raises:
@@ -112,7 +122,7 @@ def load_demonstrations(
     for role, names in (options.columns or {}).items():
         if len(items) > 1 and not any(role in request.applied for request in requests):
             raise UserError(f"No source has the columns {list(items_of(names))} for the {role}.")
-    loaded = mixing.mix(parts, list(map(_name, items)), shares, options.columns or ())
+    loaded = mixing.mix(parts, list(map(_name, items)), shares, options)
     known = {x for item in items if isinstance(item, Demonstrations) for x in _findings(item)}
     _announce(_findings(loaded), known)
     if not metadata_of(loaded).action_order_known:
@@ -224,6 +234,8 @@ def matched_to_policy(
     Raises:
         UserError: The two name different numbers, or have units that cannot be converted.
     """
+    if options.get("reader_version") == 1:
+        return demonstrations
     chosen = [role.lower() for role in options.get("columns") or ()]
     try:
         matched, changes = elements.aligned(demonstrations, description, "the policy", chosen)

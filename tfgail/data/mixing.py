@@ -14,7 +14,7 @@ from tfgail.core.errors import UserError
 from tfgail.core.frames import has_image_shape
 from tfgail.data import elements, resampling
 from tfgail.data.names import printable
-from tfgail.data.options import items_of
+from tfgail.data.options import ReadOptions, items_of
 from tfgail.data.request import abbreviated
 
 
@@ -38,7 +38,7 @@ def mix(
     parts: Sequence[Demonstrations],
     names: Sequence[str],
     shares: Sequence[float] | None,
-    chosen: Collection[str] = (),
+    options: ReadOptions,
 ) -> Demonstrations:
     """Returns the episodes of all sources, with the first one's order and units, at one rate.
 
@@ -46,14 +46,16 @@ def mix(
         parts: Each source's demonstrations.
         names: Each source's name, for messages.
         shares: Each source's share of the samples, in any unit. None keeps the episodes' weights.
-        chosen: The roles whose columns the user named.
+        options: How they were read.
 
     Raises:
         UserError: The sources differ in shape, or name different numbers.
     """
     if len(parts) == 1:
         return parts[0]
-    parts, description = _alike(parts, names, chosen)
+    description: dict[str, Any] = {}
+    if options.reader_version > 1:
+        parts, description = _alike(parts, names, options.columns or ())
     words = _joint_words(parts, names)
     masses = np.array([sum(e.weight * len(e) for e in part.episodes) for part in parts])
     fractions = np.divide(masses if shares is None else shares, np.sum(shares or masses))

@@ -8,6 +8,8 @@ from typing import Any
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers, chosen
 
 MAX_GIGABYTES = 2.0
+# A resumed run reads its demonstrations by the version that it started with.
+READER_VERSION = 2
 ROLES = (
     *("observations", "actions", "next_observations", "rewards", "terminals", "timeouts"),
     *("episode_ends", "episode_starts", "episode", "lengths", "mask", "step", "env"),
@@ -51,6 +53,7 @@ class ReadOptions:
     rate: float | None = None
     keep: str | Sequence[str] | None = None
     exclude: str | int | Sequence[str | int] | None = None
+    reader_version: int = READER_VERSION
 
     def read_options(self) -> dict[str, Any]:
         """Returns these fields, and none of a subclass, as keyword arguments."""
@@ -90,6 +93,8 @@ def normalized(options: ReadOptions) -> ReadOptions:
         changes["action_names"] = words = items_of(options.action_names)
         if len(set(words)) < len(words):
             raise UserError(f"action_names must not repeat a word, as {list(words)} does.")
+    if options.reader_version not in (1, READER_VERSION):
+        raise UserError(f"reader_version must be 1 or 2, not {options.reader_version!r}.")
     if options.rate is not None:
         check_numbers(1e-6, rate=options.rate)
     if options.keep is not None:

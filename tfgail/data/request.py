@@ -44,6 +44,7 @@ class Request:
         decisions: What was decided for an earlier table, so that later ones are read alike.
         dtypes: Those of the TF-Agents specs that the observation and the action came with, if any.
         notices: Assumptions to announce if the reading succeeds.
+        is_version_1: Whether to make the choices of the first reader, for a run that did.
         findings: Faults that were noticed, and what was done about them.
         root: The folder that the user gave, or that holds the file. Nothing outside it is read.
     """
@@ -58,6 +59,7 @@ class Request:
         budget: Budget | None = None,
     ) -> None:
         self.options = normalized(options or ReadOptions())
+        self.is_version_1 = self.options.reader_version == 1
         self.observation_spec = observation_spec
         self.one_of_several, self.include_task = one_of_several, include_task
         self.choices: dict[str, Any] = {}
