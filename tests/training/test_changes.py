@@ -51,6 +51,8 @@ def test_new_demonstrations_leave_the_trained_policys_actions_where_they_were(cl
     settings = {"steps": 401, "evaluations": 4, "allow_changes": True}
     with pytest.raises(UserError, match=r"beyond the range.*--init_from"):
         run_job("bc", run, still, demos=moved(3, 0), **settings)
+    with pytest.raises(UserError, match=r"cannot tell them apart.*--init_from"):
+        run_job("bc", run, still, demos=moved(1, 50), **settings)
     run_job("bc", run, still, demos=moved(0.5, 0.4), **settings)
     assert served(run, POINT) == pytest.approx(served(cloned, POINT), abs=0.03)
 

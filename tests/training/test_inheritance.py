@@ -11,6 +11,9 @@ from tests.helpers import run_job
 from tfgail import Demonstrations, Episode, UserError, config
 from tfgail.data.builtin import builtin_demonstrations
 from tfgail.envs.action_mask import evident_mask, possible_masks
+from tfgail.training.agent_factory import bound_arguments
+from tfgail.training.pairing_defaults import with_pairing_defaults
+from tfgail.training.run_folder import RunFolder
 
 MASKED = cue_task.env_id("discrete", masked=True)
 
@@ -80,3 +83,15 @@ def test_a_resumed_run_keeps_the_task_and_the_mask_that_it_recorded(tmp_path):
     (tmp_path / "summary.json").touch()
     demos = cue_task.demonstrations("discrete", masked=True)
     assert mask_of(tmp_path, "gail_ppo", demos=demos, default_env=MASKED) is None
+
+
+def test_ppo_trains_its_critic_first_after_a_warm_start_and_sac_explores_under_airl(tmp_path):
+    def bound(presets, *bindings, starts_warm=False):
+        settings = config.prepare_train_config([presets], bindings, {})
+        paired = with_pairing_defaults(settings, RunFolder(tmp_path), starts_warm=starts_warm)
+        return bound_arguments(paired.generator or paired.agent)
+
+    assert bound("ppo", starts_warm=True)["warmup_rounds"] == 5
+    assert "warmup_rounds" not in bound("ppo")
+    assert bound("ppo", "tfgail.PPOAgent.warmup_rounds = 0", starts_warm=True)["warmup_rounds"] == 0
+    assert bound("airl", "tfgail.train.generator = @tfgail.SACAgent")["initial_temperature"] == 0.3

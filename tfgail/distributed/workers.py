@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
 from tfgail.adapters.distribute_internals import worker_index
+from tfgail.agents.episode_ends import call_with_true_ends
 from tfgail.core.errors import UserError
 from tfgail.core.run_state import RunState
 from tfgail.ops import replicas
@@ -74,7 +75,9 @@ class Workers:
     def trainer(self, agent: TFAgent) -> Callable[..., LossInfo]:
         """Returns a function like `agent.train` that splits a batch over this worker's replicas."""
         if self.replicas == 1:
-            return agent.train
+            return lambda experience, weights=None: call_with_true_ends(
+                agent, agent.train, experience, weights
+            )
 
         def train(experience: Any, weights: Any = None) -> LossInfo:
             def shard(context: Any) -> Any:

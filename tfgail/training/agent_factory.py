@@ -55,9 +55,12 @@ def make_agent(factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAge
 
 def takes_only_discrete_actions(config: TrainConfig) -> bool:
     """Returns whether the run's reinforcement learner is a DQN, of tfgail's or of TF-Agents'."""
-    factory = config.generator or config.agent
-    bases = getattr(getattr(factory, "func", factory), "__mro__", ())
-    return DQNAgent in bases or DqnAgent in bases
+    return is_kind_of(config.generator or config.agent, DQNAgent, DqnAgent)
+
+
+def is_kind_of(factory: Any, *classes: type) -> bool:
+    """Returns whether it is one of the classes or a subclass, with or without bound arguments."""
+    return any(x in classes for x in getattr(getattr(factory, "func", factory), "__mro__", ()))
 
 
 def takes_a_mask(config: TrainConfig) -> bool:

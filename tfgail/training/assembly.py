@@ -43,6 +43,7 @@ from tfgail.training.inheritance import (
     with_inherited,
     with_trained_bounds,
 )
+from tfgail.training.pairing_defaults import with_pairing_defaults
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.start import Start, own_start
 from tfgail.training.step_budget import Schedule, schedule_for
@@ -140,6 +141,7 @@ def assemble(config: TrainConfig, name: str = "run") -> Components:
     if feed.online:  # A policy that is missing, or does not fit, has had its own error by now.
         check_task_is_known(config)
     task = with_trained_bounds(task, folder)
+    config = with_pairing_defaults(config, folder, starts_warm=starts_warm)
     training_data, held_out = task.demonstrations, None
     if training_data is not None:
         training_data, held_out = split_demonstrations(config, training_data, folder)

@@ -78,6 +78,10 @@ class Changes:
             for name, (before, now) in self._pairs.items()
         )
 
+    @property
+    def has_new_demonstrations(self) -> bool:
+        return "demonstrations" in self._pairs
+
     def check_possible(self, *, has_replay: bool) -> None:
         """Raises a `UserError` if one of the changes cannot take effect on a resumed run."""
         for name, (_, now) in self._pairs.items():
@@ -96,7 +100,7 @@ class Changes:
 
     def outdates_replay(self, *, holds_demonstrations: bool) -> bool:
         """Returns whether the saved experience belongs to another task, expert or data set."""
-        has_old_data = holds_demonstrations and "demonstrations" in self._pairs
+        has_old_data = holds_demonstrations and self.has_new_demonstrations
         return has_old_data or bool(self._arguments & _EXPERIENCE)
 
     def apply(self, agent: TFAgent, initial: names.Weights, state: RunState) -> None:

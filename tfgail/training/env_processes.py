@@ -1,6 +1,7 @@
 """Decides, from a short measurement, how many processes step a run's environments."""
 
 import contextlib
+import dataclasses
 import os
 import pickle
 import random
@@ -19,6 +20,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfgail.core import specs
 from tfgail.core.errors import LOGGER, UserError, notice
 from tfgail.envs.task import Task
+from tfgail.envs.worker_pool import WorkerPool
 from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import RandomPolicy
@@ -53,12 +55,7 @@ def start_workers(
             "text_encoder. Leave it unset."
         )
     if processes:
-        if changed := task.workers.start(source, processes):
-            notice(
-                f"The other processes import the environment afresh, so their {changed} is not "
-                "this program's. If the task depends on it, pass it in env_kwargs or through gin."
-            )
-        return
+        return _point_out(task.workers.start(source, processes))
     # A closure, an object or a callback may share state with the caller, and a copy would not.
     if not is_movable or source.recipe["unrecorded"] or config.callbacks or task.runs_on_envpool:
         return
@@ -80,6 +77,21 @@ def start_workers(
     except UserError as error:
         if processes:
             notice(f"The environments stay in this process, since another failed. {error}")
+
+
+def check_collectors_task(task: Task) -> None:
+    """Says so if the collectors that this process starts would see the environment otherwise."""
+    if task.source and not task.runs_on_envpool:
+        with contextlib.closing(WorkerPool()) as pool:
+            _point_out(pool.start(dataclasses.replace(task.source, text_encoder=None), 2))
+
+
+def _point_out(changed: str | None) -> None:
+    if changed:
+        notice(
+            f"The other processes import the environment afresh, so their {changed} is not this "
+            "program's. If the task depends on it, pass it in env_kwargs or through gin."
+        )
 
 
 def processes_for(

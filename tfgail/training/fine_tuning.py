@@ -26,7 +26,7 @@ from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.training.agent_factory import make_agent, takes_only_discrete_actions
 from tfgail.training.checkpoints import Checkpoints, unfinished_start
-from tfgail.training.loop import run_loop
+from tfgail.training.loop import Hook, run_loop
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.start import Start
 from tfgail.training.train_config import TrainConfig
@@ -117,7 +117,7 @@ class FineTuning:
 
         with bar, DemonstrationFeed().open(context) as batches:
             try:
-                hooks = [count, checkpoints]
+                hooks: list[Hook] = [count, checkpoints]
                 run_loop(agent.train, batches, hooks, state, steps, clock, online=False)
             finally:  # An interrupt is raised after an update, and before its hooks.
                 run_state.start_steps = state.steps

@@ -44,14 +44,15 @@ def with_image_defaults(config: TrainConfig, task: Task, folder: RunFolder) -> T
     feed = _REPLAY_FEED | {"capacity": capacity} if data == "replay" else _FEED
     return dataclasses.replace(
         config,
-        agent=_with_defaults(config.agent, agent),
-        generator=_with_defaults(config.generator, agent),
-        feed=_with_defaults(config.feed, feed),
+        agent=with_defaults(config.agent, agent),
+        generator=with_defaults(config.generator, agent),
+        feed=with_defaults(config.feed, feed),
         steps=config.steps or _STEPS.get(data),
     )
 
 
-def _with_defaults(factory: Any, defaults: dict[str, Any]) -> Any:
+def with_defaults(factory: Any, defaults: dict[str, Any]) -> Any:
+    """Gives one of tfgail's classes those of `defaults` that it takes and that are not bound."""
     if not is_tfgails(factory):
         return factory
     bound = {name for name, value in bound_arguments(factory).items() if value is not None}

@@ -4,8 +4,9 @@ import shutil
 from typing import Any
 
 from tfgail.agents.stock import traits_of
-from tfgail.core.demonstrations import content_hash_v1
+from tfgail.core.demonstrations import Demonstrations, content_hash_v1
 from tfgail.core.errors import UserError, notice
+from tfgail.evaluation.replay import leading_steps
 from tfgail.feeds.replay_table import holds_replay
 from tfgail.policies.served import is_intact
 from tfgail.runtime.clock import Clock
@@ -16,6 +17,9 @@ from tfgail.training.changes import Changes, Settings, resettable_variables
 from tfgail.training.checkpoints import Checkpoints, unfinished_start
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.train_config import TrainConfig
+from tfgail.training.warm_start import clips
+
+_CHECKED_EPISODES, _CHECKED_STEPS = 32, 200
 
 
 class Resumption:
@@ -101,6 +105,8 @@ class Resumption:
         )
         has_replay = holds_replay(checkpoints.restored)
         changes.check_possible(has_replay=has_replay and not outdated)
+        if changes.has_new_demonstrations:
+            self._check_statistics()
         where = f"from step {state.steps:,}" if state.start_steps is None else "within its cloning"
         notice(f"Resuming {root} {where}.")
         limit = state.step_limit or (summary["step_limit"] if summary else steps)
@@ -113,6 +119,24 @@ class Resumption:
             notice("The saved experience belongs to the old settings or data, and is dropped.")
         state.step_limit, self.rescores, self.keeps_replay = steps, bool(changes), not outdated
         return checkpoints
+
+    def _check_statistics(self) -> None:
+        """The trained weights keep their statistics, so new data must not lie far outside them."""
+        make_actor, data = (
+            traits_of(self._components.generator).actor,
+            self._components.training_data,
+        )
+        if make_actor is None or data is None:
+            return
+        actor, spread = make_actor(), data.episodes[:: len(data) // _CHECKED_EPISODES + 1]
+        sample = leading_steps(Demonstrations(spread), len(spread), _CHECKED_STEPS)
+        normalizer = actor.preprocessor.normalizer
+        if normalizer is not None and normalizer.count.numpy() and clips(actor, sample):
+            raise UserError(
+                f"These demonstrations lie so far from those that {self._folder.root} was trained "
+                "on that its policy cannot tell them apart. Start from that policy with "
+                "--init_from and a new --root_dir, which fits it to the new range."
+            )
 
     def _recorded_settings(self) -> dict[str, Any]:
         """Returns the folder's settings, or the present ones if it holds no run."""

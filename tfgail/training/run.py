@@ -25,7 +25,7 @@ from tfgail.training import training_data
 from tfgail.training.assembly import SeedStream, assemble, seed_for
 from tfgail.training.callbacks import Callbacks
 from tfgail.training.changes import Settings
-from tfgail.training.env_processes import start_workers
+from tfgail.training.env_processes import check_collectors_task, start_workers
 from tfgail.training.inheritance import decided_flags, decided_settings
 from tfgail.training.keywords import is_literal
 from tfgail.training.loop import Hook, run_loop
@@ -155,6 +155,8 @@ class Run:
             num_envs = components.feed.num_envs if collects else max(num_envs, schedule.episodes)
             steps += collects * max(schedule.steps - self._state.steps, 0)
             steps += NUM_CANDIDATES * schedule.reevaluation_episodes * task.horizon
+        if config.collectors and not config.server:
+            check_collectors_task(task)
         start_workers(config, task, components.agent.policy, num_envs, steps)
 
     @contextlib.contextmanager

@@ -98,7 +98,7 @@ class WarmStart:
         }
         initial, actor = names.values_of(own), traits.actor() if traits.actor else None
         copied = self._copy(agent, own)
-        keeps_statistics = not (actor and traits.data == "offline" and _clips(actor, episodes))
+        keeps_statistics = not (actor and traits.data == "offline" and clips(actor, episodes))
         if (
             len(copied) < len(own)
             or not keeps_statistics
@@ -205,7 +205,7 @@ def _trainable(actor: Actor, variables: Any) -> list[tf.Variable]:
     return [x for x in trainable_variables(actor) if id(x) in wanted]
 
 
-def _clips(actor: Actor, episodes: Demonstrations) -> bool:
+def clips(actor: Actor, episodes: Demonstrations) -> bool:
     """Returns whether the observations lie so far from the statistics that they are clipped."""
     preprocessor = actor.preprocessor
     if preprocessor.normalizer is None:
