@@ -16,8 +16,10 @@ from tfgail.networks.action_codec import ActionCodec
 from tfgail.networks.heads.relative import Anchor
 from tfgail.networks.preprocessor import Preprocessor
 
-# An anchor must leave at most this fraction of the action's standard deviation.
-_MAX_LEFT = 0.5
+# An anchor must leave at most the first fraction of its action's standard deviation, and half of
+# the action's numbers must have one that leaves the second. A hand that presses on an object follows
+# its targets more loosely, and offsets would let its fingers give way.
+_MAX_LEFT, _MAX_TYPICAL_LEFT = 0.5, 0.25
 
 
 def find_anchors(
@@ -48,11 +50,14 @@ def find_anchors(
         left = float(offsets.std() / actions.values[:, action].std())
         if codec.is_continuous[action] and 0 < left < best.get(action, [_MAX_LEFT])[0]:
             best[action] = left, Anchor(action, state, slope, offsets.min(), offsets.max())
+    close = sum(left < _MAX_TYPICAL_LEFT for left, _ in best.values())
+    if not close or 2 * close < (~actions.is_choice).sum():
+        return []
     anchors = [anchor for _, anchor in best.values()]
     # Beside them, an angle with no anchor is learned on its arc.
     for index in set(np.flatnonzero(codec.periods).tolist()) - {x.action for x in anchors}:
         centre, reach = float(codec.center[index]), float(codec.radius[index])
-        anchors += [Anchor(index, 0, 0.0, centre - reach, centre + reach)] * bool(anchors)
+        anchors.append(Anchor(index, 0, 0.0, centre - reach, centre + reach))
     return anchors
 
 
