@@ -206,3 +206,11 @@ def test_sound_public_recordings_get_no_finding_and_no_change(name):
     recorded = tfgail.load_demonstrations(path)
     cleaned = clean(recorded)
     assert not cleaned.report.findings and cleaned.demonstrations.episodes == recorded.episodes
+
+
+def test_each_source_keeps_its_share_of_the_samples(tmp_path):
+    late = [waiting(pair, "targets", 0, 60) for pair in reach()]
+    paths = save(tmp_path / "a.npz", late), save(tmp_path / "b.npz", reach(seed=1))
+    cleaned = clean(tfgail.load_demonstrations(paths, demo_weights=[3, 1])).demonstrations
+    shares = np.array([len(e) * e.weight for e in cleaned.episodes]).reshape(2, 12).sum(1)
+    assert cleaned.num_steps == 2 * 12 * 40 and shares[0] / shares[1] == pytest.approx(3)

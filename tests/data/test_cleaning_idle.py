@@ -158,3 +158,13 @@ def test_an_episode_in_which_the_operator_never_starts_is_left_out():
     )
     rows = clean(tfgail.Demonstrations([never, *late])).report.rows
     assert [row.used for row in rows] == [False] + [True] * 12 and rows[0].flags == ["all idle"]
+
+
+@pytest.mark.parametrize("side", [7, 16])
+def test_a_walk_through_a_grid_of_small_codes_is_not_idle(side):
+    episodes = []
+    for length in (4, 5, 6, 4, 5, 6):
+        grid = np.ones((length + 2, side, side, 3), np.uint8)
+        grid[np.arange(length + 1), np.arange(length + 1), 0, 0] = 2
+        episodes.append(tfgail.Episode(grid, [2] * length + [0, 1]))
+    assert not any(row.idle for row in clean(tfgail.Demonstrations(episodes)).report.rows)

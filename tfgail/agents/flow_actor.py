@@ -72,7 +72,8 @@ def build_actor(
     changes = flow_sizes.changes_per_step(table, demonstrations)
     periods = preprocessor.periods_going_round
     changes = nearest(changes, 0, periods) if periods.any() else changes
-    angles = _angles(config.angles, changes)
+    is_off = config.angles is None and "angles" in metadata_of(demonstrations).keep
+    angles = _angles([] if is_off else config.angles, changes)
     radians = [column for column in angles if not periods[column]]
     if config.angles is None:
         angles = sorted({*angles, *np.flatnonzero(periods).tolist()})

@@ -17,8 +17,8 @@ from tfgail.networks.heads.relative import Anchor
 from tfgail.networks.preprocessor import Preprocessor
 
 # An anchor must leave at most the first fraction of its action's standard deviation, and half of
-# the action's numbers must have one that leaves the second. A hand that presses on an object follows
-# its targets more loosely, and offsets would let its fingers give way.
+# the action's numbers must have one that leaves the second. Fingers that press on an object
+# follow their targets more loosely, and offsets would let them give way.
 _MAX_LEFT, _MAX_TYPICAL_LEFT = 0.5, 0.25
 
 

@@ -11,7 +11,7 @@ dropped still form a true transition, and the actions around it a chunk that can
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -76,16 +76,20 @@ def find_idle(
             found.append(Stretch(index, begin, stop, _kind(state, action, begin, stop, shortest)))
 
     found = needed_waits.without_needed(found, observations, actions, window or 1)
+
+    def confirmed(stretches: Iterable[Stretch]) -> list[Stretch]:
+        bounds = actions.bounds
+        return [x for x in stretches if pictures.looks_still(episodes[x.episode], *x.steps(bounds))]
+
+    # Frames are decoded only for stretches that matter, and those that remain must still matter.
+    found = confirmed(_material(found, actions, window or _MIN_STEPS))
     found = _material(found, actions, window or _MIN_STEPS)
     if waiting := {x.episode for x in found if x.leading}:
         others = (index for index in range(len(episodes)) if index not in waiting)
-        found = sorted([*found, *filter(None, (_short_start(state, action, i) for i in others))])
-    found = [
-        x for x in found if pictures.looks_still(episodes[x.episode], *x.steps(actions.bounds))
-    ]
+        found += confirmed(filter(None, (_short_start(state, action, i) for i in others)))
+        found.sort()
     # Doing nothing may be right, unless this operator is known to wait before starting.
-    waits = any(x.leading for x in found)
-    return found, [i for i in empty if waits and _shows_nothing(episodes[i])]
+    return found, [i for i in empty if waiting and _shows_nothing(episodes[i])]
 
 
 def report_idle(
@@ -138,7 +142,8 @@ class _Stillness:
         self.values, self.span = table.values[:, moves], table.span[moves]
         self.is_choice = table.is_choice[moves]
         is_flag = np.isin(self.values[table.sampled_rows()], (0, 1)).all(0)
-        self.is_exact = self.is_choice & (are_actions | is_flag)
+        # Among measurements, a number with few values may be a sensor that flickers.
+        self.is_exact = self.is_choice & (are_actions | is_flag | self.is_choice.all())
         self.noise = np.where(self.is_exact, 0, _NOISE_DEVIATIONS * table.noise[moves])
         if are_actions and len(steps := table.sampled_rows(1)):
             # A hand shakes more in motion than at rest. Only a column of pure noise keeps it all.

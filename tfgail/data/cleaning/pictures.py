@@ -15,13 +15,14 @@ _MIN_CHANGE = 0.02
 
 def thumbnails(array: Any, steps: Any) -> np.ndarray:
     """Returns those frames as means of cells, which are less noisy than pixels; white is 1."""
-    frames = np.asarray(array[np.asarray(steps)])
-    small = frames.reshape(len(frames), frames.shape[1], -1, 1) if frames.ndim < 4 else frames
-    small = small.reshape(len(frames), -1, *small.shape[-2:])
-    for axis in (1, 2):
-        edges = np.unique(np.linspace(0, small.shape[axis], _CELLS + 1).astype(int))
-        sizes = np.diff(edges).reshape(-1, *[1] * (3 - axis))
-        small = np.add.reduceat(small, edges[:-1], axis, np.float32) / sizes
+    small = frames = np.asarray(array[np.asarray(steps)])
+    if frames.ndim > 2:
+        small = (frames[..., None] if frames.ndim == 3 else frames).astype(np.float32)
+        small = small.reshape(len(frames), -1, *small.shape[-2:])
+        for axis in (1, 2):
+            edges = np.unique(np.linspace(0, small.shape[axis], _CELLS + 1).astype(int))
+            sizes = np.diff(edges).reshape(-1, *[1] * (3 - axis))
+            small = np.add.reduceat(small, edges[:-1], axis) / sizes
     white = 255 if frames.dtype == np.uint8 else float(np.abs(small).max()) or 1
     return small.reshape(len(frames), -1) / white
 
@@ -35,7 +36,8 @@ def looks_still(episode: Episode, start: int, stop: int) -> bool:
         elif not is_tabled(array):
             first, second, *later = thumbnails(array, [start, start + 1, (start + stop) // 2, stop])
             noise = 6 * np.median(np.abs(second - first))
-            if max(np.abs(frame - first).max() for frame in later) > max(noise, _MIN_CHANGE):
+            least = _MIN_CHANGE * np.abs(first).max()  # A grid's bytes may be small codes.
+            if max(np.abs(frame - first).max() for frame in later) > max(noise, least):
                 return False
     return True
 

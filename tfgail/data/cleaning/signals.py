@@ -11,7 +11,7 @@ import tree
 
 from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.episode import leaves
-from tfgail.core.frames import Frames
+from tfgail.core.frames import Frames, layout_by_shape
 
 # Larger arrays are pictures, scans or embeddings. They are compared on demand, and never copied.
 _MAX_WIDTH = 512
@@ -99,6 +99,15 @@ class Table:
         usual, high = np.quantile(bends, [0.5, 0.8], axis=0) / np.array([[0.674], [1.282]])
         return np.where(usual > 0, usual, high * self.is_choice) / math.sqrt(6)
 
+    def thinned(self) -> "Table":
+        """Returns evenly spaced steps of every episode, so that a large table is cheap to copy."""
+        every = len(self.values) // (4 * _MAX_SAMPLED_ROWS) + 1
+        if every == 1:
+            return self
+        is_kept = (np.arange(len(self.values)) - self.bounds[self.episode_of]) % every == 0
+        bounds = np.concatenate([[0], np.cumsum(is_kept)])[self.bounds]
+        return Table(self.values[is_kept], self.columns, bounds)
+
     def episode(self, index: int) -> np.ndarray:
         return self.values[self.bounds[index] : self.bounds[index + 1]]
 
@@ -126,10 +135,10 @@ def table_of(demonstrations: Demonstrations, field: str) -> Table:
 
 def is_tabled(array: Any) -> bool:
     """Returns whether an episode's array is among a table's columns."""
-    if isinstance(array, Frames) or array.dtype == object or array.ndim > 3:
+    if isinstance(array, Frames) or array.dtype == object:
         return False
-    is_grey_image = array.ndim == 3 and array.dtype == np.uint8 and min(array.shape[1:]) >= 8
-    return not is_grey_image and math.prod(array.shape[1:]) <= _MAX_WIDTH
+    is_picture = layout_by_shape(array.shape[1:]) and (array.ndim > 3 or array.dtype == np.uint8)
+    return not is_picture and math.prod(array.shape[1:]) <= _MAX_WIDTH
 
 
 def runs_of(mask: np.ndarray, bounds: np.ndarray) -> list[tuple[int, int]]:

@@ -75,7 +75,7 @@ def clean(
         stage.mark_angles()
     if "pulses" in steps:
         stage.note_pulses()
-    return Cleaned(stage.demonstrations, stage.report)
+    return Cleaned(stage.with_shares_of(demonstrations), stage.report)
 
 
 def without_excluded(demonstrations: Demonstrations) -> Demonstrations:
@@ -138,7 +138,7 @@ class _Stage:
     def check_units(self) -> bool:
         """Reports episodes that are in other units than the rest, and returns whether any are."""
         sources = self._sources()
-        observations, actions = self.tables
+        observations, actions = (table.thinned() for table in self.tables)
         values = np.hstack([observations.values, actions.values])
         table = Table(values, observations.columns + actions.columns, actions.bounds)
         if not (found := units.find_mismatch(table, list(sources.values()))):
@@ -215,6 +215,23 @@ class _Stage:
                 f"{names(actions, [x.column for x in found])} is a rare pulse, so cloning counts "
                 "the steps that have it more often. --keep pulses counts them once."
             )
+
+    def with_shares_of(self, recorded: Demonstrations) -> Demonstrations:
+        """Returns the result, weighted so that each source keeps its share of the samples."""
+        episodes = list(self.demonstrations.episodes)
+        is_weighted = any(episode.weight != 1 for episode in episodes)
+        if not is_weighted or self.demonstrations.num_steps == recorded.num_steps:
+            return self.demonstrations
+        start = 0
+        for (_, count), own in zip(
+            metadata_of(recorded).sources, self._sources().values(), strict=False
+        ):
+            before = sum(map(len, recorded.episodes[start : (start := start + count)]))
+            after = sum(len(episodes[index]) for index in own)
+            for index in own:
+                weight = episodes[index].weight * before / after
+                episodes[index] = dataclasses.replace(episodes[index], weight=weight)
+        return with_episodes(self.demonstrations, episodes)
 
     def _with_ends_judged(self) -> Sequence[Episode]:
         return relabel_time_limits(self.demonstrations, self._time_limit).episodes
