@@ -124,6 +124,11 @@ def test_a_run_starts_beside_other_files_and_keeps_them(tmp_path):
 
 
 def test_a_resumed_run_replaces_its_own_files_alone(run):
+    for name in ("animation.gif", "report.json", "summary.json"):
+        (run / name).write_text('{"mine": 1}')
+        with pytest.raises(UserError, match=name), RunFolder(run).claim():
+            pass
+        (run / name).unlink()
     for name in ("training_data.npz", "report.html"):
         own = (run / name).read_bytes()
         helpers.save_npz(run / "mine.npz", helpers.random_demonstrations())
@@ -137,7 +142,7 @@ def test_a_resumed_run_replaces_its_own_files_alone(run):
 
 def test_a_report_and_a_video_replace_only_their_like(run, command, monkeypatch):
     for name, arguments in (("a.html", ["report", "--output"]), ("a.gif", ["eval", "--video"])):
-        Path(name).write_text("<!doctype html><body>mine")
+        Path(name).write_text("<!doctype html><p>mine")
         assert "not replaced" in command(arguments[0], run, arguments[1], name, status=2)
         assert Path(name).read_text().endswith("mine")
     monkeypatch.setattr("tfgail.evaluation.video.is_py_environment", lambda _: True)  # No process

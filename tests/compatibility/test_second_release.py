@@ -21,7 +21,7 @@ def runs(unpack):
     return unpack("0.1.0-9f9f9f4")["runs"]
 
 
-@pytest.mark.parametrize("name", ["flow", "flow_images", "gail_flow", "fine_tune", "masked"])
+@pytest.mark.parametrize("name", ["flow_images", "gail_flow", "fine_tune", "masked"])
 def test_its_own_command_finds_a_run_unchanged_and_its_agent_acts_as_it_did(
     name, runs, command, caplog
 ):

@@ -2,16 +2,18 @@
 
 import json
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tfgail.core.errors import UserError
 
-_PAGE_START = b"<!doctype html>"
-# Every page has had this policy, with its quotes escaped or not.
-_PAGE_POLICY = re.compile(rb'content="default-src \S+none\S+ img-src data:; style-src \S+"')
+# Every page starts so, but for line breaks and the escaping of quotes.
+_PAGE_START = (
+    b'<!doctype html><html lang="en"><head><meta charset="utf-8">'
+    b'<meta http-equiv="Content-Security-Policy" '
+    b"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+)
 _NOTE = b"Recorded by tfgail"
 # For each kind of video, the note as a block that players skip, and that may end the file.
 _VIDEO_MARKS = {
@@ -44,9 +46,8 @@ def json_object(path: Path) -> dict[str, Any]:
 def is_page(path: Path) -> bool:
     """Returns whether the file is one of tfgail's HTML pages, which may have been cut short."""
     with path.open("rb") as file:
-        start = file.read(512).lstrip()
-    is_cut = b"</head>" not in start and b"<body" not in start and len(start) < 200
-    return start.startswith(_PAGE_START) and (is_cut or bool(_PAGE_POLICY.search(start)))
+        start = file.read(512).replace(b"\n", b"").replace(b"&#x27;", b"'")
+    return _PAGE_START.startswith(start[: len(_PAGE_START)])
 
 
 def mark_video(path: Path) -> None:

@@ -41,4 +41,5 @@ def _describe_task(config: TrainConfig, components: Components) -> dict[str, Any
         "action_mask": task.action_mask,
         "horizon": task.horizon,
         "text_encoder": config.text_encoder and os.fspath(config.text_encoder),
+        "revisions": task.revisions,
     }

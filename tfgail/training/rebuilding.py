@@ -11,6 +11,7 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
 from tfgail.evaluation.replay import leading_steps, relabel
+from tfgail.networks.pretrained import pinned
 from tfgail.policies.exported_py_policy import exported_specs
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
@@ -46,7 +47,10 @@ def rebuild_agent(
         has_new_demos: Whether `config.demos` is the user's replacement for the run's own.
     """
     observation_spec, action_spec, _ = exported_specs(served.path)
-    task = Task(None, False, observation_spec, action_spec, None, None, None, config.action_mask)
+    described = served.card.get("task") or {}
+    # The run may have found its mask by itself, or taken it from the policy that it started from.
+    mask = described.get("action_mask", config.action_mask)
+    task = Task(None, False, observation_spec, action_spec, None, None, None, mask)
     record, summary = folder.read_record() or {}, folder.require_summary()
     data, missing = None, None
     if not has_new_demos:
@@ -60,7 +64,8 @@ def rebuild_agent(
     try:
         config = with_image_defaults(config, task, folder)
         fine_tuning = fine_tuning_of(config, task, folder)
-        agent, _ = build_agent(config, task, data, summary["step_limit"], fine_tuning)
+        with pinned(dict(described.get("revisions") or {})):
+            agent, _ = build_agent(config, task, data, summary["step_limit"], fine_tuning)
         restore_exported(agent, folder, served)
     except UserError as error:
         if missing is None:

@@ -1,5 +1,6 @@
 """The folder that a run writes to."""
 
+import base64
 import contextlib
 import json
 import os
@@ -74,6 +75,9 @@ class RunFolder:
         if self.is_run:
             authorship.check_replaceable(self.report, authorship.is_page, cure)
             authorship.check_replaceable(self.training_data, training_data.is_copy, cure)
+            authorship.check_replaceable(self.animation, self._is_animation, cure)
+            for path in (self._summary, self._details):
+                authorship.check_replaceable(path, _is_result, cure)
             return
         paths = [
             *(self._record, self._summary, self._details, self.report, self.animation),
@@ -88,6 +92,14 @@ class RunFolder:
                 f"{self.root} holds files that a run would replace ({', '.join(taken)}), and is "
                 "not a tfgail run. Choose another --root_dir."
             )
+
+    def _is_animation(self, path: Path) -> bool:
+        """A finished run's animation is the one that its report shows."""
+        page = self.report.read_bytes() if self.report.exists() else b""
+        if b"</html>" not in page or not (self.read_summary() or {}).get("finished"):
+            return True
+        start = path.read_bytes()[:3000]
+        return base64.b64encode(start[: len(start) // 3 * 3]) in page
 
     @property
     def is_run(self) -> bool:
@@ -208,6 +220,12 @@ class RunFolder:
             with contextlib.suppress(ValueError, KeyError):
                 return {"curves": json.loads(path.read_bytes())["curves"]}
         return {}
+
+
+def _is_result(path: Path) -> bool:
+    """Returns whether the file may be a run's summary or report, though perhaps a damaged one."""
+    keys = authorship.json_object(path).keys()
+    return not keys or bool(keys & {"format_version", "curves", *_SUMMARY_KEYS})
 
 
 def _read_whole(path: Path, keys: set[str]) -> dict[str, Any] | None:
