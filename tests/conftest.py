@@ -29,7 +29,7 @@ tf.config.set_logical_device_configuration(
 
 from benchmarks import hosts
 from tests.helpers import ROOT
-from tfgail.cli import demos, main, roles, runs, train
+from tfgail.cli import demos, main, roles, runs, serve, train
 from tfgail.core.errors import LOGGER
 
 gc.freeze()  # Rescanning TensorFlow's objects slows tracing.
@@ -70,7 +70,7 @@ def command(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(main.interrupts, "install_handlers", lambda: None)
     monkeypatch.setattr(main.watchdog, "exit_if_stuck", lambda _: None)
-    for module in (demos, roles, runs, train):
+    for module in (demos, roles, runs, serve, train):
         monkeypatch.setattr(module, "quiet_start", lambda **_: None)
 
     def run(*arguments, status=0):

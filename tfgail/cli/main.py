@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from tfgail.cli import demos, roles, runs, train
+from tfgail.cli import demos, roles, runs, serve, train
 from tfgail.core.errors import UserError, printable
 from tfgail.runtime import interrupts, trust, watchdog
 from tfgail.runtime.files import DRAFT
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: Sequence[str] | None) -> int:
     parser = _Parser(prog="tfgail", description="Imitation learning for TF-Agents.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, runs, demos, roles):
+    for module in (train, runs, serve, demos, roles):
         module.add_to(commands)
     _add_trust_flags(commands)
     interrupts.install_handlers()

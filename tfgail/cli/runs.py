@@ -185,7 +185,6 @@ def _play(options: argparse.Namespace, lines: list[str]) -> None:
 def _source(options: argparse.Namespace, task: dict[str, Any]) -> Any:
     """Returns the source of the environment that the flags or the policy's task name."""
     from tfgail.envs.source import EnvSource
-    from tfgail.networks.sentences import SentenceEncoder
     from tfgail.training.named_code import checked_task
 
     if not (options.env or task.get("env")):
@@ -199,8 +198,16 @@ def _source(options: argparse.Namespace, task: dict[str, Any]) -> Any:
             "hold. Give its run folder, or name the environment with --env."
         )
     task = checked_task(options.run, task, options.env)
-    text_encoder = SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
-    return EnvSource.from_recipe(task, options.env, text_encoder)
+    return EnvSource.from_recipe(task, options.env, text_encoder_of(task))
+
+
+def text_encoder_of(task: dict[str, Any]) -> Any:
+    """Returns the sentence encoder that a policy was trained with, or None."""
+    from tfgail.networks.pretrained import pinned
+    from tfgail.networks.sentences import SentenceEncoder
+
+    with pinned(dict(task.get("revisions") or {})):
+        return SentenceEncoder(task["text_encoder"]) if task.get("text_encoder") else None
 
 
 def _export(options: argparse.Namespace) -> None:

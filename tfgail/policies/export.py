@@ -13,6 +13,7 @@ from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.specs.tensor_spec import BoundedTensorSpec
 from tf_agents.utils.nest_utils import flatten_with_joined_paths, flatten_with_tuple_paths
 
+from tfgail.core.angles import angles_of
 from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
@@ -83,6 +84,9 @@ def export_policy(
         "action_keys": _keys(outputs, policy.action_spec),
         "action_names": demonstrations and demonstrations.action_names,
         **{key: demonstrations and getattr(metadata_of(demonstrations), key) for key in _RECORDED},
+        **{
+            f"{field}_angles": _angles(demonstrations, field) for field in ("observation", "action")
+        },
         "queue": deployed.queue_options and dataclasses.asdict(deployed.queue_options),
         **(facts or {}),
         "variables": [names.get(id(variable)) for variable in deployed.variables()],
@@ -152,6 +156,13 @@ def _named_specs(policy: TFPolicy, inputs: list[str]) -> tuple[Any, Any, Any]:
         for leaf, name in zip(tf.nest.flatten(nests), names, strict=True)
     ]
     return tf.nest.pack_sequence_as(nests, leaves)
+
+
+def _angles(demonstrations: Demonstrations | None, field: str) -> list[dict[str, Any]]:
+    """Returns each number that wraps around, with the start and the length of its turn."""
+    listed = metadata_of(demonstrations).angles if demonstrations else ()
+    keys = ("path", "element", "start", "period")
+    return [{key: getattr(x, key) for key in keys} for x in angles_of(listed, f"{field}s")]
 
 
 def _keys(names: list[str], spec: Any) -> dict[str, list[Any]]:

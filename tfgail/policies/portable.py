@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import io
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -15,9 +16,11 @@ from tfgail.adapters import onnx_internals
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
+from tfgail.policies import runner_file
 from tfgail.policies import signature_names as naming
 from tfgail.policies.example_inputs import Arrays, ExampleInputs
 from tfgail.policies.export_folder import is_description
+from tfgail.policies.runner import DESCRIPTION_KEY
 from tfgail.policies.served import ServedPolicy
 from tfgail.policies.signatures import describe_signature
 from tfgail.runtime import authorship, files
@@ -47,12 +50,17 @@ def convert(
     Args:
         source: A run folder or a SavedModel.
         kind: "tflite" or "onnx".
-        output: The file to write. The description goes beside it, with ".json" added.
+        output: The file to write. The description goes beside it, with ".json" added. An ONNX
+            policy also gets tfgail_runner.py there.
         signature: The SavedModel's signature to convert, which must be deterministic.
         demonstrations: Their observations are the inputs of the check, in place of random ones.
     """
     side_file = output.with_name(f"{output.name}.json")
     _check_replaceable(output, side_file)
+    if has_runner := (kind, signature) == ("onnx", _DEFAULT):
+        runner_file.check_replaceable(output.parent)
+        if output.name == runner_file.NAME:
+            raise UserError(f"{output.name} is the runner's name. Choose another --output.")
     policy = ServedPolicy(source)
     offered = [x for x in (_DEFAULT, "probabilities", "predict_chunk") if x in policy.signatures]
     if signature not in offered:
@@ -85,16 +93,33 @@ def convert(
             f"The {kind} model gives the SavedModel's {worst} only {agreement[worst]:.0%} of the "
             "time, so it was not written."
         )
-    description = policy.description | describe_signature(function)
-    description["outputs"] = {names[name]: x for name, x in description["outputs"].items()}
-    if keys := description.get("action_keys"):
-        description["action_keys"] = {names.get(name, name): path for name, path in keys.items()}
-    description |= {"format": kind, "signature": signature, "sha256": _digest(model)}
-    description.pop("other_signatures", None)
+    description = _describe(policy, signature, names) | {"format": kind}
+    if kind == "onnx":
+        model = _with_metadata(model, description)
     with files.replacing_file(output) as draft:
         draft.write_bytes(model)
-    files.write_json(side_file, description)
+    files.write_json(side_file, description | {"sha256": _digest(model)})
+    if has_runner:
+        runner_file.write(output.parent)
     return agreement[worst]
+
+
+def _describe(policy: ServedPolicy, signature: str, names: dict[str, str]) -> dict[str, Any]:
+    """Returns the description of one signature, whose outputs have those new names."""
+    described = policy.description | runner_file.keys_of(policy)
+    described |= describe_signature(policy.signatures[signature])
+    described.pop("other_signatures", None)
+    for entry in ("outputs", "action_keys"):
+        described[entry] = {names.get(name, name): x for name, x in described[entry].items()}
+    renamed = {name: new for name, new in names.items() if new != name}
+    return described | {"renamed_outputs": renamed, "signature": signature}
+
+
+def _with_metadata(model: bytes, description: dict[str, Any]) -> bytes:
+    """Puts the description inside an ONNX model, so that the runner needs no other file."""
+    parsed = need("onnx", "onnx", "Writing ONNX").load_from_string(model)
+    parsed.metadata_props.add(key=DESCRIPTION_KEY, value=json.dumps(description))
+    return parsed.SerializeToString()
 
 
 def _check_replaceable(output: Path, side_file: Path) -> None:
