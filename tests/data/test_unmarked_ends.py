@@ -8,7 +8,7 @@ from tests import reach_task
 from tfgail import Demonstrations, Episode, config
 from tfgail.data.builtin import builtin_demonstrations
 from tfgail.data.unmarked_ends import with_judged_ends
-from tfgail.envs.random_play import ends_by_chance
+from tfgail.envs.endings import ends_by_chance, goes_on_at_its_goal
 
 
 def terminated(demonstrations, *arguments):
@@ -84,3 +84,12 @@ def test_episodes_that_reach_the_limit_or_are_flagged_are_left_alone():
     assert not any(terminated(reach_task.walks(12, stride=5), 60))
     assert not any(terminated(reach_task.walks(12, truncated=True), 60))
     assert all(terminated(balancing([200] * 2), 500, "terminated"))
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_goal_environment_says_whether_its_goal_ends_it(ends):
+    env = reach_task.Reach()
+    assert not goes_on_at_its_goal(env)
+    env.observation_space = gymnasium.spaces.Dict(desired_goal=env.observation_space)
+    env.compute_terminated = lambda achieved, desired, _: ends and achieved == desired
+    assert goes_on_at_its_goal(env) != ends

@@ -26,7 +26,7 @@ from tfgail.data.unmarked_ends import with_judged_ends
 from tfgail.envs import babyai
 from tfgail.envs.action_mask import NO_MASK, check_mask, mask_keys
 from tfgail.envs.make import is_py_environment, time_limit
-from tfgail.envs.random_play import ends_by_chance
+from tfgail.envs.endings import ends_by_chance, goes_on_at_its_goal
 from tfgail.envs.source import EnvSource
 from tfgail.envs.spaces import specs_of
 from tfgail.envs.task import Task
@@ -89,12 +89,7 @@ def _demonstrations(
     if config.demos is not None:
         loaded = _load(config, observation_spec)
         if trains_on_it:  # Cloning makes no use of how an episode ends.
-            probe = functools.partial(ends_by_chance, env)
-            # Random actions may be illegal, over the budget, or taken by a real machine.
-            is_risky = source.is_single or config.step_budget or mask_keys(observation_spec)
-            is_risky = is_risky or config.action_mask not in (None, NO_MASK)
-            judging = time_limit(env), config.unmarked_ends, None if is_risky else probe
-            loaded = with_judged_ends(loaded, *judging)
+            loaded = _with_judged_ends(loaded, config, source, env)
         loaded = clean(loaded, time_limit(env)).announced()
     elif needed:
         loaded = _builtin(source, config)
@@ -107,6 +102,17 @@ def _demonstrations(
     )
     # Comparing the starts takes many resets, which may be costly where there is one copy.
     return _subset(fitted, config, None if source.is_single else env)
+
+
+def _with_judged_ends(
+    loaded: Demonstrations, config: TrainConfig, source: EnvSource, env: gymnasium.Env
+) -> Demonstrations:
+    reading = config.unmarked_ends or ("truncated" if goes_on_at_its_goal(env) else None)
+    # Random actions may be illegal, over the budget, or taken by a real machine.
+    has_mask = config.action_mask not in (None, NO_MASK) or mask_keys(specs_of(env)[0])
+    is_risky = has_mask or config.step_budget or source.is_single
+    probe = None if is_risky else functools.partial(ends_by_chance, env)
+    return with_judged_ends(loaded, time_limit(env), reading, probe)
 
 
 def _announce(source: EnvSource, env: gymnasium.Env, trains_on_it: bool) -> None:

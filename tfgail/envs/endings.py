@@ -1,8 +1,9 @@
-"""Finds out whether a task ends when it is played badly."""
+"""Finds out what ends a task: its goal, or bad play."""
 
 import copy
 
 import gymnasium
+import numpy as np
 
 from tfgail.envs.guard import guarded
 
@@ -22,3 +23,13 @@ def ends_by_chance(env: gymnasium.Env, steps: int) -> bool:
             if truncated:
                 break
     return False
+
+
+def goes_on_at_its_goal(env: gymnasium.Env) -> bool:
+    """Returns whether it has Gymnasium-Robotics' interface for goals, and does not end at one."""
+    ask, space = getattr(env.unwrapped, "compute_terminated", None), env.unwrapped.observation_space
+    goals = space.get("desired_goal") if isinstance(space, gymnasium.spaces.Dict) else None
+    if ask is None or not isinstance(goals, gymnasium.spaces.Box):
+        return False
+    goal = np.zeros(goals.shape)
+    return not guarded(ask, goal, goal, {})
