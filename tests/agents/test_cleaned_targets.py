@@ -113,15 +113,16 @@ def test_only_position_targets_are_learned_relative_to_the_state():
     )
 
 
-@pytest.mark.parametrize("keep", [(), ("pulses",)])
-def test_a_rare_pulse_is_not_averaged_away(keep):
+@pytest.mark.parametrize(("stays_on", "keep"), [(False, ()), (True, ()), (False, ("pulses",))])
+def test_a_rare_pulse_is_not_averaged_away(stays_on, keep):
     random, pairs = np.random.default_rng(0), []
     for observations, actions in reach(episodes=20):
-        press = np.arange(40) == random.integers(30, 40)  # At any time near the end
-        pairs.append((np.c_[observations, np.arange(40) >= 30], np.c_[actions, press]))
+        time = np.arange(40) - random.integers(30, 40)  # It is pressed at any time near the end.
+        seen = np.c_[observations, np.arange(40) >= 30, (time > 0) & stays_on]
+        pairs.append((seen, np.c_[actions, (time == 0) | (time > 0) & stays_on]))
     agent, cleaned = agent_for(tfgail.BCAgent, demonstrations(pairs, keep=keep), weight_prior=True)
     observations = transitions_of(cleaned).observation
     pressed = actions_of(trained(agent, cleaned, 200).policy, observations).numpy()[:, 2] > 0.5
-    is_ready = observations[:, 4] > 0
-    assert not pressed[~is_ready].any()
+    is_ready = observations[:, 4] > observations[:, 5]
+    assert not pressed[observations[:, 4] == 0].any()
     assert pressed[is_ready].mean() < 0.2 if keep else pressed[is_ready].mean() > 0.6

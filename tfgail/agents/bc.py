@@ -193,7 +193,8 @@ class BCAgent(ActorAgent):
         )
         lookahead = self._actor.lookahead
         if self._cloning.pulses:
-            pulses = self._cloning.pulses(self._actor.head.codec.flatten(experience.action))
+            flat = self._actor.head.codec.flatten(experience.action)
+            pulses = self._cloning.pulses(experience.observation, flat)
             weights = common.frame_weights(step_type, weights) * tf.reshape(
                 pulses, tf.shape(step_type)
             )

@@ -116,7 +116,8 @@ class Cloning(Module):
         actor.preprocessor.fit(demonstrations)
         if reads_actions:
             # A generative head draws a pulse as often as it was demonstrated.
-            self.pulses = None if actor.head.is_generative else PulseWeights(demonstrations)
+            if not actor.head.is_generative:
+                self.pulses = PulseWeights(demonstrations, actor.preprocessor)
             actor.head.fit(demonstrations, actor.preprocessor)
         if config.clones:
             self._expert = ExpertSteps(demonstrations, *specs, paired=infers)
@@ -234,4 +235,6 @@ class Cloning(Module):
         if self._has_images and isinstance(actor.head, CategoricalHead):
             losses -= _CONFIDENCE_PENALTY * actor.head.entropy(output)
         weights = tf.reshape(weights, [-1])
-        return weighted_mean(losses, weights * self.pulses(action) if self.pulses else weights)
+        if self.pulses:
+            weights *= self.pulses(steps.observation, action)
+        return weighted_mean(losses, weights)

@@ -65,22 +65,35 @@ class PulseWeights:
     """Gives each step a weight, which is above 1 where its action has a rare pulse.
 
     Args:
-        demonstrations: The expert's episodes, in the shapes of the action's spec.
+        demonstrations: The expert's episodes, in the shapes of the specs.
+        preprocessor: The actor's preprocessor.
     """
 
-    def __init__(self, demonstrations: Demonstrations) -> None:
-        self._pulses = []
+    def __init__(self, demonstrations: Demonstrations, preprocessor: Preprocessor) -> None:
+        self._pulses, self._numbers = [], preprocessor.numbers
         if "pulses" in steps_of(demonstrations):
-            self._pulses = find_pulses(_table(_flat_actions(demonstrations), demonstrations))
+            actions = _table(_flat_actions(demonstrations), demonstrations)
+            # Only a switch has an echo, and a function of the observations would read every image.
+            states = actions.values[:, :0]
+            is_costly = preprocessor.spec.images and (
+                preprocessor.observation_fn or preprocessor.splitter
+            )
+            has_switch = any(len(np.unique(x)) == 2 for x in actions.values.T[actions.is_choice])
+            if has_switch and not is_costly:
+                states = preprocessor.demonstrated_numbers(demonstrations)
+            self._pulses = find_pulses(_table(states, demonstrations), actions)
 
     def __bool__(self) -> bool:
         return bool(self._pulses)
 
-    def __call__(self, flat: tf.Tensor) -> tf.Tensor:
-        """Returns the weights, [N], of flat actions."""
+    def __call__(self, observation: Any, flat: tf.Tensor) -> tf.Tensor:
+        """Returns the weights, [N], of observations with any outer axes, and flat actions."""
         weights = tf.ones(tf.shape(flat)[:1])
         for pulse in self._pulses:
-            is_active = tf.abs(flat[:, pulse.column] - pulse.rest) > pulse.margin
+            change = flat[:, pulse.column] - pulse.rest
+            if pulse.echo is not None:
+                change -= pulse.slope * self._numbers(observation)[:, pulse.echo]
+            is_active = tf.abs(change) > pulse.margin
             weights = tf.maximum(weights, pulse.weight * tf.cast(is_active, tf.float32))
         return weights
 

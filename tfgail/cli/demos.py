@@ -104,6 +104,16 @@ class _Notices(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.said: list[str] = []
+        self.reading: list[tuple[str, str]] = []
+
+    def with_time_limits(self, demonstrations: Any, limit: int | None) -> Any:
+        """Relabels time limits. That is how a format is read, and no flaw of the recording."""
+        from tfgail.data.terminations import relabel_time_limits
+
+        count, relabelled = len(self.said), relabel_time_limits(demonstrations, limit)
+        self.reading += [("Time limit", text) for text in self.said[count:]]
+        del self.said[count:]
+        return relabelled
 
     def emit(self, record: logging.LogRecord) -> None:
         self.said.append(record.getMessage())
@@ -116,7 +126,6 @@ def _inspect(options: argparse.Namespace) -> None:
     from tfgail.data.cleaning.stage import clean
     from tfgail.data.findings import findings
     from tfgail.data.subset import subset
-    from tfgail.data.terminations import relabel_time_limits
     from tfgail.reports import episode_table, inspection
     from tfgail.runtime import access, authorship, files
 
@@ -124,19 +133,21 @@ def _inspect(options: argparse.Namespace) -> None:
         authorship.check_replaceable(options.html, authorship.is_page, "choose another --html")
     LOGGER.handlers = [notices := _Notices()]
     if source := _source(options):
-        recorded, demonstrations, fits, problems = _against(options, source)
+        recorded, demonstrations, fits, problems = _against(options, source, notices)
     else:
-        recorded = relabel_time_limits(_loaded(options), None)
+        recorded = notices.with_time_limits(_loaded(options), None)
         demonstrations = subset(recorded, **flags.given(options, flags.CHOOSING))
         fits, problems = None, findings(demonstrations)
-    if options.action_mask not in (None, "", "none") and fits is not False:
+    if options.action_mask and fits is not False:
         problems += _mask_findings(demonstrations, options.action_mask)
-    said = list(notices.said)  # Cleaning judges the episodes' ends again, with no environment.
     cleaned = clean(recorded, ask=False)
     facts = inspection.describe(demonstrations, source and source.name, fits)
     facts |= inspection.describe_cleaning(cleaned)
+    facts["reading"] += notices.reading
     remarks = inspection.remarks(demonstrations, has_environment=bool(fits))
-    facts["findings"] = list(dict.fromkeys([*cleaned.report.findings, *problems, *said, *remarks]))
+    facts["findings"] = list(
+        dict.fromkeys([*cleaned.report.findings, *problems, *notices.said, *remarks])
+    )
     if options.html:
         title = ", ".join(options.path)
         page = inspection.page(title, demonstrations, facts, recorded, cleaned.report.rows)
@@ -156,8 +167,10 @@ def _mask_findings(demonstrations: Any, key: str) -> list[str]:
     from tfgail.data.conform import conform_to_specs
     from tfgail.data.findings import action_mask_finding
     from tfgail.data.infer import infer_specs
-    from tfgail.envs.action_mask import check_mask, widened
+    from tfgail.envs.action_mask import NO_MASK, check_mask, widened
 
+    if key == NO_MASK:
+        return []
     observation_spec, action_spec = infer_specs(demonstrations)
     specs = observation_spec, widened(action_spec, key, observation_spec)
     check_mask(key, *specs)
@@ -165,7 +178,9 @@ def _mask_findings(demonstrations: Any, key: str) -> list[str]:
     return [finding] if finding else []
 
 
-def _against(options: argparse.Namespace, source: Any) -> tuple[Any, Any, bool, list[str]]:
+def _against(
+    options: argparse.Namespace, source: Any, notices: _Notices
+) -> tuple[Any, Any, bool, list[str]]:
     """Returns all episodes, the chosen ones, whether they fit the environment, and the findings."""
     from tfgail.core.demonstrations import has_actions
     from tfgail.data.conform import SpecMismatchError, conform_to_specs
@@ -177,7 +192,9 @@ def _against(options: argparse.Namespace, source: Any) -> tuple[Any, Any, bool, 
     choice = flags.given(options, flags.CHOOSING)
     with source.make() as env:
         observation_spec = spec_of(env.observation_space, "observation")
-        demonstrations = _loaded(options, observation_spec)
+        demonstrations = notices.with_time_limits(
+            _loaded(options, observation_spec), time_limit(env)
+        )
         action_spec = spec_of(env.action_space, "action") if has_actions(demonstrations) else None
         try:
             fitted = conform_to_specs(

@@ -2,6 +2,9 @@
 
 Nearly every step's label is then "do not press", so a loss that weighs all steps alike is lowest
 for a policy that never does. Cloning therefore counts each pulse many times.
+
+A gripper's command that stays on is such a pulse too if the observation echoes it. Copying the echo
+is then right at every step but the one at which the operator switches.
 """
 
 from typing import NamedTuple
@@ -18,15 +21,48 @@ _MAX_NOISE = 0.1
 
 
 class Pulse(NamedTuple):
-    """A column of the action that leaves `rest` by more than `margin` only rarely, and briefly."""
+    """A column of the action that leaves `rest` by more than `margin` only rarely, and briefly.
+
+    With an `echo`, its rest is `rest + slope * echo`, where that is a column of the observation.
+    """
 
     column: int
     rest: float
     margin: float
     weight: float
+    echo: int | None = None
+    slope: float = 0.0
 
 
-def find_pulses(actions: Table) -> list[Pulse]:
+def find_pulses(observations: Table, actions: Table) -> list[Pulse]:
+    found = _brief_pulses(actions)
+    others = set(np.flatnonzero(actions.is_choice).tolist()) - {x.column for x in found}
+    return found + [x for i in sorted(others) if (x := _echoed_switch(observations, actions, i))]
+
+
+def _echoed_switch(observations: Table, actions: Table, column: int) -> Pulse | None:
+    commands, rows = actions.values[:, column], actions.sampled_rows(1)
+    if len(levels := np.unique(commands)) != 2 or not len(rows):
+        return None
+    margin = float(levels[1] - levels[0]) / 2
+    for echo in np.flatnonzero(observations.is_choice & (observations.span > 0)).tolist():
+        seen = observations.values[:, echo]
+        slope = 2 * margin / float(np.ptp(seen))
+        for sign, start in ((1, seen.min()), (-1, seen.max())):
+            rest = float(levels[0] - sign * slope * start)
+            if not np.allclose(
+                rest + sign * slope * seen[rows + 1], commands[rows], atol=margin / 10
+            ):
+                continue
+            share = np.mean(np.abs(commands - rest - sign * slope * seen) > margin)
+            if 0 < share <= _MAX_SHARE:
+                return Pulse(
+                    column, rest, margin, min(0.5 / share, _MAX_WEIGHT), echo, sign * slope
+                )
+    return None
+
+
+def _brief_pulses(actions: Table) -> list[Pulse]:
     episodes, found = len(actions.bounds) - 1, []
     for index, values in enumerate(actions.values.T):
         rest = float(np.median(values))

@@ -210,10 +210,10 @@ class _Stage:
                 self.report.notes += angles.describe(self._tables[field], self._angles[field])
 
     def note_pulses(self) -> None:
-        if found := find_pulses(actions := self.tables[1]):
+        if found := find_pulses(*self.tables):
             self.report.notes.append(
-                f"{names(actions, [x.column for x in found])} is a rare pulse, so cloning counts "
-                "the steps that have it more often. --keep pulses counts them once."
+                f"Rare pulses or switches: {names(self.tables[1], [x.column for x in found])}. "
+                "Cloning counts their steps many times. --keep pulses counts them once."
             )
 
     def with_shares_of(self, recorded: Demonstrations) -> Demonstrations:
