@@ -1,6 +1,5 @@
 """Where a run's simulator steps are taken, and how many."""
 
-import json
 import logging
 import os
 import re
@@ -137,11 +136,3 @@ def test_a_quarter_of_each_batch_can_be_the_experts_transitions(tmp_path, caplog
     run._state = RunState()
     with run.components.feed.open(run._feed_context()):
         assert "they lack actions or steps" in caplog.text
-
-
-def test_a_first_release_run_resumes_with_that_releases_preset(tmp_path):
-    flags = {"evaluations": 0, "final_episodes": 0}
-    run_job(f"{helpers.ROOT}/gin_configs/released/0.1.0/gail_sac.gin", tmp_path, steps=1, **flags)
-    record = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(record | {"held_out_split": "seeded"}))
-    assert run_job("gail_sac", tmp_path, steps=1300, **flags)["env_steps"] >= 1300

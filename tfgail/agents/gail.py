@@ -140,7 +140,7 @@ class GAILAgent(Agent):
     ) -> None:
         config = common.config_from(DiscriminatorConfig, locals())
         generator = _checked(generator)
-        if demonstrations is None:
+        if not isinstance(demonstrations, Demonstrations):
             raise UserError(
                 f"{type(self).__name__} needs demonstrations, from tfgail.load_demonstrations."
             )

@@ -25,8 +25,8 @@ from tfgail.data.subset import subset
 from tfgail.data.unmarked_ends import with_judged_ends
 from tfgail.envs import babyai
 from tfgail.envs.action_mask import NO_MASK, check_mask, mask_keys
-from tfgail.envs.make import is_py_environment, time_limit
 from tfgail.envs.endings import ends_by_chance, goes_on_at_its_goal
+from tfgail.envs.make import is_py_environment, time_limit
 from tfgail.envs.source import EnvSource
 from tfgail.envs.spaces import specs_of
 from tfgail.envs.task import Task
