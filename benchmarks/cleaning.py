@@ -8,6 +8,7 @@ TASKS is the folder with toy_arm.py, and FOLDER the one with tasks.json.
 
 import argparse
 import dataclasses
+import functools
 import importlib
 import json
 import logging
@@ -63,7 +64,7 @@ def cost(options: argparse.Namespace) -> None:
     for path in options.paths:
         once = load_demonstrations(path)
         tenfold = with_episodes(once, map(dataclasses.replace, once.episodes * 10))
-        small, large = medians([lambda x=x: clean(x) for x in (once, tenfold)], 3)  # type: ignore[misc]
+        small, large = medians([functools.partial(clean, x) for x in (once, tenfold)], 3)
         print(f"| {Path(path).name} | {once.num_steps:,} | {small:.2f} | {large:.2f} |", flush=True)
 
 

@@ -113,9 +113,9 @@ class Preprocessor(Module):
             starts[id(parts[index] if self.splitter else given[index])] = start
             start += specs.size(parts[index])
         for angle in angles.angles_of(listed, "observations"):
-            index = angles.leaf_of(angle, self._layout.given)
-            if index is not None and id(given[index]) in starts:
-                column = starts[id(given[index])] + angle.element
+            leaf = angles.leaf_of(angle, self._layout.given)
+            if leaf is not None and id(given[leaf]) in starts:
+                column = starts[id(given[leaf])] + angle.element
                 self.periods[column], self._centres[column] = angle.period, angle.centre
                 self.periods_going_round[column] = angle.period * angle.goes_round
 
