@@ -22,7 +22,7 @@ import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC
 from tfgail.core.demonstrations import with_episodes
 from tfgail.policies import portable, runner, server
-from tfgail.policies.conversation import ChunkSource, Conversation
+from tfgail.policies.conversation import ChunkSource, Conversation, _Horizon
 from tfgail.policies.served import ServedPolicy
 
 pytestmark = pytest.mark.xdist_group("deployment")
@@ -66,6 +66,11 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def served(folder):
     return ServedPolicy(folder)
+
+
+@pytest.fixture(scope="module")
+def source(served):
+    return ChunkSource(served)
 
 
 @pytest.fixture
@@ -156,15 +161,15 @@ def test_the_rate_is_held_and_a_late_step_is_not_caught_up(open_runner, monkeypa
 
 def test_a_background_plan_is_faded_in_after_its_steps(open_runner, served):
     first = saved_outputs(served, JOINTS[:1], "predict_chunk")
-    second = saved_outputs(served, JOINTS[:5], "predict_chunk")  # It starts at step 4.
+    second = saved_outputs(served, JOINTS[:4], "predict_chunk")  # It starts at step 3.
     fractions = np.array([[1 / 3], [2 / 3]])
-    wanted = [*first[:6], *(1 - fractions) * first[6:] + fractions * second[2:4], *second[4:6]]
-    planning = open_runner(planning_steps=2)
+    wanted = [*first[:6], *(1 - fractions) * first[6:] + fractions * second[3:5], second[5]]
+    planning = open_runner(planning_steps=3)
     for _ in range(2):
         planning.reset()
         found = [planning.act(seen) for seen in SEEN]
-        np.testing.assert_allclose(found[:10], wanted, atol=1e-4)
-    assert np.abs(first[6:] - second[2:4]).max() > 0.05
+        np.testing.assert_allclose(found[:9], wanted, atol=1e-4)
+    assert np.abs(first[6:] - second[3:5]).max() > 0.05
     with pytest.raises(ValueError, match="from 0 to 3"):
         open_runner(planning_steps=4)
 
@@ -197,13 +202,13 @@ def test_an_edited_runner_is_not_replaced(folder, tmp_path):
 
 
 @pytest.fixture
-def serve(served, monkeypatch):
+def serve(source, monkeypatch):
     """Starts a server on this machine, and returns its address."""
     monkeypatch.setenv("no_proxy", "*")
     with contextlib.ExitStack() as stack:
 
         def serve(key=None):
-            listening = server.open_server(ChunkSource(served), "127.0.0.1", 0, key)
+            listening = server.open_server(source, "127.0.0.1", 0, key)
             address = f"ws://127.0.0.1:{listening.socket.getsockname()[1]}"
             threading.Thread(target=listening.serve_forever, daemon=True).start()
             stack.callback(listening.shutdown)
@@ -230,19 +235,30 @@ def test_openpis_client_gets_the_plan_and_eight_get_what_each_would_alone(serve,
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(episode, range(8)))
     np.testing.assert_array_equal(together, [episode(start) for start in range(8)])
-    np.testing.assert_allclose(together[2][0], saved_outputs(served, JOINTS[2:3], "predict_chunk"))
+    wanted = saved_outputs(served, JOINTS[2:3], "predict_chunk")
+    np.testing.assert_allclose(together[2][0], wanted, atol=1e-4)
 
 
-def test_the_frame_before_a_request_is_estimated_and_a_reset_forgets_it(served):
+def test_the_frame_before_a_request_is_estimated_and_a_reset_forgets_it(source):
     def last_chunk(*requests):
-        conversation = Conversation(ChunkSource(served))
+        conversation = Conversation(source)
         return [conversation.answer(request)["actions"] for request in requests][-1]
 
     start, before, now = ({"joint pos": [x, 0], "valid": 1} for x in (0.0, 0.75, 1.0))
     wanted = last_chunk(before, now | {"steps_played": 1})
-    np.testing.assert_allclose(last_chunk(start, now), wanted, atol=1e-6)
+    np.testing.assert_allclose(last_chunk(start, now), wanted, atol=1e-5)
     assert np.abs(last_chunk(start, now | {"steps_played": 1}) - wanted).max() > 1e-3
     np.testing.assert_array_equal(last_chunk(start, now | {"reset": True}), last_chunk(now))
+
+
+@pytest.mark.parametrize("steps", [1, 3, 8])
+def test_a_clients_horizon_is_found_from_how_its_plans_join(steps):
+    horizon, random = _Horizon(4), np.random.default_rng(0)
+    for start in range(0, 20 * steps, steps):
+        times = np.arange(start, start + 8)[:, None]
+        plan = np.sin(times / [9, 14]) * [1, 1000] + random.normal(0, [0.01, 10], (8, 2))
+        horizon.add({"arm": plan, "grip": np.zeros(8, int)}, continues=start > 0)
+    assert horizon.steps == steps
 
 
 def test_a_policy_without_chunks_answers_with_one_step(tmp_path):

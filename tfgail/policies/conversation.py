@@ -1,5 +1,6 @@
 """Answers one client's observations with chunks of actions, and keeps that client's state."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from tfgail.policies.runner import Interface, Numbers
 from tfgail.policies.runner_file import keys_of
 from tfgail.policies.served import ServedPolicy
 from tfgail.policies.signatures import describe_signature
+from tfgail.runtime.muting import muted_stderr
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,23 +38,56 @@ class ChunkSource:
         self.description = {
             key: x for key, x in described.items() if key not in ("variables", "other_signatures")
         } | {"action_horizon": self.queue["chunk_steps"] if self.queue else 1}
-        self._policy = policy
         self._specs = serve.structured_input_signature[1]
+        observed = [self._specs[name] for name in described["observation_keys"]]
+        # XLA has no text, and its convolutions are slow on a CPU.
+        is_small = all(x.dtype != tf.string and x.shape.rank < 3 for x in observed)
+        self._functions = {
+            name: self._warmed_up(policy.signatures[name], compiles=is_small and bool(self.queue))
+            for name in ("serving_default", *["predict_chunk"] * bool(self.queue))
+        }
 
     def run(self, signature: str, inputs: Arrays) -> Arrays:
         given = {name: tf.constant(inputs[name], x.dtype) for name, x in self._specs.items()}
-        return {name: x.numpy() for name, x in self._policy.signatures[signature](**given).items()}
+        return {name: x.numpy() for name, x in self._functions[signature](**given).items()}
 
-    def warm_up(self) -> None:
-        """Takes the first steps, which are slow, before any client waits for them."""
-        zeros = {
-            name: np.full([1, *x.shape[1:]], "", object)
-            if x.dtype == tf.string
-            else np.zeros([1, *x.shape[1:]], x.dtype.as_numpy_dtype)
-            for name, x in self._specs.items()
-        }
-        for signature in ("serving_default", *["predict_chunk"] * bool(self.queue)):
-            self.run(signature, zeros)
+    def _warmed_up(self, function: Any, *, compiles: bool) -> Any:
+        """Takes the slow first step, and compiles the function if that keeps its results."""
+        zeros = {name: tf.zeros([1, *x.shape[1:]], x.dtype) for name, x in self._specs.items()}
+        wanted = function(**zeros)
+        if compiles:
+            with contextlib.suppress(tf.errors.OpError), muted_stderr():
+                compiled = tf.function(lambda **x: function(**x), autograph=False, jit_compile=True)
+                found = compiled(**zeros)
+                if all(np.allclose(found[name], x, 1e-4, 1e-5) for name, x in wanted.items()):
+                    return compiled.get_concrete_function(**zeros)
+        return function
+
+
+class _Horizon:
+    """Estimates how many actions of each chunk a client plays, which openpi's client does not say.
+
+    A new plan starts near the point that the last one had reached.
+
+    Attributes:
+        steps: The shift at which successive plans have agreed best, or until then the default.
+    """
+
+    def __init__(self, default: int) -> None:
+        self.steps = default
+        self._plan: np.ndarray | None = None
+        self._distances: Any = 0.0
+
+    def add(self, chunk: Arrays, *, continues: bool) -> None:
+        numbers = [x.reshape(len(x), -1) for x in chunk.values() if x.dtype.kind == "f"]
+        last, self._plan = self._plan, np.hstack(numbers) if numbers else None
+        if not continues or last is None or self._plan is None:
+            return
+        reached = np.vstack([last[1:], 2 * last[-1] - last[-2]])
+        self._distances += np.abs(reached - self._plan[0])
+        scores = (self._distances / (self._distances.mean(0) + 1e-30)).sum(1)
+        if scores.min() < scores[self.steps - 1]:
+            self.steps = int(scores.argmin()) + 1
 
 
 class Conversation:
@@ -62,6 +97,7 @@ class Conversation:
         self._source, self._interface = source, source.interface
         self._state = self._interface.empty_state()
         self._last: Arrays | None = None
+        self._horizon = _Horizon(source.description["action_horizon"])
         self._keys = source.description["observation_keys"].values()
 
     def answer(self, request: Any) -> dict[str, Any]:
@@ -81,6 +117,9 @@ class Conversation:
         chunk = {name: outputs.pop(name) for name in self._interface.action_keys}
         chunk = {name: x[0] if source.queue else x for name, x in chunk.items()}
         reply = {"actions": self._interface.action(chunk)}
+        if source.queue:
+            self._horizon.add(chunk, continues=last is not None)
+            reply["steps_played"] = steps
         return reply | ({"novelty": float(outputs["novelty"][0])} if "novelty" in outputs else {})
 
     def _observation(self, request: Mapping[str, Any]) -> Any:
@@ -100,7 +139,7 @@ class Conversation:
     def _options(self, request: Mapping[str, Any]) -> tuple[bool, int]:
         taken = {keys[0] for keys in self._keys if keys}
         options = {key: x for key, x in request.items() if key not in taken}
-        steps = options.get("steps_played", self._source.description["action_horizon"])
+        steps = options.get("steps_played", self._horizon.steps)
         if not isinstance(steps, int | np.integer) or steps < 1:
             raise ValueError(f"steps_played must be a whole number above 0, not {steps!r}.")
         return bool(options.get("reset")), int(steps)

@@ -306,7 +306,8 @@ class _BackgroundPlanner:
         return actions, queue
 
     def _fade_in(self, plan: list[dict[str, np.ndarray]]) -> None:
-        count = min(len(self._actions), self._interval)
+        # The fade is short, since the old plan comes from an observation that is long past.
+        count = min(len(self._actions), math.ceil(self._steps / 2))
         for index in range(count):
             fraction = (index + 1) / (count + 1)
             plan[index] = self._numbers.between(self._actions[index], plan[index], fraction)

@@ -43,7 +43,6 @@ def open_server(source: ChunkSource, host: str, port: int, key: str | None) -> A
     websockets = need("websockets.sync.server", "serve", "Serving a policy")
     msgpack = need("msgpack", "serve", "Serving a policy")
     family, address = address_of(host, port, key)
-    source.warm_up()
     try:
         listening = socket.create_server(address, family=family)
     except OSError as error:
