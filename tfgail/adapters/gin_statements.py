@@ -77,7 +77,9 @@ def parse(text: str) -> Statements:
             # The parser reads a whole block before it gives the block's first statement.
             found.bindings.append(Binding(each.scope, each.selector, "*", references, references))
         elif each.arg_name:
-            found.bindings.append(Binding(*each[:4], references))
+            found.bindings.append(
+                Binding(each.scope, each.selector, each.arg_name, each.value, references)
+            )
         else:
             name = "/".join(filter(None, (each.scope, each.selector)))
             found.bindings.append(Binding(name, "", "", each.value, references))

@@ -35,7 +35,7 @@ class ChunkSource:
         self.interface, self.text_encoder = Interface(described), text_encoder
         self.numbers = Numbers(described, "observation")
         self.queue = described.get("queue")
-        self.description = {
+        self.description: dict[str, Any] = {
             key: x for key, x in described.items() if key not in ("variables", "other_signatures")
         } | {"action_horizon": self.queue["chunk_steps"] if self.queue else 1}
         self._specs = serve.structured_input_signature[1]

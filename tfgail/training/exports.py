@@ -28,7 +28,8 @@ def write_exports(config: TrainConfig, components: Components, root: Path) -> No
     )
     if root == components.folder.root:
         components.folder.write_task(signed_task(described))
-    for name, export in {"policy": write_policy, **traits_of(components.agent).exports}.items():
+    exports: dict[str, Any] = {"policy": write_policy, **traits_of(components.agent).exports}
+    for name, export in exports.items():
         # These folders are the run's even when they are too damaged to show it.
         with replacing_export((root / name).resolve()) as draft:
             export(draft)

@@ -115,10 +115,10 @@ def _code_in_gin(text: str, replaced: Collection[str]) -> Iterator[str]:
 
 
 def _names_code(binding: Binding, replaced: Collection[str]) -> bool:
-    owner = binding.selector and gin_statements.registered(binding.selector)
+    owner = gin_statements.registered(binding.selector or "gin.macro")
     if owner is None:
         return True
-    is_setting = bool(owner) and owner.name == "tfgail.train"
+    is_setting = owner.name == "tfgail.train"
     is_unused = is_setting and not binding.scope and binding.argument in replaced
     for reference in binding.references:
         if not _is_part(reference) and not (
