@@ -74,7 +74,8 @@ def test_state_only_learns_from_a_file_with_useless_actions(tmp_path):
     for episode in demonstrations.episodes:
         episode.actions[:] = 77
     demos = helpers.save_npz(tmp_path / "d.npz", demonstrations)
-    summary = run_job("gail_ppo state_only", tmp_path, *QUICK, demos=demos, steps=60_000)
+    flags = {"env": "CartPole-v1", "steps": 60_000}
+    summary = run_job("gail_ppo state_only", tmp_path, *QUICK, demos=demos, **flags)
     assert summary["return_mean"] > 400 and summary["selected_step"] > 0
 
 
