@@ -23,6 +23,7 @@ from tfgail.core.extras import need
 from tfgail.envs.make import is_py_environment
 from tfgail.envs.source import EnvSource
 from tfgail.runtime import files
+from tfgail.runtime.lifeline import BoundProcess
 
 _PREVIEW_FRAMES, _PREVIEW_SIDE, _PREVIEW_SECONDS = 40, 280, 20
 _GIF_SIDE = 480
@@ -53,7 +54,7 @@ class VideoRecorder:
         from tfgail.evaluation.measurement import evaluate_policy  # The renderer needs none of it.
 
         self._path, self._timeout = path, _PREVIEW_SECONDS if preview else None
-        self._process: subprocess.Popen | None = None
+        self._process: BoundProcess | None = None
         self._failure: str | None = None
         with source.make() as env:
             can_replay = not (source.is_single or is_py_environment(env))
@@ -84,7 +85,7 @@ class VideoRecorder:
         with tempfile.TemporaryFile() as stdin:
             stdin.write(request)
             stdin.seek(0)
-            self._process = subprocess.Popen(
+            self._process = BoundProcess(
                 [sys.executable, "-m", __name__],
                 stdin=stdin,
                 stdout=subprocess.DEVNULL,
@@ -118,6 +119,7 @@ class VideoRecorder:
         if self._process:
             with self._process:
                 self._process.kill()
+            self._process.release()
         self._path.with_name(files.DRAFT + self._path.name).unlink(missing_ok=True)
 
 
