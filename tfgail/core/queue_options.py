@@ -21,7 +21,7 @@ class QueueOptions:
         delay: The number of steps from an observation until its action takes effect. That many
             of each plan's first actions are skipped.
         speed: The number of a plan's actions that one step advances by. Continuous actions are
-            interpolated and not rescaled, so this suits position targets and not velocities.
+            interpolated and not rescaled, so an export of velocities refuses any speed but 1.
     """
 
     chunk_size: int
@@ -41,6 +41,15 @@ class QueueOptions:
             raise UserError(
                 f"A plan has a chunk_size of {self.chunk_size}, so at speed {self.speed:g} and "
                 f"with a delay of {self.delay}, {cure}."
+            )
+
+    def check_speed(self, are_position_targets: bool | None) -> None:
+        """Refuses another speed for actions that are known not to be position targets."""
+        if self.speed != 1 and are_position_targets is False:
+            raise UserError(
+                f"A speed of {self.speed:g} needs actions that are position targets, and these "
+                "follow no number of the state. A plan of velocities or changes would cover "
+                "another distance, so leave the speed at 1."
             )
 
     def as_vector(self) -> list[float]:

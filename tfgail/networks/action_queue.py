@@ -18,7 +18,7 @@ class ActionQueue(Unstored):
     """The actions that are planned for the next steps. A state of zeros is an empty queue.
 
     Attributes:
-        options: The options that it was made with.
+        options: How it plays its plans.
         state_spec: The queued flat "actions", the total "weight" of the plans in each, the
             "steps_left" until the next plan, and the number of "plans" so far in the episode.
     """
@@ -36,6 +36,11 @@ class ActionQueue(Unstored):
             "steps_left": tf.TensorSpec([1]),
             "plans": tf.TensorSpec([1]),
         }
+
+    def change(self, options: QueueOptions) -> None:
+        """Plays plans of the same size in another way, also in functions that are traced."""
+        self.options = options
+        self._options.assign(options.as_vector())
 
     def cleared(self, state: State, step_type: tf.Tensor) -> State:
         """Empties the rows whose episode starts. `step_type` is [B, 1]."""

@@ -1,5 +1,6 @@
 """The `TFPolicy` of an `Actor` that predicts chunks of actions."""
 
+import dataclasses
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,8 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 
+from tfgail.core.acting import Acting
+from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.actor import Actor
 from tfgail.networks.planner import Planner
 from tfgail.policies.actor_policy import ActorPolicy
@@ -39,7 +42,27 @@ class ChunkPolicy(StoredByName, TFPolicy):
         )
         self._greedy = greedy
         self.actor, self.planner, self._queue = actor, planner, planner.queue
-        self.queue_options = actor.head.queue_options
+
+    @property
+    def queue_options(self) -> QueueOptions:
+        """How it plays its plans."""
+        assert self._queue is not None
+        return self._queue.options
+
+    @property
+    def acting(self) -> Acting:
+        """How it draws and plays its plans."""
+        drawing, options = self.actor.head.drawing, self.queue_options
+        drawn = (drawing.temperature, drawing.first_row) if drawing else (0.0, 0)
+        return Acting(*drawn, options.chunk_steps, options.blend)
+
+    def change_acting(self, acting: Acting) -> None:
+        """Acts in another way from now on, also in functions that are traced."""
+        assert self._queue is not None
+        played = {"chunk_steps": acting.chunk_steps, "blend": acting.blend}
+        self._queue.change(dataclasses.replace(self.queue_options, **played))
+        if drawing := self.actor.head.drawing:
+            drawing.change(acting.temperature, acting.first_noise)
 
     def stored_parts(self) -> dict[str, Any]:
         return {"actor": self.actor}

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.action_codec import ActionCodec
+from tfgail.networks.drawing import Drawing
 from tfgail.networks.preprocessor import Features, Preprocessor
 from tfgail.storage.names import Module
 
@@ -32,12 +33,16 @@ class Head(Module):
         is_generative: Whether it samples by a costly process and has no likelihood. It is then
             validated by the energy score of its samples.
         weight_prior: Whether BC pretraining puts a Gaussian prior on the network's weights.
+        drawing: What scales the noise of its greedy plans, or None if they have none.
+        open_choices: Those fields of `Acting` that the user left for a run's contest to choose.
     """
 
     size: int
     chunk_size = 1
     is_generative = False
     weight_prior = False
+    drawing: Drawing | None = None
+    open_choices: frozenset[str] = frozenset()
 
     def __init__(self, spec: Any) -> None:
         super().__init__()

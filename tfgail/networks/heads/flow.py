@@ -9,6 +9,7 @@ from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
 from tfgail.core.queue_options import QueueOptions
+from tfgail.networks.drawing import Drawing
 from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.categorical import CategoricalHead
 from tfgail.networks.heads.chunk_scaler import ChunkScaler
@@ -18,8 +19,8 @@ from tfgail.networks.preprocessor import Features, Preprocessor
 from tfgail.ops import flow, replicas
 
 _NOISE_TABLE_ROWS = 64
+_DIRECTIONS = 32
 _CHUNK_TEMPERATURE = 0.5
-_CHUNK_STEPS_FRACTION, _BLEND = 0.5, 0.0
 
 
 class FlowHead(Head):
@@ -45,6 +46,9 @@ class FlowHead(Head):
             learned relative to that number.
         noise_draws: The number of noises that each example is trained on. More than one pays
             where the encoder costs more than the head.
+        fine_detail: If above 0, the head also reads sines of random directions of the standardised
+            state, at about this frequency. It can then tell states apart that lie very close.
+        played_fraction: The fraction of a plan that `chunk_steps` is by default.
     """
 
     is_generative = True
@@ -65,6 +69,8 @@ class FlowHead(Head):
         temperature: float | None = None,
         relative_actions: bool = True,
         noise_draws: int = 1,
+        fine_detail: float = 0.0,
+        played_fraction: float = 0.5,
     ) -> None:
         check_integers(
             1,
@@ -75,21 +81,27 @@ class FlowHead(Head):
             integration_steps=integration_steps,
             noise_draws=noise_draws,
         )
+        options = {"chunk_steps": chunk_steps, "blend": blend, "temperature": temperature}
+        open_choices = frozenset(name for name, value in options.items() if value is None)
         if temperature is None:
             temperature = _CHUNK_TEMPERATURE if chunk_size > 1 else 0.0
-        check_numbers(0, temperature=temperature)
+        check_numbers(0, temperature=temperature, fine_detail=fine_detail)
+        check_numbers(0, 1, played_fraction=played_fraction)
         super().__init__(spec)
         self.size, self.chunk_size = context_size, chunk_size
         if chunk_steps is None:
-            chunk_steps = max(int(chunk_size * _CHUNK_STEPS_FRACTION), 1)
-        blend = _BLEND if blend is None else blend
+            chunk_steps = max(int(chunk_size * played_fraction), 1)
+        blend = blend or 0.0
         self._queue_options = QueueOptions(chunk_size, chunk_steps, blend, delay, speed)
         self._decoder = decoder_for(spec)
-        self._steps, self._temperature = integration_steps, temperature
+        self._steps = integration_steps
+        self.drawing, self.open_choices = Drawing(temperature), open_choices
         self._is_relative, self._draws = relative_actions, noise_draws
         self.scaler = ChunkScaler(self.codec, chunk_size)
         self._numbers = chunk_size * self.scaler.width
-        self._network = VelocityNetwork(self._numbers, context_size, width, blocks)
+        self._frequency = fine_detail
+        self._context_size = context_size + (2 * _DIRECTIONS if fine_detail else 0)
+        self._network = VelocityNetwork(self._numbers, self._context_size, width, blocks)
         noise = tf.random.normal([_NOISE_TABLE_ROWS, self._numbers])
         self._noise_table = tf.Variable(noise, trainable=False, name="noise_table")
 
@@ -117,13 +129,12 @@ class FlowHead(Head):
             raise UserError("An action mask needs chunk_size = 1, since later masks are unknown.")
         anchors = self.scaler.anchors(features.vector)
         offsets = self._decoder.read(tf.zeros_like(anchors), features.mask)
-        return tf.concat([output, anchors, offsets], -1)
+        return tf.concat([output, *self._waves(features.vector), anchors, offsets], -1)
 
     def plan(self, output: tf.Tensor, index: tf.Tensor | None = None) -> tf.Tensor:
         if index is None:
             index = tf.zeros(tf.shape(output)[:1], tf.int32)
-        noise = tf.gather(self._noise_table, index % _NOISE_TABLE_ROWS)
-        return self._generate(output, self._temperature * noise)
+        return self._generate(output, self.drawing(self._noise_table, index))
 
     def sample_plan(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         noise = tf.random.stateless_normal([tf.shape(output)[0], self._numbers], seed)
@@ -159,7 +170,15 @@ class FlowHead(Head):
         return tf.reshape(self._decoder.mode(encoded), [-1, self.chunk_size, self.codec.width])
 
     def _split(self, output: tf.Tensor) -> list[tf.Tensor]:
-        return tf.split(output, [self.size, self.scaler.width, self.scaler.width], -1)
+        return tf.split(output, [self._context_size, self.scaler.width, self.scaler.width], -1)
+
+    def _waves(self, states: tf.Tensor) -> list[tf.Tensor]:
+        """Returns random Fourier features (Tancik et al. 2020), whose directions never change."""
+        if not self._frequency:
+            return []
+        directions = np.random.RandomState(0).randn(states.shape[1], _DIRECTIONS)
+        phases = states @ np.float32(self._frequency * directions / max(len(directions), 1) ** 0.5)
+        return [tf.sin(phases), tf.cos(phases)]
 
 
 def decoder_for(spec: Any) -> Head:
