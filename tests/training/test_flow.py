@@ -189,6 +189,12 @@ def test_sizes_and_angles_come_from_the_data():
     assert sizes(detours()).chunk_size >= 8
     many = [tfgail.Demonstrations(list(jerky.episodes) * n) for n in (1, 12, 200)]
     assert [sizes(x).weight_decay for x in many] == [3.0, 1.0, 0.1]
+    # Changes that last a few steps, as a person's do, beside the same changes chosen by the state.
+    intent = np.repeat(random.normal(size=(100, 2)), 5, 0)
+    people, machine = ([tfgail.Episode(x, intent)] for x in (random.normal(size=(500, 2)), intent))
+    assert [sizes(tfgail.Demonstrations(x)).chunk_size for x in (people, machine)] == [16, 1]
+    assert sizes(tfgail.Demonstrations(people), probe=False).chunk_size == 1
+    assert sizes(detours()).fine_detail and not sizes(tfgail.Demonstrations(people)).fine_detail
     turning = np.arange(100) / 5
     table = np.stack([turning, turning % (2 * np.pi), turning % 5, random.normal(size=100)], 1)
     assert flow_sizes.find_angles(np.diff(table, axis=0)) == [1]

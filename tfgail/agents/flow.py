@@ -49,8 +49,8 @@ class FlowAgent(ActorAgent):
     Args:
         demonstrations: The expert's episodes, which are required. They give the sizes, the
             statistics and the vocabulary.
-        chunk_size: The number of successive actions in a plan. By default it is 1 unless the
-            demonstrated actions change slowly.
+        chunk_size: The number of successive actions in a plan. By default it is 1 if the
+            demonstrated actions change quickly and follow from each observation.
         chunk_steps: The number of steps that are taken before the next plan.
         blend: The weight of each plan relative to the next where they overlap, from 0 to 1.
         delay: The number of steps from an observation until its action takes effect.
@@ -81,6 +81,10 @@ class FlowAgent(ActorAgent):
         total_steps: The number of steps over which the rate falls.
         observation_and_action_constraint_splitter: Maps a batch of observations to the network's
             input and the mask of legal actions, as in TF-Agents. It needs a `chunk_size` of 1.
+        probe_data: Whether the defaults take into account what a quick regression finds in the
+            demonstrations, and how densely they cover the states.
+        played_fraction: The fraction of a plan that `chunk_steps` is unless a run's contest finds
+            better. By default it is a quarter, or a half with images, whose plans cost more.
     """
 
     def __init__(
@@ -114,6 +118,8 @@ class FlowAgent(ActorAgent):
         gradient_clipping: float | None = None,
         train_step_counter: tf.Variable | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        probe_data: bool = True,
+        played_fraction: float | None = None,
     ) -> None:
         if demonstrations is None:
             raise UserError("FlowAgent needs demonstrations, from tfgail.load_demonstrations.")
@@ -128,10 +134,13 @@ class FlowAgent(ActorAgent):
         given: dict[str, Any] = {"chunk_size": chunk_size, "history": history, "width": width}
         given = {k: x for k, x in (given | {"total_steps": total_steps}).items() if x is not None}
         check_integers(1, blocks=blocks, **given)
-        sizes = flow_sizes.sizes_for(demonstrations, observation_spec, masked=bool(splitter))
+        sizes = flow_sizes.sizes_for(
+            demonstrations, observation_spec, masked=bool(splitter), probe=probe_data
+        )
         chunk_size, history, width, total_steps, *_ = sizes._replace(**given)
         if weight_decay is None:
             weight_decay = sizes.weight_decay
+        max_state_noise = sizes.max_state_noise if state_noise is None else np.inf
         if state_noise is None:
             state_noise = _STATE_NOISE_WITH_CHUNKS if chunk_size > 1 else 0.0
         check_numbers(0, state_noise=state_noise)
@@ -148,6 +157,8 @@ class FlowAgent(ActorAgent):
             integration_steps=integration_steps,
             temperature=temperature,
             relative_actions=relative_actions,
+            fine_detail=sizes.fine_detail,
+            played_fraction=played_fraction or (0.5 if has_images else 0.25),
             noise_draws=_NOISE_DRAWS_PER_IMAGE if has_images else 1,
         )
         config = common.config_from(ActorConfig, locals())
@@ -179,8 +190,9 @@ class FlowAgent(ActorAgent):
         self._seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
         assert preprocessor.normalizer is not None
         scale = flow_sizes.noise_scale(changes, np.asarray(preprocessor.normalizer.scale))
-        self._state_noise = state_noise * np.pad(
-            scale, (0, preprocessor.spec.vector.shape[0] - len(scale))
+        self._state_noise = np.pad(
+            np.minimum(state_noise * scale, max_state_noise),
+            (0, preprocessor.spec.vector.shape[0] - len(scale)),
         )
         if isinstance(actor.head, FlowHead):
             actor.head.scaler.add_anchor_noise(self._state_noise)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfgail.core import chunking, specs
 from tfgail.core.demonstrations import Demonstrations, with_episodes
 from tfgail.core.episode import leaves
+from tfgail.data import probes
 
 _MIN_STEPS, _MAX_STEPS = 3000, 60_000
 # The width for data sets of fewer steps than each limit. It seldom changes when data is added.
@@ -18,10 +19,14 @@ _WIDTHS = ((5000, 128), (200_000, 160), (math.inf, 384))
 _MAX_STEP_CHANGE = 0.1
 # Weight decay acts as a prior, so it is this over the number of steps, within these limits.
 _PRIOR_STEPS, _MIN_DECAY, _MAX_DECAY = 6000, 0.1, 3.0
+# These distances between neighbouring episodes are in standard deviations.
+_MIN_SPACING, _DENSE_SPACING = 0.02, 0.05
+# A Fourier feature turns by about this many radians from one episode to its neighbour.
+_PHASE_PER_SPACING = 0.2
 
 
 class FlowSizes(NamedTuple):
-    """The defaults of `FlowAgent`'s arguments of these names, and of the feed's batch size."""
+    """The defaults of `FlowAgent`'s and `FlowHead`'s arguments, and of the feed's batch size."""
 
     chunk_size: int
     history: int
@@ -29,26 +34,41 @@ class FlowSizes(NamedTuple):
     total_steps: int
     weight_decay: float
     batch_size: int
+    fine_detail: float = 0.0
+    max_state_noise: float = math.inf
 
 
-def sizes_for(demonstrations: Demonstrations, observation_spec: Any, *, masked: bool) -> FlowSizes:
-    """Smooth actions get chunks and a history, and more data gets a wider network for longer.
+def sizes_for(
+    demonstrations: Demonstrations, observation_spec: Any, *, masked: bool, probe: bool = True
+) -> FlowSizes:
+    """Gives chunks and a history to all but a reactive expert, and more data a larger network.
 
-    An expert whose actions change quickly reacts to each observation. A history would only let
-    its clone copy the last action (de Haan et al. 2019).
+    A reactive expert's actions change quickly and follow from each observation. A history would
+    only let its clone copy the last action (de Haan et al. 2019).
     """
     parts, steps = tf.nest.flatten(observation_spec), demonstrations.num_steps
     has_images = any(map(specs.is_image, parts))
     has_state = any(not (specs.is_image(part) or specs.is_text(part)) for part in parts)
     chunk_size = 1 if masked else _chunk_size(demonstrations)
+    if probe and chunk_size == 1 and not masked and probes.has_unseen_intent(demonstrations):
+        chunk_size = chunking.MAX_CHUNK_SIZE
     decay = float(np.clip(_PRIOR_STEPS / steps, _MIN_DECAY, _MAX_DECAY))
-    return FlowSizes(
+    sizes = FlowSizes(
         chunk_size=chunk_size,
         history=2 if chunk_size > 1 or (has_images and not has_state) else 1,
         width=next(width for limit, width in _WIDTHS if steps < limit),
         total_steps=int(np.clip(round(steps, -3), _MIN_STEPS, _MAX_STEPS)),
         weight_decay=_MIN_DECAY if has_images else decay,
         batch_size=64 if has_images else 256,
+    )
+    if not probe or chunk_size == 1 or has_images:
+        return sizes
+    # Where other episodes pass this close, there is nothing between them to smooth over.
+    spacing = max(probes.spacing(demonstrations), _MIN_SPACING)
+    if spacing > _DENSE_SPACING:
+        return sizes
+    return sizes._replace(
+        weight_decay=_MIN_DECAY, fine_detail=_PHASE_PER_SPACING / spacing, max_state_noise=spacing
     )
 
 

@@ -6,7 +6,7 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves
 
 _MIN_AUTOCORRELATION = 0.6
-_MIN_CHUNK_SIZE, _MAX_CHUNK_SIZE = 8, 16
+_MIN_CHUNK_SIZE, MAX_CHUNK_SIZE = 8, 16
 
 
 def chunk_size(demonstrations: Demonstrations) -> int:
@@ -25,7 +25,7 @@ def chunk_size(demonstrations: Demonstrations) -> int:
     varies = np.ptp(actions, axis=0) > 0
     variance = actions.var(0)[varies]
     lag = 1
-    while lag < _MAX_CHUNK_SIZE:
+    while lag < MAX_CHUNK_SIZE:
         changes = np.concatenate([x[lag:] - x[:-lag] for x in series])[:, varies]
         if not changes.size:
             break

@@ -1,0 +1,64 @@
+"""Quick measurements of demonstrations, from which a policy's defaults are chosen."""
+
+import numpy as np
+
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.regression import RandomFeatureRegression, squared_distances
+from tfgail.data.cleaning.links import find_links
+from tfgail.data.cleaning.signals import Table, standardized, table_of
+
+_MAX_ROWS, _MAX_QUERIES = 8000, 500
+_MIN_ROWS = 200
+_BLOCKS, _FOLDS = 20, 4
+# An expert that follows the observation, with independent noise of variance v, can be predicted
+# from the observation with an error of v. Repeating its last action has an error of 2 v or more.
+_REACTIVE_RATIO = 0.5
+# Repeating the last action must remove at least this much of the variance for a chunk to be of use.
+_MIN_PERSISTENCE = 0.5
+
+
+def has_unseen_intent(demonstrations: Demonstrations) -> bool:
+    """Returns whether the part of the actions that the state does not explain lasts over steps.
+
+    People follow through on what they have begun. A policy does the same only if it plans chunks.
+    """
+    states, actions = (table_of(demonstrations, x) for x in ("observations", "actions"))
+    rows, is_number = _spread_rows(actions, followers=1), ~actions.is_choice
+    is_subsampled = any(episode.stride > 1 for episode in demonstrations.episodes)
+    if is_subsampled or len(rows) < _MIN_ROWS or not states.columns or not is_number.any():
+        return False
+    both = standardized(np.concatenate([actions.at(rows), actions.at(rows + 1)]))[:, is_number]
+    before, after = np.split(both, 2)
+    repeating = np.square(after - before).mean()
+    if repeating > 1 - _MIN_PERSISTENCE:
+        return False
+    folds = np.arange(len(rows)) * _BLOCKS // len(rows) % _FOLDS
+    predicted = RandomFeatureRegression(standardized(states.at(rows + 1)), after, folds).held_out
+    return bool(np.square(predicted - after).mean() > _REACTIVE_RATIO * repeating)
+
+
+def spacing(demonstrations: Demonstrations) -> float:
+    """Returns the typical distance from a state to another episode, in standard deviations."""
+    states = table_of(demonstrations, "observations")
+    rows = _spread_rows(states)
+    if len(demonstrations) < 2 or not states.columns:
+        return np.inf
+    points, episodes = standardized(states.at(rows)), states.episode_of[rows]
+    queries = np.s_[:: len(rows) // _MAX_QUERIES + 1]
+    distances = squared_distances(points[queries], points)
+    distances[episodes[queries, None] == episodes] = np.inf
+    return float(np.median(distances.min(1)) ** 0.5)
+
+
+def are_position_targets(demonstrations: Demonstrations) -> bool | None:
+    """Returns whether most of the action's numbers are targets, or None if no state shows that."""
+    states, actions = (table_of(demonstrations, x) for x in ("observations", "actions"))
+    if not states.columns or not actions.columns:
+        return None
+    targets = sum(not link.is_rate for link in find_links(states, actions))
+    return bool(2 * targets >= max(np.sum(~actions.is_choice), 1))
+
+
+def _spread_rows(table: Table, followers: int = 0) -> np.ndarray:
+    rows = table.sampled_rows(followers)
+    return rows[:: len(rows) // _MAX_ROWS + 1]
