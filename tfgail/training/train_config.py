@@ -58,6 +58,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
     patience: int | None = None
     settle_steps: int | None = None
     export_latest: bool = False
+    contest: bool = True
     allow_changes: bool = False
     animation: bool = True
     callbacks: Sequence[Callable[[int, dict[str, float]], Any]] = ()

@@ -1,0 +1,1 @@
+"""Will a policy do the task? Judges rollouts without a reward, and chooses how the policy acts."""

@@ -1,0 +1,116 @@
+"""How far an episode gets through the task that the recordings show, measured without a reward."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfgail.core.regression import RandomFeatureRegression, squared_distances
+from tfgail.evaluation.forecast.states import RecordedStates
+
+_MAX_REFERENCE_ROWS, _MAX_CALIBRATION_EPISODES = 4000, 40
+_FOLDS, _SMOOTHING_STEPS = 5, 5
+# The states tell how far along an episode is if they explain this much of its phase's variance.
+_MIN_PHASE_EXPLAINED = 0.4
+# An episode is complete at this fraction of the phase that most held-out recordings reach.
+_GOAL_FRACTION = 0.95
+# It has left the recordings at this multiple of the distance that most keep from the others.
+_DISTANCE_MARGIN = 1.5
+_MAX_STEPS, _WINDOW_STEPS = 600, 200
+# A task without an end is judged by how many of these regions an episode visits.
+_REGIONS, _STALLED_VARIETY = 64, 0.4
+
+
+class Outcomes(NamedTuple):
+    """What became of each of some episodes.
+
+    Attributes:
+        progress: How far it got, from 0 to 1.
+        completed: Whether it did the whole task.
+        left: Whether it failed by leaving the recorded states. Any other failure is a stall.
+    """
+
+    progress: np.ndarray
+    completed: np.ndarray
+    left: np.ndarray
+
+    def fractions(self) -> dict[str, float]:
+        """Returns the means, with that of the "stalled" episodes."""
+        fields = self._asdict() | {"stalled": ~self.completed & ~self.left}
+        return {name: round(float(values.mean()), 4) for name, values in fields.items()}
+
+
+class ProgressJudge:
+    """Follows episodes through the recorded states. Its limits come from the recordings alone.
+
+    Where the states show how far along an episode is, it must reach the phase at which the
+    recordings end. Otherwise the task has no end, as in walking, and it must keep moving as they
+    do. Either way it fails once it lies further from the recordings than they lie from each other.
+
+    Args:
+        states: The recorded states.
+
+    Attributes:
+        has_goal: Whether the task has an end.
+        steps: The number of steps that an episode needs to be judged.
+    """
+
+    def __init__(self, states: RecordedStates) -> None:
+        self._states, table = states, states.table
+        lengths, rows = np.diff(table.bounds), table.sampled_rows()
+        rows = rows[:: len(rows) // _MAX_REFERENCE_ROWS + 1]
+        self._reference, episode = states.features(table.at(rows)), table.episode_of[rows]
+        elapsed = rows - table.bounds[episode]
+        phases = elapsed / np.maximum(lengths[episode] - 1, 1)
+        self._phase = RandomFeatureRegression(self._reference, phases[:, None], episode % _FOLDS)
+        held_out = self._phase.held_out[:, 0]
+        self.has_goal = np.var(held_out - phases) < (1 - _MIN_PHASE_EXPLAINED) * np.var(phases)
+        if self.has_goal:
+            self.steps = min(2 * int(np.quantile(lengths, 0.9)), _MAX_STEPS)
+            reached = [held_out[episode == x].max() for x in np.unique(episode)]
+            self._goal = _GOAL_FRACTION * min(np.quantile(reached, 0.25), 1)
+        else:
+            self.steps = min(int(np.median(lengths)), _WINDOW_STEPS)
+        self._regions = np.random.default_rng(0).permutation(self._reference)[:_REGIONS]
+        self._calibrate(rows, int(lengths.max()) if self.has_goal else self.steps)
+
+    def _calibrate(self, reference_rows: np.ndarray, length: int) -> None:
+        """Measures each stretch of that length against the recordings without it."""
+        table, distances, varieties = self._states.table, [], []
+        stretches = [
+            (start, min(start + length, stop))
+            for first, stop in zip(table.bounds[:-1], table.bounds[1:], strict=True)
+            for start in range(first, max(stop - length, first) + 1, length)
+        ]
+        for start, stop in stretches[:: len(stretches) // _MAX_CALIBRATION_EPISODES + 1]:
+            features = self._states.features(table.values[start:stop][:_MAX_STEPS])
+            others = self._reference[(reference_rows < start) | (reference_rows >= stop)]
+            distances.append(_distances(features, others).max() if len(others) else np.inf)
+            varieties.append(self._variety(features))
+        self._limit = _DISTANCE_MARGIN * np.quantile(distances, 0.9, method="nearest") + 1e-3
+        self._usual_variety = np.median(varieties)
+
+    def __call__(self, episodes: Sequence[np.ndarray]) -> Outcomes:
+        """Judges episodes, each given as the numbers of its observations."""
+        return Outcomes(*map(np.array, zip(*map(self._outcome, episodes), strict=True)))
+
+    def _outcome(self, numbers: np.ndarray) -> tuple[float, bool, bool]:
+        features = self._states.features(numbers[: self.steps + 1])
+        is_outside = _distances(features, self._reference) > self._limit
+        left = bool(is_outside.any())
+        inside = features[: max(is_outside.argmax(), 1)] if left else features
+        if self.has_goal:
+            progress = float(np.clip(self._phase(inside).max() / self._goal, 0, 1))
+            return progress, progress == 1, left and progress < 1
+        variety = self._variety(inside) / self._usual_variety
+        progress = min(variety, 1) * len(inside) / len(features)
+        return progress, not left and variety > _STALLED_VARIETY, left
+
+    def _variety(self, features: np.ndarray) -> int:
+        return len(np.unique(squared_distances(features, self._regions).argmin(1)))
+
+
+def _distances(features: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Returns each step's distance from the nearest reference, as a mean over the latest steps."""
+    nearest = np.sqrt(squared_distances(features, reference).min(1))
+    return np.convolve(nearest, np.ones(_SMOOTHING_STEPS) / _SMOOTHING_STEPS)[: len(nearest)]

@@ -1,0 +1,116 @@
+"""Settles how a run's trained policy acts, and gathers the evidence on whether it does the task."""
+
+from typing import Any
+
+from tf_agents.policies.py_policy import PyPolicy
+from tf_agents.policies.tf_policy import TFPolicy
+
+from tfgail.core.acting import Acting
+from tfgail.core.demonstrations import has_actions
+from tfgail.core.errors import LOGGER
+from tfgail.evaluation.forecast import contest
+from tfgail.evaluation.forecast.progress import Outcomes
+from tfgail.evaluation.forecast.replayed import Replayed
+from tfgail.evaluation.forecast.rollouts import Rollouts
+from tfgail.evaluation.measurement import Measurement
+from tfgail.policies.chunk_policy import ChunkPolicy
+from tfgail.policies.drawing_policy import DrawingPolicy
+from tfgail.policies.py_policies import GraphPolicy
+from tfgail.training.assembly import Components
+from tfgail.training.train_config import TrainConfig
+
+_EPISODES = 48
+
+
+class Forecast:
+    """Judges a run that imitates. No reward and no flag of success has a say in its contest.
+
+    Args:
+        config: The run's settings.
+        components: The run's agent and task.
+        seed: The first episode's seed.
+    """
+
+    def __init__(self, config: TrainConfig, components: Components, seed: int) -> None:
+        self._policy, self._seed, task = components.agent.policy, seed, components.task
+        recorded = task.demonstrations if config.imitation else None
+        # A simulator whose steps are counted, or that may be a real machine, is left in peace.
+        is_free = task.source and not (task.source.is_single or config.step_budget)
+        self._rollouts = None
+        if recorded and Rollouts.are_possible(task):
+            self._rollouts = Rollouts(task, in_simulator=bool(is_free and config.final_episodes))
+        self._recorded = recorded if recorded and config.contest and has_actions(recorded) else None
+        self._contest: contest.Contest | None = None
+
+    @property
+    def env_steps(self) -> int:
+        """The steps that the contest took in the task's simulator."""
+        return self._rollouts.env_steps if self._rollouts else 0
+
+    def choose(self, greedy: PyPolicy, *, has_chunks: bool) -> TFPolicy | None:
+        """Returns the policy to export in place of the one that `greedy` plays, or None."""
+        policy = self._policy
+        if self._recorded is None:
+            return None
+        if isinstance(policy, ChunkPolicy) and self._rollouts:
+            return self._best(policy, contest.ways_to_play(policy), 0.0)
+        if has_chunks or not (replayed := Replayed.of(greedy, self._recorded)).misses_variety:
+            return None
+        ways = contest.ways_to_draw(has_numbers=replayed.has_numbers)
+        if self._rollouts:
+            return self._best(DrawingPolicy(policy, *replayed), ways, contest.MARGIN_FOR_NOISE)
+        if not replayed.waits_too_much:
+            return None
+        drawing = DrawingPolicy(policy, *replayed)
+        drawing.change_acting(ways[1])
+        LOGGER.info(
+            "The greedy policy takes the commonest action far more often than the recordings do, "
+            "so its actions are %s. tfgail.train.contest = False exports the greedy one.",
+            ways[1],
+        )
+        return drawing
+
+    def evidence(self, exported: PyPolicy, measured: Measurement | None) -> dict[str, Any]:
+        """Returns the summary's entries. Fresh episodes of the simulator outrank any other."""
+        rollouts, outcomes = self._rollouts, None
+        if rollouts and measured:
+            outcomes = rollouts.outcomes_of(measured.episodes)
+        elif rollouts:
+            outcomes = self._contest.outcomes if self._contest else None
+            outcomes = outcomes or rollouts(exported, _EPISODES, self._seed)
+        forecast = None
+        if rollouts and outcomes:
+            place = "simulator" if measured else rollouts.name
+            forecast = {"judge": place, "episodes": len(outcomes.progress), **outcomes.fractions()}
+            forecast |= rollouts.describe()
+        success = measured.metrics()["success_rate"] if measured else None
+        return {
+            "predicted_completion": forecast and forecast["completed"]
+            if success is None
+            else success,
+            "forecast": forecast,
+            "contest": rollouts
+            and self._contest
+            and {"judge": rollouts.name, "rows": self._contest.rows},
+        }
+
+    def _best(
+        self, policy: ChunkPolicy | DrawingPolicy, ways: list[Acting], min_gain: float
+    ) -> TFPolicy | None:
+        rollouts, player = self._rollouts, GraphPolicy(policy)
+        assert rollouts is not None
+
+        def trial(acting: Acting, episodes: int, seed: int) -> Outcomes:
+            policy.change_acting(acting)
+            return rollouts(player, episodes, seed)
+
+        self._contest = contest.hold_contest(trial, ways, self._seed, min_gain)
+        policy.change_acting(winner := self._contest.winner)
+        if winner == ways[0]:
+            return None
+        LOGGER.info(
+            'In the %s, "%s" did better than "%s", and is exported. tfgail.train.contest = False '
+            "keeps the latter.",
+            *(rollouts.name, winner, ways[0]),
+        )
+        return policy
