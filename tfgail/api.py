@@ -15,6 +15,7 @@ from tfgail import config
 from tfgail.adapters import gin_internals
 from tfgail.core.errors import UserError, notice
 from tfgail.runtime.trust import granted
+from tfgail.training.preset_choice import presets_for
 from tfgail.training.rebuilding import UNNEEDED_SETTINGS, rebuild_agent, restore_exported
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.trained_run import TrainedRun
@@ -23,7 +24,7 @@ Name = str | os.PathLike[str]
 
 
 def train(
-    gin_file: Name | Sequence[Name],
+    gin_file: Name | Sequence[Name] | None = None,
     gin_params: str | Sequence[str] = (),
     *,
     trust: bool = False,
@@ -36,7 +37,8 @@ def train(
     so far, and raises `KeyboardInterrupt`.
 
     Args:
-        gin_file: A preset's name or a path, or a list of them, which apply in order.
+        gin_file: A preset's name or a path, or a list of them, which apply in order. By default
+            it is a preset that suits `demos` and `env`.
         gin_params: Bindings that apply after the files, such as "tfgail.PPOAgent.num_epochs = 3".
         trust: Whether to run the code that somebody else's operative_config.gin names.
         **settings: Any `tfgail.train` setting of docs/configuration.md, which apply last: `env`,
@@ -70,6 +72,8 @@ def train_as_command(
                 f"This run ignores what the program has bound for {', '.join(sorted(ignored))}. "
                 "Give such bindings as gin_params."
             )
+        if not (files or "agent" in settings or any("train.agent" in x for x in bindings)):
+            files = presets_for(settings)
         run = config.prepare_run(files, bindings, settings, started, inherited)
         summary = config.execute(run, arguments=arguments)
     agent = run.components.agent

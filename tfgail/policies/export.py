@@ -14,11 +14,14 @@ from tf_agents.specs.tensor_spec import BoundedTensorSpec
 from tf_agents.utils.nest_utils import flatten_with_joined_paths, flatten_with_tuple_paths
 
 from tfgail.core.angles import angles_of
-from tfgail.core.demonstrations import Demonstrations, metadata_of
+from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
+from tfgail.data.probes import are_position_targets
 from tfgail.policies import signature_names as naming
+from tfgail.policies.chunk_policy import ChunkPolicy
 from tfgail.policies.deployed_policy import DeployedPolicy
+from tfgail.policies.drawing_policy import DrawingPolicy
 from tfgail.policies.export_folder import DESCRIPTION, replacing_export, target_folder
 from tfgail.policies.signatures import (
     Tensors,
@@ -73,6 +76,10 @@ def export_policy(
     # TF-Agents names its own signatures' inputs after the keys, which only plain keys survive.
     has_plain_keys = inputs == naming.joined_paths(observation_spec, "observation")
     deployed = DeployedPolicy(policy, _named_specs(policy, inputs))
+    are_targets = None
+    if deployed.queue_options and demonstrations and has_actions(demonstrations):
+        are_targets = are_position_targets(demonstrations)
+        deployed.queue_options.check_speed(are_targets)
     saver = PolicySaver(deployed, use_nest_path_signatures=has_plain_keys)
     signatures = policy_signatures(deployed, inputs, outputs)
     saver.signatures.update(signatures)
@@ -88,6 +95,8 @@ def export_policy(
             f"{field}_angles": _angles(demonstrations, field) for field in ("observation", "action")
         },
         "queue": deployed.queue_options and dataclasses.asdict(deployed.queue_options),
+        "position_targets": are_targets,
+        "drawing": _drawing(policy),
         **(facts or {}),
         "variables": [names.get(id(variable)) for variable in deployed.variables()],
     }
@@ -163,6 +172,13 @@ def _angles(demonstrations: Demonstrations | None, field: str) -> list[dict[str,
     listed = metadata_of(demonstrations).angles if demonstrations else ()
     keys = ("path", "element", "start", "period")
     return [{key: getattr(x, key) for key in keys} for x in angles_of(listed, f"{field}s")]
+
+
+def _drawing(policy: TFPolicy) -> dict[str, Any] | None:
+    """Describes the fixed noise with which `serving_default` draws its actions, if it has any."""
+    if not isinstance(policy, ChunkPolicy | DrawingPolicy):
+        return None
+    return {"temperature": policy.acting.temperature, "first_noise": policy.acting.first_noise}
 
 
 def _keys(names: list[str], spec: Any) -> dict[str, list[Any]]:

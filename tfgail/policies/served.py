@@ -6,23 +6,30 @@ import dataclasses
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.policies.policy_saver import POLICY_SPECS_PBTXT
+from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.time_step import TimeStep
 
+from tfgail.core.acting import Acting
 from tfgail.core.ends import FIRST
 from tfgail.core.errors import UserError, check_integers, notice
 from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.action_queue import OPTIONS_VARIABLE
+from tfgail.networks.drawing import DRAWING_VARIABLE
 from tfgail.policies import signature_names as naming
+from tfgail.policies.chunk_policy import ChunkPolicy
 from tfgail.policies.export import FORMAT_VERSION
 from tfgail.policies.export_folder import DESCRIPTION, replacing_export, target_folder
 from tfgail.policies.task_description import public_description, recorded_task
 from tfgail.runtime import files
+
+_ACTING_VARIABLES = DRAWING_VARIABLE, OPTIONS_VARIABLE
 
 
 def is_intact(folder: Path) -> bool:
@@ -115,9 +122,28 @@ class ServedPolicy:
                 f"{self.path} does not, or was exported by the first release."
             )
         options = QueueOptions(**stored | changes)
+        options.check_speed(are_targets := self.card.get("position_targets"))
+        if changes.get("speed", 1) != 1 and are_targets is None:
+            notice("The actions are taken for position targets, since only those suit --speed.")
         (variable,) = (x for x in self.variables if OPTIONS_VARIABLE in x.name)
         variable.assign(options.as_vector())
         self._changed_entries["queue"] = dataclasses.asdict(options)
+
+    @contextlib.contextmanager
+    def acting_as(self, policy: TFPolicy) -> Iterator[None]:
+        """Meanwhile draws and plays as `policy` does, so that their weights can be compared."""
+        before = [(x, x.numpy()) for x in self.variables if x.name.startswith(_ACTING_VARIABLES)]
+        acting = policy.acting if isinstance(policy, ChunkPolicy) else Acting()
+        for variable, _ in before if self.card.get("drawing") else ():
+            if variable.name.startswith(DRAWING_VARIABLE):
+                variable.assign([acting.temperature, float(acting.first_noise)])
+            elif isinstance(policy, ChunkPolicy):
+                variable.assign(policy.queue_options.as_vector())
+        try:
+            yield
+        finally:
+            for variable, value in before:
+                variable.assign(value)
 
     def delay_actions(self, steps: int) -> None:
         """Makes each action arrive that many steps after its observation, as on a slow computer.

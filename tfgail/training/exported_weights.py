@@ -12,6 +12,7 @@ from tfgail.core.episode import leaves
 from tfgail.evaluation.replay import relabel
 from tfgail.networks.transformer.text_embedding import TextEmbedding
 from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import as_py_policy
 from tfgail.policies.served import ServedPolicy
 from tfgail.storage import names
@@ -45,9 +46,11 @@ def exported_vocabulary(source: ServedPolicy, size: int) -> list[str] | None:
     return next(([word.decode() for word in table] for table in tables), None)
 
 
-def takes_these_actions(agent: TFAgent, episodes: Demonstrations) -> bool:
-    """Returns whether the agent's policy takes the episodes' actions, apart from near ties."""
+def acts_like(agent: TFAgent, source: ServedPolicy, episodes: Demonstrations) -> bool:
+    """Returns whether both take the same actions on those observations, apart from near ties."""
     policy = agent.policy
+    with source.acting_as(policy):
+        episodes = relabel(FunctionPolicy(source), episodes)
     if isinstance(policy, ActorPolicy) and not policy.greedy:
         policy = ActorPolicy(policy.time_step_spec, policy.actor, greedy=True)
     found = relabel(as_py_policy(policy, 0), episodes)

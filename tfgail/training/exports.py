@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tf_agents.policies.tf_policy import TFPolicy
+
 from tfgail.agents.stock import traits_of
 from tfgail.policies.export import export_policy
 from tfgail.policies.export_folder import replacing_export
@@ -14,8 +16,10 @@ from tfgail.training.named_code import signed_task
 from tfgail.training.train_config import TrainConfig
 
 
-def write_exports(config: TrainConfig, components: Components, root: Path) -> None:
-    """Writes the policy and the agent's other exports into folders under `root`."""
+def write_exports(
+    config: TrainConfig, components: Components, root: Path, policy: TFPolicy | None = None
+) -> None:
+    """Writes the policy, by default the agent's, and its other exports into folders in `root`."""
     task, described = components.task, _describe_task(config, components)
     public = public_task(described)
     facts = {
@@ -24,7 +28,10 @@ def write_exports(config: TrainConfig, components: Components, root: Path) -> No
         "demonstrations_sha256": task.demonstrations_hash,
     }
     write_policy = functools.partial(
-        export_policy, components.agent.policy, facts=facts, demonstrations=task.demonstrations
+        export_policy,
+        policy or components.agent.policy,
+        facts=facts,
+        demonstrations=task.demonstrations,
     )
     if root == components.folder.root:
         components.folder.write_task(signed_task(described))

@@ -7,19 +7,20 @@ from typing import Any
 
 from tf_agents.agents.tf_agent import TFAgent
 
+from tfgail.core.acting import Acting
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
-from tfgail.evaluation.replay import leading_steps, relabel
+from tfgail.evaluation.replay import leading_steps
 from tfgail.networks.pretrained import pinned
+from tfgail.policies.chunk_policy import ChunkPolicy
 from tfgail.policies.exported_py_policy import exported_specs
-from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
 from tfgail.storage import names
 from tfgail.training import named_code, training_data
 from tfgail.training.assembly import build_agent, split_demonstrations
 from tfgail.training.checkpoints import restore_newest
-from tfgail.training.exported_weights import EXPLORATION, exported_weights, takes_these_actions
+from tfgail.training.exported_weights import EXPLORATION, acts_like, exported_weights
 from tfgail.training.fine_tuning import fine_tuning_of
 from tfgail.training.image_defaults import with_image_defaults
 from tfgail.training.recorded_logs import load_for_policy
@@ -77,7 +78,7 @@ def rebuild_agent(
     if data is not None and (has_new_demos or not folder.training_data.exists()):
         served.check_fits(observation_spec, action_spec)
         shown = leading_steps(data, _CHECKED_EPISODES, _CHECKED_STEPS)
-        if not takes_these_actions(agent, relabel(FunctionPolicy(served), shown)):
+        if not acts_like(agent, served, shown):
             raise UserError(
                 f"With these demonstrations, the agent does not act as {served.path} does. Give "
                 "those that it was trained on, as tfgail.load_run(path, demos=...)."
@@ -96,6 +97,9 @@ def restore_exported(agent: TFAgent, folder: RunFolder, served: ServedPolicy) ->
         if name in weights or not variable.name.startswith(EXPLORATION)
     }
     names.assign_by_name(variables, weights)
+    if isinstance(agent.policy, ChunkPolicy) and (drawing := served.card.get("drawing")):
+        played = {name: served.card["queue"][name] for name in ("chunk_steps", "blend")}
+        agent.policy.change_acting(Acting(**drawing, **played))
     return agent
 
 

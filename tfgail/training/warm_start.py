@@ -30,9 +30,9 @@ from tfgail.storage import names
 from tfgail.training.distillation import distil
 from tfgail.training.exported_weights import (
     EXPLORATION,
+    acts_like,
     exported_vocabulary,
     exported_weights,
-    takes_these_actions,
     text_embeddings,
 )
 from tfgail.training.run_folder import RunFolder
@@ -102,7 +102,7 @@ class WarmStart:
         if (
             len(copied) < len(own)
             or not keeps_statistics
-            or not takes_these_actions(agent, episodes)
+            or not acts_like(agent, self._source, episodes)
         ):
             if actor is None:
                 raise UserError(
