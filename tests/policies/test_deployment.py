@@ -22,7 +22,7 @@ import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC
 from tfgail.core.demonstrations import with_episodes
 from tfgail.policies import portable, runner, server
-from tfgail.policies.conversation import ChunkSource, Conversation, _Horizon
+from tfgail.policies.conversation import ChunkSource, Conversation, _action_horizon, _Horizon
 from tfgail.policies.served import ServedPolicy
 
 pytestmark = pytest.mark.xdist_group("deployment")
@@ -259,6 +259,11 @@ def test_a_clients_horizon_is_found_from_how_its_plans_join(steps):
         plan = np.sin(times / [9, 14]) * [1, 1000] + random.normal(0, [0.01, 10], (8, 2))
         horizon.add({"arm": plan, "grip": np.zeros(8, int)}, continues=start > 0)
     assert horizon.steps == steps
+
+
+def test_a_client_is_not_told_to_plan_as_often_as_a_blending_export_does():
+    queue = {"chunk_size": 16, "chunk_steps": 1}
+    assert [_action_horizon(queue | {"blend": blend}) for blend in (0, 0.75)] == [1, 8]
 
 
 def test_a_policy_without_chunks_answers_with_one_step(tmp_path):

@@ -37,7 +37,7 @@ class ChunkSource:
         self.queue = described.get("queue")
         self.description: dict[str, Any] = {
             key: x for key, x in described.items() if key not in ("variables", "other_signatures")
-        } | {"action_horizon": self.queue["chunk_steps"] if self.queue else 1}
+        } | {"action_horizon": _action_horizon(self.queue)}
         self._specs = serve.structured_input_signature[1]
         observed = [self._specs[name] for name in described["observation_keys"]]
         # XLA has no text, and its convolutions are slow on a CPU.
@@ -62,6 +62,13 @@ class ChunkSource:
                 if all(np.allclose(found[name], x, 1e-4, 1e-5) for name, x in wanted.items()):
                     return compiled.get_concrete_function(**zeros)
         return function
+
+
+def _action_horizon(queue: Mapping[str, Any] | None) -> int:
+    """A client does not blend plans, and without that the short turns of a blend make it dither."""
+    if not queue:
+        return 1
+    return max(queue["chunk_steps"], queue["chunk_size"] // 2 if queue["blend"] else 1)
 
 
 class _Horizon:
