@@ -14,7 +14,8 @@ from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies import portable
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.reports import charts
-from tfgail.reports.diagnosis import diagnose
+from tfgail.reports.diagnosis import remarks
+from tfgail.reports.verdict import verdict_of
 from tfgail.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -34,52 +35,81 @@ def test_a_report_is_one_file_with_every_dimension(run):
         and "<b>one" not in page
         and not re.search("http|<script", page.replace("http-equiv", ""))
     )
-    for part in ("Checked, and sound", "observation[3]", "Where the time went", "tfgail train"):
+    for part in (
+        "The policy does the task",
+        "observation[3]",
+        "Where the time went",
+        "tfgail train",
+    ):
         assert part in page
     low, high, shares = RunFolder(run).record().details["profiles"]["actions"]["columns"]["action"]
     np.testing.assert_allclose([[low, high], *shares], [[0, 1], [0.5, 0.5], [0.5, 0.5]], atol=0.02)
 
 
+def changed(run, summary=(), curves=(), **fields):
+    record = RunFolder(run).record()
+    return record._replace(
+        summary=record.summary | dict(summary), details={"curves": list(curves)}, **fields
+    )
+
+
+UNTRIED = {"episodes": 0, **dict.fromkeys(("return_mean", "return_interval", "length_mean"))}
+FORECAST = {"episodes": 48, "has_goal": True, "recordings": 50, "completed": 1, "left": 0}
+UNKNOWN_EXPERT = {"expert_return": None, "forecast": None}
+
+
+def forecast(**fields):
+    return UNTRIED | {"forecast": FORECAST | {"stalled": 0} | fields}
+
+
 @pytest.mark.parametrize(
-    ("change", "curve", "words"),
+    ("summary", "words"),
     [
-        ({}, {"expert_accuracy": 1.0, "policy_accuracy": 0.99}, "discriminator is saturated"),
-        ({"length_mean": 100}, {}, "much shorter than the expert's (100 steps against 500)"),
-        ({"return_mean": 90, "return_interval": [80, 100]}, {}, "well below"),
-        ({"held_out_error": 0.3, "training_error": 0.01}, {}, "memorised"),
-        ({"success_rate": 0.0}, {}, "succeeds in only 0% of its episodes"),
-        ({"selected_step": 1}, {"distance": 0.8}, "ends far from the expert"),
+        ({"success_rate": 0.0}, "succeeds in only 0% of 4 fresh episodes"),
+        ({"return_mean": 90, "return_interval": [80, 100]}, "well below"),
+        ({"unfinished_fraction": 0.3}, "never finish: 30%"),
+        (
+            UNKNOWN_EXPERT | {"length_mean": 100},
+            "shorter than the expert's (100 steps against 500)",
+        ),
+        (forecast(completed=0.1, stalled=0.9), "It stalls: 90%"),
+        (forecast(completed=0.1, left=0.9), "leaves the recorded states in 90%"),
+        (forecast(recordings=4), "too little data to tell"),
+        (forecast() | {"held_out_loss": 0.69}, "no better than a trivial baseline"),
+        ({"finished": False}, "interrupted"),
     ],
 )
-def test_what_looks_wrong_is_said(run, change, curve, words):
-    record = RunFolder(run).record()
-    record = record._replace(
-        summary=record.summary | change, details={"curves": [{"step": 1, **curve}]}
-    )
-    (problem,) = diagnose(record).problems
-    assert words in problem
+def test_each_reason_for_doubt_is_a_warning(run, summary, words):
+    flat = [{"step": step, "held_out_loss": 0.1} for step in (0, 150, 300)]
+    verdict = verdict_of(changed(run, {"history": flat} | summary))
+    (warning,) = verdict.warnings
+    assert words in warning and not verdict.is_sound
 
 
-def test_the_report_says_what_it_could_not_check(run):
-    record = RunFolder(run).record()
-    assert not diagnose(record).unchecked and record.details["distance"] < 0.5
-    unmeasured = dict.fromkeys(("return_mean", "return_interval", "length_mean"))
-    offline = record._replace(summary=record.summary | unmeasured | {"episodes": 0})
-    assert "never tried on the task" in diagnose(offline).unchecked[0]
-    rewardless = record._replace(summary=record.summary | {"expert_return": None})
-    assert "No expert's return" in diagnose(rewardless).unchecked[0]
+@pytest.mark.parametrize(("last", "warns"), [(0.2, True), (0.29, False)])
+def test_a_curve_that_still_falls_is_a_warning_unless_the_policy_is_seen_to_work(run, last, warns):
+    history = [{"step": 150 * i, "held_out_loss": x} for i, x in enumerate([0.7, 0.3, last])]
+    summary = {"history": history, "selected_step": 300}
+    assert ("still improving" in str(verdict_of(changed(run, summary | forecast())))) == warns
+    assert not verdict_of(changed(run, summary)).warnings
+
+
+def test_sound_is_said_only_on_evidence_and_a_good_policy_is_not_called_memorised(run):
+    overfit = {"held_out_error": 0.3, "training_error": 0.01}
+    tried = changed(run, overfit)
+    assert verdict_of(tried).is_sound and not remarks(tried, is_sound=True)
+    untried = changed(run, overfit | UNTRIED | {"forecast": None, "selected_step": 0})
+    verdict = verdict_of(untried)
+    assert "never tried" in verdict.headline and not (verdict.is_sound or verdict.warnings)
+    assert "more episodes would probably help" in str(remarks(untried, is_sound=False))
 
 
 @pytest.mark.parametrize("step", [0, 1])
-def test_an_adversarial_phase_that_added_nothing_is_pointed_out(run, step):
-    record = RunFolder(run).record()
-    curves = [{"step": x, "distance": 0.1, "expert_accuracy": 0.5} for x in (0, 1)]
-    record = record._replace(
-        settings={"PPOAgent.bc_steps": "5000"},
-        summary=record.summary | {"selected_step": step},
-        details={"curves": curves},
-    )
-    assert ("added nothing" in str(diagnose(record).problems)) == (step == 0)
+def test_how_the_adversarial_phase_went_is_a_remark_and_no_warning(run, step):
+    curves = [{"step": x, "distance": 0.1, "expert_accuracy": 0.5 + step / 2} for x in (0, 1)]
+    record = changed(run, {"selected_step": step}, curves, settings={"PPOAgent.bc_steps": "5000"})
+    (remark,) = remarks(record, is_sound=True)
+    assert ("added nothing", "is saturated")[step] in remark and not verdict_of(record).warnings
 
 
 def test_choices_are_drawn_as_labelled_bars():
@@ -118,7 +148,7 @@ def test_a_conversion_that_acts_otherwise_is_not_written(run, command, monkeypat
     make, runner = portable.KINDS["tflite"]
 
     def flipped(model):
-        return lambda inputs: {"action": 1 - runner(model)(inputs)["action"]}
+        return lambda inputs: (x := runner(model)(inputs)) | {"action": 1 - x["action"]}
 
     monkeypatch.setitem(portable.KINDS, "tflite", (make, flipped))
     assert "only 0% of the time" in command(

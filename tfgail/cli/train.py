@@ -24,19 +24,20 @@ def add_to(commands: Any) -> None:
         "train a policy and export it as a SavedModel",
         "The same command on the same folder resumes; a larger --steps extends.",
     )
-    add_flags(parser)
+    add_flags(parser, needs_preset=False)
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser, *, needs_preset: bool = True) -> None:
     """Adds the flags that `tfgail train` shares with the roles of a distributed run."""
     parser.set_defaults(server=None)
     parser.add_argument(
         "--gin_file",
         action="append",
-        required=True,
+        required=needs_preset,
+        default=[],
         metavar="FILE",
         help="a path or a preset's name (gail_ppo.gin, bc.gin, sac.gin, ...); repeat it to add an "
-        "overlay such as from_scratch.gin",
+        "overlay such as from_scratch.gin (default: a preset that suits --demos and --env)",
     )
     parser.add_argument(
         "--gin_param",
@@ -49,7 +50,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--root_dir", help="the run folder (default: runs/PRESET_ENV_seedN)")
     parser.add_argument("--env", help="a Gymnasium id, module:Id or module:function")
     parser.add_argument(
-        "--action_mask", metavar="KEY", help="the observation's key that marks the legal actions"
+        "--action_mask",
+        metavar="KEY",
+        help="the key that marks the legal actions, or none (default: an evident one)",
     )
     parser.add_argument(
         "--demos",
@@ -114,3 +117,7 @@ def train(options: argparse.Namespace) -> None:
     if "held_out_energy_score" in summary:
         print(f"Held-out energy score: {summary['held_out_energy_score']:.4g}")
     print(f"Report: {folder / 'report.html'}")
+    if "verdict" in summary:
+        print(summary["verdict"])
+        for warning in summary["warnings"]:
+            print(f"  - {warning}")

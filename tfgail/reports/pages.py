@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tfgail.reports import charts, markup, profiles
-from tfgail.reports.diagnosis import diagnose
+from tfgail.reports.diagnosis import remarks
 from tfgail.reports.markup import number
 from tfgail.reports.record import RunRecord
+from tfgail.reports.verdict import verdict_of
 from tfgail.runtime import access, files
 
 _CURVES = {
@@ -72,7 +73,10 @@ def _one(run: RunRecord) -> str:
     return markup.render(
         "run.html",
         title=run.folder.resolve().name,
-        diagnosis=diagnose(run),
+        verdict=(verdict := verdict_of(run)),
+        remarks=remarks(run, is_sound=verdict.is_sound),
+        contest=summary.get("contest"),
+        contest_rows=list(map(_contest_row, (summary.get("contest") or {}).get("rows", ()))),
         headlines=_headlines(run),
         animation=run.animation,
         no_animation=run.details.get("no_animation"),
@@ -85,6 +89,12 @@ def _one(run: RunRecord) -> str:
         ],
         command=run.command or shlex.join(repeat),
     )
+
+
+def _contest_row(row: dict[str, Any]) -> list[str]:
+    heat = [f"{row['heat'][name]:.0%}" for name in ("completed", "stalled", "left")]
+    final = f"{row['final']['completed']:.0%}" if row["final"] else ""
+    return [row["acting"], *heat, final, "exported" * row["exported"]]
 
 
 def _chunks(name: str, recorded: list[float], plans: list[Any]) -> charts.Chart:
@@ -115,7 +125,7 @@ def _several(runs: Sequence[RunRecord]) -> str:
     return markup.render(
         "comparison.html",
         title=f"{len(runs)} runs",
-        problems=[f"{run.folder}: {x}" for run in runs for x in diagnose(run).problems],
+        problems=[f"{run.folder}: {x}" for run in runs for x in verdict_of(run).warnings],
         columns=COLUMNS,
         rows=map(row_of, runs),
         over_seeds=over_seeds(runs),

@@ -11,6 +11,7 @@ from tfgail.core.episode import duration
 from tfgail.evaluation.chunks import predicted_chunks
 from tfgail.evaluation.distance import StateDistance
 from tfgail.evaluation.measurement import Measurement, evaluate_policy
+from tfgail.evaluation.references import beside_the_recordings, trivial_scores
 from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.evaluation.video import VideoRecorder
 from tfgail.policies.expert import Expert
@@ -18,11 +19,13 @@ from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.served import ServedPolicy
 from tfgail.reports import pages
 from tfgail.reports.profiles import profiles
+from tfgail.reports.verdict import INTERRUPTED, verdict_of
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.training.assembly import Components, SeedStream, seed_for
 from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.exports import write_exports
+from tfgail.training.forecast import Forecast
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.step_budget import ANIMATION_STEPS
 from tfgail.training.train_config import TrainConfig
@@ -65,18 +68,19 @@ class Results:
         return summary
 
     def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """Evaluates the SavedModel itself on new episodes, and completes the summary and report."""
+        """Settles how the export acts, tries it on new episodes, and gives the verdict."""
         components, task = self._components, self._components.task
         schedule = components.schedule
-        episodes, recorder = None, None
+        episodes, recorder, measurement = None, None, None
+        forecast, served = self._hold_contest()
+        summary["evaluation_steps"] += forecast.env_steps
         has_env = task.env_id is not None and schedule.final_episodes
         with contextlib.ExitStack() as stack:
-            served = self._served() if has_env else None
-            if served and schedule.animation:  # Rendering overlaps with the evaluation.
+            if has_env and schedule.animation:  # Rendering overlaps with the evaluation.
                 with self._clock.measure("report"):
                     recorder = stack.enter_context(self._record_animation(served))
             with self._clock.measure("evaluate"):
-                if served:
+                if has_env:
                     measurement = self._measure(served, schedule.final_episodes, task.horizon)
                     summary, episodes = summary | measurement.metrics(), measurement.episodes
                     if components.expert:
@@ -84,7 +88,9 @@ class Results:
                         summary["expert_return"] = expert.episodes.return_mean
                 elif components.held_out is not None:
                     shown = leading_steps(components.held_out, _REPLAYED_EPISODES, _REPLAYED_STEPS)
-                    episodes = relabel(FunctionPolicy(served := self._served()), shown)
+                    episodes = relabel(FunctionPolicy(served), shown)
+                summary |= forecast.evidence(FunctionPolicy(served), measurement)
+                summary |= self._references(measurement)
             with self._clock.measure("report"):
                 details = profiles(task.demonstrations, episodes, replayed=not summary["episodes"])
                 details |= self._comparisons(episodes if summary["episodes"] else None, served)
@@ -92,12 +98,34 @@ class Results:
         summary |= {"finished": True, "wall_seconds": self._checkpoints.wall_seconds}
         summary["seconds"] = dict(self._clock.seconds)
         with uninterrupted():
+            verdict = verdict_of(self._folder.record(summary)._replace(details=details))
+            summary |= {"verdict": verdict.headline, "warnings": verdict.warnings}
             self._report(details, summary)
             return self._folder.write_summary(summary)
 
-    def _comparisons(
-        self, played: Demonstrations | None, served: ServedPolicy | None
-    ) -> dict[str, Any]:
+    def _hold_contest(self) -> tuple[Forecast, ServedPolicy]:
+        """Exports the policy again if another way of acting does better, and loads the export."""
+        config, components = self._config, self._components
+        with self._clock.measure("evaluate"):
+            # The final measurement takes the seeds from `_seed` on, so it sees other starts.
+            forecast = Forecast(config, components, seed_for(config, SeedStream.REPORT, 1))
+            served = self._served()
+            better = forecast.choose(FunctionPolicy(served), has_chunks=bool(served.card["queue"]))
+        if better is None:
+            return forecast, served
+        with self._clock.measure("export"), uninterrupted():
+            write_exports(config, components, self._folder.root, better)
+        return forecast, self._served()
+
+    def _references(self, measurement: Measurement | None) -> dict[str, Any]:
+        components, task, found = self._components, self._components.task, dict[str, Any]()
+        if components.training_data and components.held_out:
+            found |= trivial_scores(components.training_data, components.held_out)
+        if task.demonstrations and measurement:
+            found |= beside_the_recordings(task.demonstrations, measurement.episodes, task.horizon)
+        return found
+
+    def _comparisons(self, played: Demonstrations | None, served: ServedPolicy) -> dict[str, Any]:
         """Returns the distance of the `played` episodes from the expert's, and predicted chunks."""
         task, found = self._components.task, dict[str, Any]()
         if task.demonstrations is None:
@@ -105,9 +133,9 @@ class Results:
         # The final evaluation keeps no images.
         if played and all(len(x.shape) < 3 for x in tf.nest.flatten(task.observation_spec)):
             found["distance"] = StateDistance.of(task, self._traits)(played)
-        if self._traits.lookahead and (policy := served or self._served()).card["queue"]:
+        if self._traits.lookahead and served.card["queue"]:
             shown = self._components.held_out or task.demonstrations
-            found["chunks"] = predicted_chunks(policy, shown)
+            found["chunks"] = predicted_chunks(served, shown)
         return found
 
     def _measure(self, policy: Expert, episodes: int, max_steps: int) -> Measurement:
@@ -137,6 +165,8 @@ class Results:
         unmeasured = ("return_mean", "return_std", "return_interval", "length_mean")
         return {
             "finished": False,
+            "warnings": [INTERRUPTED],
+            "predicted_completion": None,
             "env": task.env_id,
             "seed": self._config.seed,
             "env_steps": state.steps if components.feed.online else 0,
