@@ -1,0 +1,1 @@
+"""One untouched preset on many people's tasks, beside two trivial policies."""
