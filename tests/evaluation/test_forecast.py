@@ -122,3 +122,14 @@ def test_the_references_are_those_worked_out_by_hand():
     played = episodes(np.zeros(4, int), rewards=np.zeros(4), truncated=True)
     wanted = {"horizon": 4, "expert_return_in_time": 4, "unfinished_fraction": 1}
     assert beside_the_recordings(recorded, played, 4) == wanted
+
+
+def test_balancing_better_than_the_recordings_is_no_stall():
+    def swaying(drift):
+        steps = np.arange(200)
+        return np.stack([drift * steps / 200, np.sin(steps + 9 * drift)], 1)
+
+    drifts = np.linspace(0.9, 1.1, 10)
+    recorded = tfgail.Demonstrations(tfgail.Episode(*[swaying(x)] * 2) for x in drifts)
+    judge = ProgressJudge(RecordedStates(recorded))
+    assert judge.has_goal and judge([swaying(0.5), 0 * swaying(0) + 0.5]).completed.tolist() == [1, 0]

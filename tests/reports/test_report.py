@@ -54,7 +54,7 @@ def changed(run, summary=(), curves=(), **fields):
 
 
 UNTRIED = {"episodes": 0, **dict.fromkeys(("return_mean", "return_interval", "length_mean"))}
-FORECAST = {"episodes": 48, "has_goal": True, "recordings": 50, "completed": 1, "left": 0}
+FORECAST = {"episodes": 48, "has_goal": True, "examples": 50, "completed": 1, "left": 0}
 UNKNOWN_EXPERT = {"expert_return": None, "forecast": None}
 
 
@@ -74,7 +74,7 @@ def forecast(**fields):
         ),
         (forecast(completed=0.1, stalled=0.9), "It stalls: 90%"),
         (forecast(completed=0.1, left=0.9), "leaves the recorded states in 90%"),
-        (forecast(recordings=4), "too little data to tell"),
+        (forecast(examples=4), "too little data to tell"),
         (forecast() | {"held_out_loss": 0.69}, "no better than a trivial baseline"),
         ({"finished": False}, "interrupted"),
     ],

@@ -1,12 +1,15 @@
 """What a run's learning curves say about its policy."""
 
+import math
+
 from tfgail.reports.markup import number
 from tfgail.reports.record import RunRecord
 
 # A fit must remove this fraction of a trivial policy's held-out error.
 _MIN_GAIN = 0.1
 # A curve has not settled if it fell by this fraction of its value in the last half of the run.
-_UNSETTLED = 0.15
+# A falling learning rate lowers the curve of any run, so one of full length is allowed more.
+_UNSETTLED, _UNSETTLED_AT_FULL_LENGTH = 0.1, 0.75
 # In units of the expert's standard deviation, a distance below this is as good as it gets.
 _NEAR_DISTANCE = 0.2
 # An error below this fraction of the trivial policy's is small, however it still falls.
@@ -45,7 +48,9 @@ def still_improving(run: RunRecord) -> str | None:
     if not half or run.summary["selected_step"] < 0.8 * curve[-1][0]:
         return None
     before, after = min(half), min(value for _, value in curve)
-    if after <= floor or before - after <= _UNSETTLED * after:
+    is_full_length = run.summary["train_steps"] >= run.summary.get("usual_train_steps", math.inf)
+    allowed = _UNSETTLED_AT_FULL_LENGTH if is_full_length else _UNSETTLED
+    if after <= floor or before - after <= allowed * after:
         return None
     return (
         f"It was still improving: its {name} fell from {number(before)} to {number(after)} in the "

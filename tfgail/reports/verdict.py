@@ -13,8 +13,8 @@ _RETURN_SHORTFALL, _MUCH_SHORTER = 0.25, 0.6
 _MAX_UNFINISHED = 0.2
 # In units of the expert's standard deviation. Policies that match their expert stay under 0.2.
 _FAR_DISTANCE = 0.5
-# A task with a goal needs this many recorded episodes before new starts can be judged.
-_MIN_EPISODES = 10
+# The recordings must show the task this many times before new starts can be judged.
+_MIN_EXAMPLES = 10
 INTERRUPTED = "The run was interrupted. The same command resumes it."
 _RECORD_MORE = "Record more episodes, from starts that differ as they will in use."
 
@@ -158,9 +158,9 @@ def _unlike_the_expert(run: RunRecord) -> Iterator[str]:
 def _training(run: RunRecord) -> Iterator[str]:
     """Yields what the data and the learning curves say against the policy."""
     forecast = run.summary.get("forecast")
-    if forecast and forecast["has_goal"] and forecast["recordings"] < _MIN_EPISODES:
+    if forecast and forecast["examples"] < _MIN_EXAMPLES:
         yield (
-            f"There is too little data to tell how it does from new starts: "
-            f"{forecast['recordings']} episodes. {_RECORD_MORE}"
+            "There is too little data to tell how it does from new starts: the recordings show the "
+            f"task only {forecast['examples']} times. {_RECORD_MORE}"
         )
     yield from filter(None, (fit.no_better_than_trivial(run), fit.still_improving(run)))

@@ -19,6 +19,10 @@ _DISTANCE_MARGIN = 1.5
 _MAX_STEPS, _WINDOW_STEPS = 600, 200
 # A task without an end is judged by how many of these regions an episode visits.
 _REGIONS, _STALLED_VARIETY = 64, 0.4
+# A clock ended recordings whose mean length is this fraction of the longest.
+_TIMED_LENGTH = 0.92
+# An episode is still moving if its steps are this fraction of the recorded ones' size.
+_MOVING = 0.5
 
 
 class Outcomes(NamedTuple):
@@ -45,7 +49,7 @@ class ProgressJudge:
 
     Where the states show how far along an episode is, it must reach the phase at which the
     recordings end. Otherwise the task has no end, as in walking, and it must keep moving as they
-    do. Either way it fails once it lies further from the recordings than they lie from each other.
+    do. Either way, it fails once it lies further from the recordings than they do from each other.
 
     Args:
         states: The recorded states.
@@ -53,6 +57,7 @@ class ProgressJudge:
     Attributes:
         has_goal: Whether the task has an end.
         steps: The number of steps that an episode needs to be judged.
+        examples: The number of recorded episodes or, without an end, of stretches of `steps`.
     """
 
     def __init__(self, states: RecordedStates) -> None:
@@ -64,7 +69,13 @@ class ProgressJudge:
         phases = elapsed / np.maximum(lengths[episode] - 1, 1)
         self._phase = RandomFeatureRegression(self._reference, phases[:, None], episode % _FOLDS)
         held_out = self._phase.held_out[:, 0]
-        self.has_goal = np.var(held_out - phases) < (1 - _MIN_PHASE_EXPLAINED) * np.var(phases)
+        is_told = np.var(held_out - phases) < (1 - _MIN_PHASE_EXPLAINED) * np.var(phases)
+        # Two long walks are so alike that each gives away the other's phase.
+        self.has_goal = is_told and (len(lengths) >= _FOLDS or lengths.max() <= 2 * _WINDOW_STEPS)
+        # Where a clock ended the recordings, balancing better than they did is no stall. In a grid,
+        # moving on the spot is a loop.
+        is_timed = lengths.mean() >= _TIMED_LENGTH * lengths.max() or not self.has_goal
+        self._motion_counts = is_timed and table.is_choice.mean() < 0.5
         if self.has_goal:
             self.steps = min(2 * int(np.quantile(lengths, 0.9)), _MAX_STEPS)
             reached = [held_out[episode == x].max() for x in np.unique(episode)]
@@ -76,7 +87,7 @@ class ProgressJudge:
 
     def _calibrate(self, reference_rows: np.ndarray, length: int) -> None:
         """Measures each stretch of that length against the recordings without it."""
-        table, distances, varieties = self._states.table, [], []
+        table, distances, varieties, motions = self._states.table, [], [], []
         stretches = [
             (start, min(start + length, stop))
             for first, stop in zip(table.bounds[:-1], table.bounds[1:], strict=True)
@@ -87,8 +98,10 @@ class ProgressJudge:
             others = self._reference[(reference_rows < start) | (reference_rows >= stop)]
             distances.append(_distances(features, others).max() if len(others) else np.inf)
             varieties.append(self._variety(features))
+            motions.append(_motion(features))
         self._limit = _DISTANCE_MARGIN * np.quantile(distances, 0.9, method="nearest") + 1e-3
-        self._usual_variety = np.median(varieties)
+        self._usual_variety, self._usual_motion = np.median(varieties), np.median(motions)
+        self.examples = len(stretches)
 
     def __call__(self, episodes: Sequence[np.ndarray]) -> Outcomes:
         """Judges episodes, each given as the numbers of its observations."""
@@ -99,6 +112,9 @@ class ProgressJudge:
         is_outside = _distances(features, self._reference) > self._limit
         left = bool(is_outside.any())
         inside = features[: max(is_outside.argmax(), 1)] if left else features
+        is_moving = _motion(features[2 * len(features) // 3 :]) > _MOVING * self._usual_motion
+        if self._motion_counts and is_moving and not left:
+            return 1.0, True, False
         if self.has_goal:
             progress = float(np.clip(self._phase(inside).max() / self._goal, 0, 1))
             return progress, progress == 1, left and progress < 1
@@ -108,6 +124,11 @@ class ProgressJudge:
 
     def _variety(self, features: np.ndarray) -> int:
         return len(np.unique(squared_distances(features, self._regions).argmin(1)))
+
+
+def _motion(features: np.ndarray) -> float:
+    changes = np.sqrt(np.square(np.diff(features, axis=0)).mean(1))
+    return float(changes.sum() / max(len(changes), 1))
 
 
 def _distances(features: np.ndarray, reference: np.ndarray) -> np.ndarray:

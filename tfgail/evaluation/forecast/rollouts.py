@@ -76,7 +76,7 @@ class Rollouts:
 
     def describe(self) -> dict[str, Any]:
         """Returns the summary's entries about the task that was judged."""
-        return {"has_goal": bool(self._judge.has_goal), "recordings": len(self._demonstrations)}
+        return {"has_goal": bool(self._judge.has_goal), "examples": self._judge.examples}
 
     @functools.cached_property
     def _learned(self) -> LearnedSimulator:
