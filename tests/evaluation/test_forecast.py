@@ -95,7 +95,7 @@ def test_a_task_without_an_end_is_judged_by_going_on():
 def test_a_challenger_must_win_clearly_and_twice(heat, final, min_gain, winner):
     def trial(acting, episodes, seed):
         completed = np.arange(episodes) < (final if seed else heat)[acting.first_noise] * episodes
-        return Outcomes(completed * 1.0, completed, ~completed)
+        return Outcomes(completed * 1.0, completed, ~completed, np.ones(episodes))
 
     contest = hold_contest(trial, [Acting(1, row) for row in range(3)], 0, min_gain)
     assert contest.winner.first_noise == winner and len(contest.rows) == (3 if final else 1)
@@ -132,4 +132,7 @@ def test_balancing_better_than_the_recordings_is_no_stall():
     drifts = np.linspace(0.9, 1.1, 10)
     recorded = tfgail.Demonstrations(tfgail.Episode(*[swaying(x)] * 2) for x in drifts)
     judge = ProgressJudge(RecordedStates(recorded))
-    assert judge.has_goal and judge([swaying(0.5), 0 * swaying(0) + 0.5]).completed.tolist() == [1, 0]
+    assert judge.has_goal and judge([swaying(0.5), 0 * swaying(0) + 0.5]).completed.tolist() == [
+        1,
+        0,
+    ]

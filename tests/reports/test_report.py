@@ -59,7 +59,7 @@ UNKNOWN_EXPERT = {"expert_return": None, "forecast": None}
 
 
 def forecast(**fields):
-    return UNTRIED | {"forecast": FORECAST | {"stalled": 0} | fields}
+    return UNTRIED | {"forecast": FORECAST | {"stalled": 0, "believably_completed": 1} | fields}
 
 
 @pytest.mark.parametrize(
@@ -74,6 +74,7 @@ def forecast(**fields):
         ),
         (forecast(completed=0.1, stalled=0.9), "It stalls: 90%"),
         (forecast(completed=0.1, left=0.9), "leaves the recorded states in 90%"),
+        (forecast(believably_completed=0.2), "keeps much further from them"),
         (forecast(examples=4), "too little data to tell"),
         (forecast() | {"held_out_loss": 0.69}, "no better than a trivial baseline"),
         ({"finished": False}, "interrupted"),
@@ -89,7 +90,7 @@ def test_each_reason_for_doubt_is_a_warning(run, summary, words):
 @pytest.mark.parametrize(("last", "warns"), [(0.2, True), (0.29, False)])
 def test_a_curve_that_still_falls_is_a_warning_unless_the_policy_is_seen_to_work(run, last, warns):
     history = [{"step": 150 * i, "held_out_loss": x} for i, x in enumerate([0.7, 0.3, last])]
-    summary = {"history": history, "selected_step": 300}
+    summary = {"history": history, "selected_step": 300, "usual_train_steps": 600}
     assert ("still improving" in str(verdict_of(changed(run, summary | forecast())))) == warns
     assert not verdict_of(changed(run, summary)).warnings
 

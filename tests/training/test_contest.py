@@ -64,7 +64,7 @@ def run(tmp_path_factory):
 
 def test_a_clone_of_someone_who_mostly_waits_does_the_task(run):
     summary = tfgail.load_run(run).summary
-    assert success_of(run) == 1 and summary["predicted_completion"] > 0.9
+    assert success_of(run) == 1 and summary["predicted_completion"] > 0.8
     greedy, drawn, *_ = summary["contest"]["rows"]
     assert greedy["heat"]["stalled"] == 1 and drawn["exported"]
     assert "drawn at temperature 0.5" in (run / "report.html").read_text()

@@ -10,6 +10,8 @@ _MIN_GAIN = 0.1
 # A curve has not settled if it fell by this fraction of its value in the last half of the run.
 # A falling learning rate lowers the curve of any run, so one of full length is allowed more.
 _UNSETTLED, _UNSETTLED_AT_FULL_LENGTH = 0.1, 0.75
+# Below this fraction of the usual steps, any fall counts.
+_CUT_SHORT = 0.25
 # In units of the expert's standard deviation, a distance below this is as good as it gets.
 _NEAR_DISTANCE = 0.2
 # An error below this fraction of the trivial policy's is small, however it still falls.
@@ -44,12 +46,12 @@ def still_improving(run: RunRecord) -> str | None:
         floor = _SMALL_ERROR * errors[1]
     else:
         return None
-    half = [value for step, value in curve if 0 < 2 * step <= curve[-1][0]]
+    half = [value for step, value in curve if 2 * step <= curve[-1][0]]
     if not half or run.summary["selected_step"] < 0.8 * curve[-1][0]:
         return None
     before, after = min(half), min(value for _, value in curve)
-    is_full_length = run.summary["train_steps"] >= run.summary.get("usual_train_steps", math.inf)
-    allowed = _UNSETTLED_AT_FULL_LENGTH if is_full_length else _UNSETTLED
+    length = run.summary["train_steps"] / run.summary.get("usual_train_steps", math.nan)
+    allowed = _UNSETTLED_AT_FULL_LENGTH if length >= 1 else 0 if length < _CUT_SHORT else _UNSETTLED
     if after <= floor or before - after <= allowed * after:
         return None
     return (

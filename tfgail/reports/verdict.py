@@ -115,7 +115,14 @@ def _measured(run: RunRecord) -> tuple[str, bool] | None:
 
 def _failures(run: RunRecord) -> Iterator[str]:
     forecast = run.summary.get("forecast")
-    if not forecast or forecast["completed"] >= _MIN_COMPLETION:
+    if not forecast:
+        return
+    if forecast["completed"] >= _MIN_COMPLETION:
+        if not run.summary["episodes"] and forecast["believably_completed"] < _MIN_COMPLETION:
+            yield (
+                "It leaves the recorded states: it keeps much further from them than they do from "
+                f"each other, where the model's successes say little. {_RECORD_MORE}"
+            )
         return
     if forecast["stalled"] >= forecast["left"] / 2:
         yield (

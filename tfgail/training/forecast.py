@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from tf_agents.policies.py_policy import PyPolicy
 from tf_agents.policies.tf_policy import TFPolicy
 
@@ -78,21 +79,20 @@ class Forecast:
         elif rollouts:
             outcomes = self._contest.outcomes if self._contest else None
             outcomes = outcomes or rollouts(exported, _EPISODES, self._seed)
-        forecast = None
+        found = dict[str, Any].fromkeys(("predicted_completion", "forecast", "contest"))
         if rollouts and outcomes:
-            place = "simulator" if measured else rollouts.name
-            forecast = {"judge": place, "episodes": len(outcomes.progress), **outcomes.fractions()}
-            forecast |= rollouts.describe()
-        success = measured.metrics()["success_rate"] if measured else None
-        return {
-            "predicted_completion": forecast and forecast["completed"]
-            if success is None
-            else success,
-            "forecast": forecast,
-            "contest": rollouts
-            and self._contest
-            and {"judge": rollouts.name, "rows": self._contest.rows},
-        }
+            place, fractions = "simulator" if measured else rollouts.name, outcomes.fractions()
+            found["forecast"] = {"judge": place, "episodes": len(outcomes.progress), **fractions}
+            found["forecast"] |= rollouts.describe()
+            is_real = place == "simulator"
+            found["predicted_completion"] = fractions[
+                "completed" if is_real else "believably_completed"
+            ]
+        if measured and measured.successes:
+            found["predicted_completion"] = float(np.mean(measured.successes))
+        if rollouts and self._contest:
+            found["contest"] = {"judge": rollouts.name, "rows": self._contest.rows}
+        return found
 
     def _best(
         self, policy: ChunkPolicy | DrawingPolicy, ways: list[Acting], min_gain: float

@@ -16,6 +16,8 @@ _MIN_PHASE_EXPLAINED = 0.4
 _GOAL_FRACTION = 0.95
 # It has left the recordings at this multiple of the distance that most keep from the others.
 _DISTANCE_MARGIN = 1.5
+# At this multiple of their mean distance from each other, an episode is half believed.
+_HALF_BELIEVED = 1.5
 _MAX_STEPS, _WINDOW_STEPS = 600, 200
 # A task without an end is judged by how many of these regions an episode visits.
 _REGIONS, _STALLED_VARIETY = 64, 0.4
@@ -32,15 +34,19 @@ class Outcomes(NamedTuple):
         progress: How far it got, from 0 to 1.
         completed: Whether it did the whole task.
         left: Whether it failed by leaving the recorded states. Any other failure is a stall.
+        nearness: How near it kept to the recorded states, from 0 to 1. A learned simulator can be
+            believed only that far.
     """
 
     progress: np.ndarray
     completed: np.ndarray
     left: np.ndarray
+    nearness: np.ndarray
 
     def fractions(self) -> dict[str, float]:
-        """Returns the means, with that of the "stalled" episodes."""
+        """Returns the means, with those of the "stalled" and the "believably_completed" ones."""
         fields = self._asdict() | {"stalled": ~self.completed & ~self.left}
+        fields["believably_completed"] = self.completed * fields.pop("nearness")
         return {name: round(float(values.mean()), 4) for name, values in fields.items()}
 
 
@@ -96,10 +102,14 @@ class ProgressJudge:
         for start, stop in stretches[:: len(stretches) // _MAX_CALIBRATION_EPISODES + 1]:
             features = self._states.features(table.values[start:stop][:_MAX_STEPS])
             others = self._reference[(reference_rows < start) | (reference_rows >= stop)]
-            distances.append(_distances(features, others).max() if len(others) else np.inf)
+            distances.append(_distances(features, others) if len(others) else np.full(1, np.inf))
             varieties.append(self._variety(features))
             motions.append(_motion(features))
-        self._limit = _DISTANCE_MARGIN * np.quantile(distances, 0.9, method="nearest") + 1e-3
+        furthest = np.quantile([x.max() for x in distances], 0.9, method="nearest")
+        self._limit = _DISTANCE_MARGIN * furthest + 1e-3
+        # In a grid most states recur exactly, so the usual distance alone would be nearly 0.
+        self._usual_distance = max(np.median([x.mean() for x in distances]), self._limit / 6)
+        self._usual_length = int(np.median(list(map(len, distances))))
         self._usual_variety, self._usual_motion = np.median(varieties), np.median(motions)
         self.examples = len(stretches)
 
@@ -107,9 +117,14 @@ class ProgressJudge:
         """Judges episodes, each given as the numbers of its observations."""
         return Outcomes(*map(np.array, zip(*map(self._outcome, episodes), strict=True)))
 
-    def _outcome(self, numbers: np.ndarray) -> tuple[float, bool, bool]:
+    def _outcome(self, numbers: np.ndarray) -> tuple[float, bool, bool, float]:
         features = self._states.features(numbers[: self.steps + 1])
-        is_outside = _distances(features, self._reference) > self._limit
+        distances = _distances(features, self._reference)
+        ratio = distances[: self._usual_length].mean() / self._usual_distance
+        nearness = 1 / (1 + (float(ratio) / _HALF_BELIEVED) ** 4)
+        return *self._progress(features, distances > self._limit), nearness
+
+    def _progress(self, features: np.ndarray, is_outside: np.ndarray) -> tuple[float, bool, bool]:
         left = bool(is_outside.any())
         inside = features[: max(is_outside.argmax(), 1)] if left else features
         is_moving = _motion(features[2 * len(features) // 3 :]) > _MOVING * self._usual_motion

@@ -63,16 +63,20 @@ class Rollouts:
 
     def outcomes_of(self, played: Demonstrations) -> Outcomes:
         """Judges episodes of the task's simulator, which may end them at the goal or in a fall."""
-        progress, completed, left = self._judge(
+        progress, completed, left, nearness = self._judge(
             [numbers_of(episode.observations) for episode in played.episodes]
         )
         ended = np.array([episode.terminated for episode in played.episodes])
         if self._judge.has_goal:
             completed |= ended & ~left & (progress > _NEAR_THE_GOAL)
-            return Outcomes(np.maximum(progress, completed), completed, (left | ended) & ~completed)
+            return Outcomes(
+                np.maximum(progress, completed), completed, (left | ended) & ~completed, nearness
+            )
         lasted = np.array(list(map(len, played.episodes))) / self._judge.steps
         fell = ended & (lasted < 1)
-        return Outcomes(progress * np.where(fell, lasted, 1), completed & ~fell, left | fell)
+        return Outcomes(
+            progress * np.where(fell, lasted, 1), completed & ~fell, left | fell, nearness
+        )
 
     def describe(self) -> dict[str, Any]:
         """Returns the summary's entries about the task that was judged."""
