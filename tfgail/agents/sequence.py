@@ -16,6 +16,7 @@ from tf_agents.utils import nest_utils
 from tfgail.agents import common, stock
 from tfgail.agents.base import Agent
 from tfgail.agents.gradient_updater import GradientUpdater, WarmupCosineDecay, adam
+from tfgail.agents.targets import PulseWeights
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import (
     LOGGER,
@@ -141,6 +142,10 @@ class SequenceAgent(Agent):
             **kwargs,
         )
         self._actor_network, self._train_policy, self.lookahead = network, train_policy, lookahead
+        self._pulses = None
+        if isinstance(network, RoboticsTransformer) and not network.actor.head.is_generative:
+            shown = optional.get("demonstrations")
+            self._pulses = shown and PulseWeights(shown, network.actor.preprocessor)
         context = data_converter.DataContext(
             time_step_spec, action_spec, (), use_half_transition=True
         )
@@ -219,6 +224,10 @@ class SequenceAgent(Agent):
             network.add_summaries(time_steps.observation, aux_info, self.debug_summaries, training)
         reported = aux_info if isinstance(aux_info, Mapping) else {}
         values += [reported.get(name, ()) for name in ("action_error", "energy_score")]
+        if self._pulses:
+            flat = network.actor.head.codec.flatten(policy_steps.action)
+            pulses = tf.reshape(self._pulses(time_steps.observation, flat), tf.shape(step_type))
+            weights = common.frame_weights(step_type, weights) * pulses
         loss, error, score = common.supervised_means(values, step_type, weights, self.lookahead)
         count = tf.identity(self.nonfinite_gradients)
         return LossInfo(loss, SequenceLossInfo(loss, error, count, score))
