@@ -76,7 +76,7 @@ def forecast(**fields):
         (forecast(completed=0.1, left=0.9), "leaves the recorded states in 90%"),
         (forecast(believably_completed=0.2), "keeps much further from them"),
         (forecast(examples=4), "too little data to tell"),
-        (forecast() | {"held_out_loss": 0.69}, "no better than a trivial baseline"),
+        (forecast() | {"trivial_loss": 0.105}, "no better than a trivial baseline"),
         ({"finished": False}, "interrupted"),
     ],
 )

@@ -15,7 +15,8 @@ _CUT_SHORT = 0.25
 # In units of the expert's standard deviation, a distance below this is as good as it gets.
 _NEAR_DISTANCE = 0.2
 # An error below this fraction of the trivial policy's is small, however it still falls.
-_SMALL_ERROR = 0.02
+# The energy score is a distance, and the others are closer to its square.
+_SMALL_ERROR, _SMALL_ENERGY_SCORE = 0.01, 0.1
 
 
 def held_out_metric(run: RunRecord) -> str | None:
@@ -43,7 +44,7 @@ def still_improving(run: RunRecord) -> str | None:
     elif errors := _held_out_and_trivial(run):
         metric = held_out_metric(run)
         name, curve = f"held-out {metric}".replace("_", " "), run.points(f"held_out_{metric}")
-        floor = _SMALL_ERROR * errors[1]
+        floor = errors[1] * (_SMALL_ENERGY_SCORE if metric == "energy_score" else _SMALL_ERROR)
     else:
         return None
     half = [value for step, value in curve if 2 * step <= curve[-1][0]]
@@ -69,4 +70,6 @@ def _held_out_and_trivial(run: RunRecord) -> tuple[float, float] | None:
     if metric == "energy_score" and run.settings.get("train.init_from", "None") == "None":
         trivial = curve[0][1]
     held_out = run.summary.get(f"held_out_{metric}")
+    if metric == "loss":  # It rises late in a run, as right choices become too certain.
+        held_out = min(value for _, value in curve)
     return None if trivial is None or held_out is None else (held_out, trivial)

@@ -81,7 +81,8 @@ class ProgressJudge:
         # Where a clock ended the recordings, balancing better than they did is no stall. In a grid,
         # moving on the spot is a loop.
         is_timed = lengths.mean() >= _TIMED_LENGTH * lengths.max() or not self.has_goal
-        self._motion_counts = is_timed and table.is_choice.mean() < 0.5
+        self._is_grid = table.is_choice.mean() >= 0.5
+        self._motion_counts = is_timed and not self._is_grid
         if self.has_goal:
             self.steps = min(2 * int(np.quantile(lengths, 0.9)), _MAX_STEPS)
             reached = [held_out[episode == x].max() for x in np.unique(episode)]
@@ -107,7 +108,7 @@ class ProgressJudge:
             motions.append(_motion(features))
         furthest = np.quantile([x.max() for x in distances], 0.9, method="nearest")
         self._limit = _DISTANCE_MARGIN * furthest + 1e-3
-        # In a grid most states recur exactly, so the usual distance alone would be nearly 0.
+        # Episodes that end at rest in one place would bring the usual distance near 0.
         self._usual_distance = max(np.median([x.mean() for x in distances]), self._limit / 6)
         self._usual_length = int(np.median(list(map(len, distances))))
         self._usual_variety, self._usual_motion = np.median(varieties), np.median(motions)
@@ -121,7 +122,8 @@ class ProgressJudge:
         features = self._states.features(numbers[: self.steps + 1])
         distances = _distances(features, self._reference)
         ratio = distances[: self._usual_length].mean() / self._usual_distance
-        nearness = 1 / (1 + (float(ratio) / _HALF_BELIEVED) ** 4)
+        # In a grid most recorded states recur exactly, so any new one would seem far away.
+        nearness = 1 if self._is_grid else 1 / (1 + (float(ratio) / _HALF_BELIEVED) ** 4)
         return *self._progress(features, distances > self._limit), nearness
 
     def _progress(self, features: np.ndarray, is_outside: np.ndarray) -> tuple[float, bool, bool]:
