@@ -61,6 +61,7 @@ def test_the_learned_simulator_tells_reaching_from_stalling_and_from_wandering(t
     states = RecordedStates(recorded)
     judge = ProgressJudge(states)
     simulator = LearnedSimulator(recorded, states, ArraySpec((2,), np.float32))
+    assert judge(simulator.replay(20, judge.steps)).fractions()["completed"] > 0.7
     for outcome, change in {
         "completed": lambda x: -0.1 * x,
         "stalled": lambda x: 0.1 * (0.6 - x),

@@ -21,7 +21,7 @@ from tfgail.training.preset_choice import presets_for
 pytestmark = pytest.mark.xdist_group("contest")
 
 
-class Corridor(gymnasium.Env):
+class Hallway(gymnasium.Env):
     """Action 0 waits, 1 walks towards the goal, and 2 walks back."""
 
     observation_space, action_space = spaces.Box(-1, 2, (1,), np.float32), spaces.Discrete(3)
@@ -36,14 +36,14 @@ class Corridor(gymnasium.Env):
         return np.float32([self.x]), float(self.x > 1), self.x > 1, False, {"success": self.x > 1}
 
 
-gymnasium.register("Corridor-v0", Corridor, max_episode_steps=100)
+gymnasium.register("Hallway-v0", Hallway, max_episode_steps=100)
 
 
 def walks(waiting=0.65, episodes=30):
     def script(env):
         return lambda _: int(env.np_random.random() > waiting)
 
-    env = gymnasium.make("Corridor-v0")
+    env = gymnasium.make("Hallway-v0")
     return tfgail.Demonstrations(one_episode(env, script, seed) for seed in range(episodes))
 
 
@@ -52,7 +52,7 @@ def clone(folder, demos, **flags):
 
 
 def success_of(folder):
-    policy, make = FunctionPolicy(ServedPolicy(folder)), lambda: gymnasium.make("Corridor-v0")
+    policy, make = FunctionPolicy(ServedPolicy(folder)), lambda: gymnasium.make("Hallway-v0")
     return evaluate_policy(policy, make, range(10), 100).metrics()["success_rate"]
 
 
@@ -101,7 +101,7 @@ def test_the_drawn_export_still_gives_its_weights_and_probabilities(run, tmp_pat
 
 def test_an_adversarial_run_is_judged_in_its_simulator(tmp_path):
     small = "tfgail.PPOAgent.bc_steps = 300", "tfgail.RolloutFeed.rollout_steps = 8"
-    flags = {"env": "Corridor-v0", "keep": "all", "evaluations": 0, "final_episodes": 8}
+    flags = {"env": "Hallway-v0", "keep": "all", "evaluations": 0, "final_episodes": 8}
     summary = run_job("gail_ppo", tmp_path, *small, demos=walks(), steps=1, **flags)
     assert summary["contest"]["judge"] == "simulator" and summary["evaluation_steps"] > 0
     assert summary["success_rate"] == 1 and summary["warnings"] == []
@@ -123,9 +123,9 @@ def test_the_preset_follows_from_what_is_given():
     states = tfgail.Demonstrations(tfgail.Episode(x.observations, None) for x in walks().episodes)
     for settings, files in [
         ({"demos": walks()}, ["flow.gin"]),
-        ({"demos": walks(), "env": "Corridor-v0"}, ["gail_ppo.gin"]),
-        ({"demos": walks(episodes=100), "env": "Corridor-v0"}, ["flow.gin"]),
-        ({"demos": states, "env": "Corridor-v0"}, ["gail_ppo.gin", "state_only.gin"]),
+        ({"demos": walks(), "env": "Hallway-v0"}, ["gail_ppo.gin"]),
+        ({"demos": walks(episodes=100), "env": "Hallway-v0"}, ["flow.gin"]),
+        ({"demos": states, "env": "Hallway-v0"}, ["gail_ppo.gin", "state_only.gin"]),
         ({"expert": "my:act"}, ["dagger.gin"]),
     ]:
         assert presets_for(settings) == files

@@ -84,7 +84,8 @@ class FlowAgent(ActorAgent):
         probe_data: Whether the defaults take into account what a quick regression finds in the
             demonstrations, and how densely they cover the states.
         played_fraction: The fraction of a plan that `chunk_steps` is unless a run's contest finds
-            better. By default it is a quarter, or a half with images, whose plans cost more.
+            better. By default it is a half or, without images, a quarter for position targets
+            and for densely covered states.
     """
 
     def __init__(
@@ -158,7 +159,7 @@ class FlowAgent(ActorAgent):
             temperature=temperature,
             relative_actions=relative_actions,
             fine_detail=sizes.fine_detail,
-            played_fraction=played_fraction or (0.5 if has_images else 0.25),
+            played_fraction=played_fraction or sizes.played_fraction,
             noise_draws=_NOISE_DRAWS_PER_IMAGE if has_images else 1,
         )
         config = common.config_from(ActorConfig, locals())

@@ -23,6 +23,7 @@ _PRIOR_STEPS, _MIN_DECAY, _MAX_DECAY = 6000, 0.1, 3.0
 _MIN_SPACING, _DENSE_SPACING = 0.02, 0.05
 # A Fourier feature turns by about this many radians from one episode to its neighbour.
 _PHASE_PER_SPACING = 0.2
+_SHORT_PLAY = 0.25
 
 
 class FlowSizes(NamedTuple):
@@ -34,6 +35,7 @@ class FlowSizes(NamedTuple):
     total_steps: int
     weight_decay: float
     batch_size: int
+    played_fraction: float = 0.5
     fine_detail: float = 0.0
     max_state_noise: float = math.inf
 
@@ -63,12 +65,18 @@ def sizes_for(
     )
     if not probe or chunk_size == 1 or has_images:
         return sizes
+    # An old plan of changes is still roughly right, but old targets pull back to where it began.
+    if probes.are_position_targets(demonstrations):
+        sizes = sizes._replace(played_fraction=_SHORT_PLAY)
     # Where other episodes pass this close, there is nothing between them to smooth over.
     spacing = max(probes.spacing(demonstrations), _MIN_SPACING)
     if spacing > _DENSE_SPACING:
         return sizes
     return sizes._replace(
-        weight_decay=_MIN_DECAY, fine_detail=_PHASE_PER_SPACING / spacing, max_state_noise=spacing
+        played_fraction=_SHORT_PLAY,
+        weight_decay=_MIN_DECAY,
+        fine_detail=_PHASE_PER_SPACING / spacing,
+        max_state_noise=spacing,
     )
 
 

@@ -51,12 +51,14 @@ def spacing(demonstrations: Demonstrations) -> float:
 
 
 def are_position_targets(demonstrations: Demonstrations) -> bool | None:
-    """Returns whether most of the action's numbers are targets, or None if no state shows that."""
+    """Returns whether most of the action's numbers are targets or none is, and otherwise None."""
     states, actions = (table_of(demonstrations, x) for x in ("observations", "actions"))
     if not states.columns or not actions.columns:
         return None
     targets = sum(not link.is_rate for link in find_links(states, actions))
-    return bool(2 * targets >= max(np.sum(~actions.is_choice), 1))
+    if 2 * targets >= max(np.sum(~actions.is_choice), 1):
+        return True
+    return None if targets else False
 
 
 def _spread_rows(table: Table, followers: int = 0) -> np.ndarray:

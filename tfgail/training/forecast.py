@@ -79,6 +79,7 @@ class Forecast:
         elif rollouts:
             outcomes = self._contest.outcomes if self._contest else None
             outcomes = outcomes or rollouts(exported, _EPISODES, self._seed)
+            outcomes = None if rollouts.blames_the_model(outcomes) else outcomes
         found = dict[str, Any].fromkeys(("predicted_completion", "forecast", "contest"))
         if rollouts and outcomes:
             place, fractions = "simulator" if measured else rollouts.name, outcomes.fractions()

@@ -1,5 +1,6 @@
 """A simulator that is learned from the recordings, for runs that have no other."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class LearnedSimulator:
         self._first = concatenate(
             [rows(x.observations, np.s_[:1]) for x in demonstrations.episodes[:_MAX_STARTS]]
         )
-        actions = table_of(demonstrations, "actions")
+        self._actions = actions = table_of(demonstrations, "actions")
         self._links = [link for link in find_links(table, actions) if link.pulls]
         self._action_periods = periods_of(demonstrations, "actions", actions.columns)
         self._choices = [
@@ -69,14 +70,40 @@ class LearnedSimulator:
     def play(self, policy: PyPolicy, episodes: int, steps: int, seed: int) -> list[np.ndarray]:
         """Returns the numbers of each episode's observations, [steps + 1, columns]."""
         random = np.random.default_rng(seed)
-        template, state = self._starts(episodes, random)
-        visited, memory, earlier = [state], policy.get_initial_state(episodes), None
-        zeros = np.zeros(episodes, np.float32)
-        for time in range(steps):
+        template, starts = self._starts(episodes, random)
+        memory, zeros = policy.get_initial_state(episodes), np.zeros(episodes, np.float32)
+
+        def act(time: int, states: np.ndarray) -> np.ndarray:
+            nonlocal memory
             step_type = np.full(episodes, MID if time else FIRST, np.int32)
-            time_step = TimeStep(step_type, zeros, zeros + 1, self._observation(template, state))
+            time_step = TimeStep(step_type, zeros, zeros + 1, self._observation(template, states))
             action, memory, _ = policy.action(time_step, memory)
-            commands = self._commands(state, numbers_of(action))
+            return numbers_of(action)
+
+        return self._rollouts(starts, act, steps, random)
+
+    def replay(self, episodes: int, steps: int) -> list[np.ndarray]:
+        """Returns the same for the first recorded episodes' own actions, as far as they go."""
+        bounds = self._states.table.bounds[: episodes + 1]
+        firsts, lengths = bounds[:-1], np.diff(bounds)
+
+        def act(time: int, states: np.ndarray) -> np.ndarray:
+            return self._actions.at(firsts + np.minimum(time, lengths - 1))
+
+        starts, steps = self._states.table.at(firsts), min(steps, lengths.max())
+        visited = self._rollouts(starts, act, steps, np.random.default_rng(0))
+        return [states[: length + 1] for states, length in zip(visited, lengths, strict=True)]
+
+    def _rollouts(
+        self,
+        state: np.ndarray,
+        act: Callable[[int, np.ndarray], np.ndarray],
+        steps: int,
+        random: np.random.Generator,
+    ) -> list[np.ndarray]:
+        visited, earlier = [state], None
+        for time in range(steps):
+            commands = self._commands(state, act(time, state))
             inputs = self._inputs(state, commands, commands if earlier is None else earlier)
             change = self._network(inputs) + self._noise * random.standard_normal(state.shape)
             state, earlier = self._possible(state + self._change_scale * change), commands

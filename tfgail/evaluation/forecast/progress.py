@@ -11,7 +11,8 @@ from tfgail.evaluation.forecast.states import RecordedStates
 _MAX_REFERENCE_ROWS, _MAX_CALIBRATION_EPISODES = 4000, 40
 _FOLDS, _SMOOTHING_STEPS = 5, 5
 # The states tell how far along an episode is if they explain this much of its phase's variance.
-_MIN_PHASE_EXPLAINED = 0.4
+# Less will do where the lengths differ, which itself suggests that a goal ended the episodes.
+_MIN_PHASE_EXPLAINED, _MIN_PHASE_EXPLAINED_UNTIMED = 0.4, 0.15
 # An episode is complete at this fraction of the phase that most held-out recordings reach.
 _GOAL_FRACTION = 0.95
 # It has left the recordings at this multiple of the distance that most keep from the others.
@@ -75,14 +76,15 @@ class ProgressJudge:
         phases = elapsed / np.maximum(lengths[episode] - 1, 1)
         self._phase = RandomFeatureRegression(self._reference, phases[:, None], episode % _FOLDS)
         held_out = self._phase.held_out[:, 0]
-        is_told = np.var(held_out - phases) < (1 - _MIN_PHASE_EXPLAINED) * np.var(phases)
+        is_timed = lengths.mean() >= _TIMED_LENGTH * lengths.max()
+        needed = _MIN_PHASE_EXPLAINED if is_timed else _MIN_PHASE_EXPLAINED_UNTIMED
+        is_told = np.var(held_out - phases) < (1 - needed) * np.var(phases)
         # Two long walks are so alike that each gives away the other's phase.
         self.has_goal = is_told and (len(lengths) >= _FOLDS or lengths.max() <= 2 * _WINDOW_STEPS)
         # Where a clock ended the recordings, balancing better than they did is no stall. In a grid,
         # moving on the spot is a loop.
-        is_timed = lengths.mean() >= _TIMED_LENGTH * lengths.max() or not self.has_goal
         self._is_grid = table.is_choice.mean() >= 0.5
-        self._motion_counts = is_timed and not self._is_grid
+        self._motion_counts = (is_timed or not self.has_goal) and not self._is_grid
         if self.has_goal:
             self.steps = min(2 * int(np.quantile(lengths, 0.9)), _MAX_STEPS)
             reached = [held_out[episode == x].max() for x in np.unique(episode)]

@@ -17,6 +17,7 @@ from tfgail.evaluation.measurement import evaluate_policy
 _MIN_STEPS = 50
 # People go on recording for a moment after a simulator would have ended the episode.
 _NEAR_THE_GOAL = 0.9
+_MOST = 0.5
 
 
 class Rollouts:
@@ -77,6 +78,13 @@ class Rollouts:
         return Outcomes(
             progress * np.where(fell, lasted, 1), completed & ~fell, left | fell, nearness
         )
+
+    def blames_the_model(self, outcomes: Outcomes) -> bool:
+        """Returns whether most episodes leave the recordings, and the recorded actions do too."""
+        if self._in_simulator or outcomes.left.mean() < _MOST:
+            return False
+        replayed = self._learned.replay(len(outcomes.left), self._judge.steps)
+        return bool(self._judge(replayed).left.mean() > _MOST)
 
     def describe(self) -> dict[str, Any]:
         """Returns the summary's entries about the task that was judged."""
