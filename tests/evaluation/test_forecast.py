@@ -103,9 +103,10 @@ def test_a_challenger_must_win_clearly_and_twice(heat, final, min_gain, winner):
 
 
 def test_waiting_too_much_is_told_from_having_learned_nothing():
-    recorded = np.repeat([0, 1, 2], [60, 30, 10])
-    learned_a_little = np.repeat([0, 2], [90, 10])
+    recorded = np.repeat([0, 1, 2], [600, 300, 100])
+    learned_a_little = np.repeat([0, 2], [900, 100])
     found = [Replayed([recorded], [x]).waits_too_much for x in (learned_a_little, 0 * recorded)]
+    assert not Replayed([recorded[::50]], [learned_a_little[::50]]).waits_too_much
     assert found == [True, False] and not Replayed([recorded], [recorded]).misses_variety
 
 

@@ -279,3 +279,11 @@ def test_a_pretrained_encoder_is_frozen_and_read_once_or_else_tuned(tmp_path, tu
         agent.train(served)
     assert (stem.numpy() != before).any() == tuned
     assert agent.loss(raw).loss.numpy() == pytest.approx(agent.loss(served).loss.numpy(), rel=0.01)
+
+
+def test_a_plan_of_changes_is_not_played_at_another_speed(tmp_path):
+    changes = np.repeat(np.random.default_rng(0).normal(size=(20, 2)), 10, 0)
+    demos = tfgail.Demonstrations([tfgail.Episode(changes.cumsum(0) - changes, changes)])
+    with pytest.raises(tfgail.UserError, match="needs actions that are position targets"):
+        run_job("flow", tmp_path, *SMALL, "tfgail.FlowAgent.speed = 2", demos=demos)
+    assert not list(tmp_path.glob("checkpoints/step-*"))

@@ -20,7 +20,7 @@ _MAX_STEP_CHANGE = 0.1
 # Weight decay acts as a prior, so it is this over the number of steps, within these limits.
 _PRIOR_STEPS, _MIN_DECAY, _MAX_DECAY = 6000, 0.1, 3.0
 # These distances between neighbouring episodes are in standard deviations.
-_MIN_SPACING, _DENSE_SPACING = 0.02, 0.05
+_MIN_SPACING, _DENSE_SPACING = 0.02, 0.035
 # A Fourier feature turns by about this many radians from one episode to its neighbour.
 _PHASE_PER_SPACING = 0.2
 _SHORT_PLAY = 0.25

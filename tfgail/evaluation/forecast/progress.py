@@ -75,7 +75,7 @@ class ProgressJudge:
         elapsed = rows - table.bounds[episode]
         phases = elapsed / np.maximum(lengths[episode] - 1, 1)
         self._phase = RandomFeatureRegression(self._reference, phases[:, None], episode % _FOLDS)
-        held_out = self._phase.held_out[:, 0]
+        held_out = self._phase.held_out[:, 0].clip(0, 1)
         is_timed = lengths.mean() >= _TIMED_LENGTH * lengths.max()
         needed = _MIN_PHASE_EXPLAINED if is_timed else _MIN_PHASE_EXPLAINED_UNTIMED
         is_told = np.var(held_out - phases) < (1 - needed) * np.var(phases)
@@ -88,7 +88,7 @@ class ProgressJudge:
         if self.has_goal:
             self.steps = min(2 * int(np.quantile(lengths, 0.9)), _MAX_STEPS)
             reached = [held_out[episode == x].max() for x in np.unique(episode)]
-            self._goal = _GOAL_FRACTION * min(np.quantile(reached, 0.25), 1)
+            self._goal = _GOAL_FRACTION * np.quantile(reached, 0.25)
         else:
             self.steps = min(int(np.median(lengths)), _WINDOW_STEPS)
         self._regions = np.random.default_rng(0).permutation(self._reference)[:_REGIONS]

@@ -54,7 +54,8 @@ class Replayed(NamedTuple):
             values, counts = np.unique(recorded, return_counts=True)
             share = counts.max() / len(recorded)
             excess = np.mean(greedy == values[counts.argmax()]) - share
-            if excess > _EXCESS_OF_COMMONEST and np.mean(recorded == greedy) > share + 0.02:
+            by_chance = 3 * np.sqrt(share * (1 - share) / len(recorded))
+            if excess > _EXCESS_OF_COMMONEST and np.mean(recorded == greedy) > share + by_chance:
                 return True
         return False
 
