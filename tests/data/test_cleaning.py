@@ -68,6 +68,14 @@ def test_an_impossible_reading_is_interpolated_in_a_copy(scale, reading):
     assert episodes[4] is recorded.episodes[4]
 
 
+@pytest.mark.parametrize("step", [0, -1])
+def test_a_start_or_an_end_that_is_always_far_off_is_no_glitch(step):
+    pairs = reach()
+    for index, (observations, actions) in enumerate(pairs):
+        observations[step % len(actions), 0] = 30 + index
+    assert "impossible" not in str(clean(demonstrations(pairs)).report.findings)
+
+
 def test_error_codes_are_mended_however_often_and_a_dead_sensor_costs_its_episode():
     pairs = reach()
     for index, (observations, _) in enumerate(pairs):

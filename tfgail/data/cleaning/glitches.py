@@ -125,5 +125,10 @@ def _are_spikes(table: Table, values: np.ndarray, outside: np.ndarray) -> bool:
     jumps = steps[within & (outside[1:] != outside[:-1])]
     if not len(usual) or not len(jumps) or jumps.min() < _MIN_JUMP * np.quantile(usual, 0.99):
         return False
+    if _is_rare(table, outside):
+        return True
+    # Episodes that often begin or end far off show a start that is quickly corrected, or a crash.
+    if np.isin(runs, table.bounds).any(1).mean() > 0.5:
+        return False
     # A position cannot jump there and back however often it seems to. A force or a trigger can.
-    return _is_rare(table, outside) or bool(np.quantile(usual, 0.9) < 0.25 * values[~outside].std())
+    return bool(np.quantile(usual, 0.9) < 0.25 * values[~outside].std())
