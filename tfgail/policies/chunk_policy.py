@@ -59,7 +59,7 @@ class ChunkPolicy(StoredByName, TFPolicy):
     def change_acting(self, acting: Acting) -> None:
         """Acts in another way from now on, also in functions that are traced."""
         assert self._queue is not None
-        played = {"chunk_steps": acting.chunk_steps, "blend": acting.blend}
+        played: dict[str, Any] = {"chunk_steps": acting.chunk_steps, "blend": acting.blend}
         self._queue.change(dataclasses.replace(self.queue_options, **played))
         if drawing := self.actor.head.drawing:
             drawing.change(acting.temperature, acting.first_noise)

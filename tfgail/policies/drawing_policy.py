@@ -62,7 +62,7 @@ class DrawingPolicy(TFPolicy):
 
     def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         """Its variables keep the names that they have in the wrapped policy."""
-        owner = self._policy if tracking.is_checkpoint(save_type) else super()
+        owner: Any = self._policy if tracking.is_checkpoint(save_type) else super()
         return owner._trackable_children(save_type, **kwargs)
 
     def _get_initial_state(self, batch_size: Any) -> Any:
@@ -79,8 +79,8 @@ class DrawingPolicy(TFPolicy):
         chances = [None] * len(self._tables)
         if any(self.adapter.has_probabilities):
             chances = self.adapter.probabilities(time_step, memory)[0]
-        parts = map(tf.nest.flatten, (self.action_spec, mode)), (chances, self._tables)
-        for spec, action, chance, table in zip(*parts[0], *parts[1], strict=True):
+        leaves, modes = tf.nest.flatten(self.action_spec), tf.nest.flatten(mode)
+        for spec, action, chance, table in zip(leaves, modes, chances, self._tables, strict=True):
             noise = self._drawing(table, tf.cast(steps[:, 0], tf.int32))
             if specs.is_continuous(spec):
                 action += tf.cast(noise, spec.dtype)
@@ -100,7 +100,8 @@ class DrawingAdapter:
         self.mode, self.mean_observation = policy.draw, wrapped.mean_observation
         self.is_stochastic = wrapped.is_stochastic
         self.has_probabilities = wrapped.has_probabilities
-        self.probabilities, self.sample = map(_counting, (wrapped.probabilities, wrapped.sample))
+        self.probabilities = _counting(wrapped.probabilities)
+        self.sample = _counting(wrapped.sample)
 
 
 def _counting(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -123,9 +124,9 @@ def _noise_table(
         # The median ignores the rare steps at which an angle wraps around.
         deviation = 1.48 * np.median(np.abs(recorded - greedy), 0)
         noise = random.randn(_NOISE_ROWS, *spec.shape).repeat(_STEPS_PER_CONTINUOUS_NOISE, 0)
-        return np.float32(deviation * noise[:_NOISE_ROWS])
+        return (deviation * noise[:_NOISE_ROWS]).astype(np.float32)
     classes = class_count(spec)
     frequencies = ((recorded - specs.bounds(spec)[0])[..., None] == np.arange(classes)).mean(0)
     # A choice that is hardly ever taken gains no more than one that is merely uncommon.
     correction = _PRIOR_CORRECTION * np.log(np.maximum(frequencies, 0.25 / classes))
-    return np.float32(random.gumbel(size=(_NOISE_ROWS, *spec.shape, classes)) - correction)
+    return (random.gumbel(size=(_NOISE_ROWS, *spec.shape, classes)) - correction).astype(np.float32)

@@ -80,7 +80,7 @@ class Forecast:
             outcomes = self._contest.outcomes if self._contest else None
             outcomes = outcomes or rollouts(exported, _EPISODES, self._seed)
             outcomes = None if rollouts.blames_the_model(outcomes) else outcomes
-        found = dict[str, Any].fromkeys(("predicted_completion", "forecast", "contest"))
+        found: dict[str, Any] = {"predicted_completion": None, "forecast": None, "contest": None}
         if rollouts and outcomes:
             place, fractions = "simulator" if measured else rollouts.name, outcomes.fractions()
             found["forecast"] = {"judge": place, "episodes": len(outcomes.progress), **fractions}

@@ -137,7 +137,7 @@ class ProgressJudge:
         if self.has_goal:
             progress = float(np.clip(self._phase(inside).max() / self._goal, 0, 1))
             return progress, progress == 1, left and progress < 1
-        variety = self._variety(inside) / self._usual_variety
+        variety = float(self._variety(inside) / self._usual_variety)
         progress = min(variety, 1) * len(inside) / len(features)
         return progress, not left and variety > _STALLED_VARIETY, left
 

@@ -52,7 +52,7 @@ class RecordedStates:
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         """Standardises rows of numbers. An angle becomes its sine and its cosine."""
-        return np.float32((self._unscaled(rows) - self._mean) / self._scale)
+        return ((self._unscaled(rows) - self._mean) / self._scale).astype(np.float32)
 
     def _unscaled(self, rows: np.ndarray) -> np.ndarray:
         is_angle = self.periods > 0

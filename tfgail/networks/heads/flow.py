@@ -52,6 +52,7 @@ class FlowHead(Head):
     """
 
     is_generative = True
+    drawing: Drawing
 
     def __init__(
         self,
