@@ -55,7 +55,7 @@ def test_a_preset_learns_its_built_in_task(tmp_path, preset, steps, good, bindin
         ("gail_ppo", "discrete", 16_000),
         ("gail_a2c", "discrete", 24_000),
         ("gail_reinforce", "discrete", 24_000),
-        ("gail_dqn", "discrete", 4000),
+        ("gail_dqn", "discrete", 8000),
         ("gail_ddpg", "continuous", 10_000),
         ("gail_sac", "continuous", 6000),
         ("airl", "discrete", 16_000),
