@@ -115,6 +115,7 @@ def test_with_no_preset_one_is_picked_and_a_good_greedy_policy_gains_no_state(
     said = command("train", "--demos", demos, "--root_dir=run", "--steps=200")
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert "Using flow.gin" in caplog.text and summary["verdict"] in said
+    assert (summary["train_steps"], summary["usual_train_steps"]) == (200, 3000)
     assert "initial_state" not in ServedPolicy("run").signatures and success_of("run") == 1
     assert "--demos" in command("train", status=2)
 

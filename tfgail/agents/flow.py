@@ -173,6 +173,7 @@ class FlowAgent(ActorAgent):
             frames_read=frames_read if frames > 1 else None,
             batch_size=sizes.batch_size,
             default_steps=total_steps,
+            usual_steps=sizes.total_steps,
             validation_metrics=stock.action_error_of,
             validation_score=stock.usual_score(action_spec, actor.head),
         )

@@ -26,6 +26,7 @@ class Traits:
             computed once.
         batch_size: The size of an offline batch, unless the feed has one set.
         default_steps: The length of an offline run, unless the run or the feed has one set.
+        usual_steps: The length that suits the data, where `default_steps` follows a setting.
         validation_metrics: Maps the `LossInfo` of `loss` on held-out data to named scalars.
         validation_score: The name of the one by which the exported policy is picked, or "loss".
         counters: Variables whose final values go into summary.json, by name.
@@ -49,6 +50,7 @@ class Traits:
     examples: Callable[[Any], Any] = lambda demonstrations: demonstrations
     batch_size: int | None = None
     default_steps: int = 20_000
+    usual_steps: int | None = None
     validation_metrics: Callable[[Any], Mapping[str, Any]] = lambda loss_info: {}
     validation_score: str = "loss"
     counters: Mapping[str, Any] = dataclasses.field(default_factory=dict)

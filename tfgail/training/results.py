@@ -121,8 +121,8 @@ class Results:
         components, task, found = self._components, self._components.task, dict[str, Any]()
         if components.training_data and components.held_out:
             found |= trivial_scores(components.training_data, components.held_out)
-            usual = components.feed.default_steps(task.size) or self._traits.default_steps
-            found["usual_train_steps"] = usual
+            usual = self._traits.usual_steps or components.feed.default_steps(task.size)
+            found["usual_train_steps"] = usual or self._traits.default_steps
         if task.demonstrations and measurement:
             found |= beside_the_recordings(task.demonstrations, measurement.episodes, task.horizon)
         return found
