@@ -284,6 +284,7 @@ def test_a_pretrained_encoder_is_frozen_and_read_once_or_else_tuned(tmp_path, tu
 def test_a_plan_of_changes_is_not_played_at_another_speed(tmp_path):
     changes = np.repeat(np.random.default_rng(0).normal(size=(20, 2)), 10, 0)
     demos = tfgail.Demonstrations([tfgail.Episode(changes.cumsum(0) - changes, changes)])
+    faster = "tfgail.FlowAgent.chunk_size = 8", "tfgail.FlowAgent.speed = 2"
     with pytest.raises(tfgail.UserError, match="needs actions that are position targets"):
-        run_job("flow", tmp_path, *SMALL, "tfgail.FlowAgent.speed = 2", demos=demos)
+        run_job("flow", tmp_path, *SMALL, *faster, demos=demos)
     assert not list(tmp_path.glob("checkpoints/step-*"))
