@@ -109,8 +109,8 @@ def _measured(run: RunRecord) -> tuple[str, bool] | None:
     if not interval or expert is None:
         return None
     is_good = interval[1] >= expert - _RETURN_SHORTFALL * abs(expert)
-    ours, relation = number(summary["return_mean"]), "not far" if is_good else "well"
-    return f"Its return ({ours}) is {relation} below the expert's ({number(expert)}).", is_good
+    ours, relation = number(summary["return_mean"]), "near or above" if is_good else "well below"
+    return f"Its return ({ours}) is {relation} the expert's ({number(expert)}).", is_good
 
 
 def _failures(run: RunRecord) -> Iterator[str]:
