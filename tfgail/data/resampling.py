@@ -13,6 +13,7 @@ from tfgail.core.episode import Episode, each, has_final, leaves
 from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
 from tfgail.data import clocks
+from tfgail.data.cleaning.signals import correlations
 
 _SAMPLE_STEPS = 20_000
 # The correlation above which an action is taken to be what moves an observed number.
@@ -159,7 +160,7 @@ def _kind(
         return _Kind.OTHER, None
     # A position may move in step with its own size, so a target's match with it decides first.
     # But an observed velocity, or an echo of the last action, also matches the action.
-    drives = _correlations(action, moves) > _RELATED
+    drives = np.abs(correlations(action[:, None], moves)[0]) > _RELATED
     errors = np.square(later - action[:, None]).mean(0)
     is_followed = errors < (1 - _RELATED**2) * action.var()
     if is_followed.any() and not (drives & ~is_followed).any():
@@ -168,8 +169,3 @@ def _kind(
         return _Kind.OTHER, None
     errors = np.square(moves[:, drives] - action[:, None]).mean(0)
     return _Kind.CHANGE if errors.min() < 0.25 * np.square(action).mean() else _Kind.VELOCITY, None
-
-
-def _correlations(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    products = (values - values.mean()) @ (columns - columns.mean(0)) / len(values)
-    return np.abs(products) / np.maximum(values.std() * columns.std(0), 1e-30)
