@@ -10,6 +10,7 @@ from tfgail.cli import flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import LOGGER, UserError, check_integers
 from tfgail.data.names import printable
+from tfgail.data.options import CHOOSING
 
 
 def add_to(commands: Any) -> None:
@@ -136,7 +137,7 @@ def _inspect(options: argparse.Namespace) -> None:
         recorded, demonstrations, fits, problems = _against(options, source, notices)
     else:
         recorded = notices.with_time_limits(_loaded(options), None)
-        demonstrations = subset(recorded, **flags.given(options, flags.CHOOSING))
+        demonstrations = subset(recorded, **flags.given(options, CHOOSING))
         fits, problems = None, findings(demonstrations)
     if options.action_mask and fits is not False:
         problems += _mask_findings(demonstrations, options.action_mask)
@@ -189,7 +190,7 @@ def _against(
     from tfgail.envs.make import time_limit
     from tfgail.envs.spaces import spec_of
 
-    choice = flags.given(options, flags.CHOOSING)
+    choice = flags.given(options, CHOOSING)
     with source.make() as env:
         observation_spec = spec_of(env.observation_space, "observation")
         demonstrations = notices.with_time_limits(
@@ -214,9 +215,7 @@ def _convert(options: argparse.Namespace) -> None:
     from tfgail.data.subset import subset
 
     # Training cleans whatever it reads, so a copy can keep every step.
-    demonstrations = subset(
-        without_excluded(_loaded(options)), **flags.given(options, flags.CHOOSING)
-    )
+    demonstrations = subset(without_excluded(_loaded(options)), **flags.given(options, CHOOSING))
     convert(demonstrations, options.target.expanduser())
     print(f"{options.target}: {len(demonstrations):,} episodes, {demonstrations.num_steps:,} steps")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfgail.cli import flags
 from tfgail.core.errors import UserError, notice
+from tfgail.data.options import CHOOSING
 
 # New logs are read as the run's were, as far as these settings go. The others describe one file.
 _INHERITED = (
@@ -29,7 +30,7 @@ def evaluate(options: argparse.Namespace, load: Callable[[argparse.Namespace], A
 
     observation_spec, action_spec, _ = exported_specs(policy.path)
     policy.check_fits(observation_spec, action_spec)
-    choosing = flags.given(options, flags.CHOOSING)
+    choosing = flags.given(options, CHOOSING)
     cleaned = read_for_policy(policy, options.demos, reading, action_spec, in_bounds=False)
     demonstrations = subset(cleaned.demonstrations, **choosing)
     errors = action_errors(policy, demonstrations, action_spec, demonstrations.action_names)
@@ -77,7 +78,7 @@ def _training_data(options: argparse.Namespace, policy: Any, recorded: Any) -> A
         return training_data.read(folder.training_data, observation_spec, action_spec)
     # The data was too large to copy, and the run has only its hash.
     wanted = (folder.read_record() or {}).get("settings", {}).get("demonstrations")
-    data = wanted and with_hash(subset(recorded, **_settings(options, flags.CHOOSING)), wanted)
+    data = wanted and with_hash(subset(recorded, **_settings(options, CHOOSING)), wanted)
     if not data or "held_out_error" not in (folder.read_summary() or {}):
         return data or None
     fraction = _settings(options, ["held_out_fraction"]).get("held_out_fraction", 0)

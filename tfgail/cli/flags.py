@@ -7,7 +7,6 @@ from typing import Any
 from tfgail.core.errors import UserError
 from tfgail.data.options import AXES, END_MARKS, IMAGE_LAYOUTS, ReadOptions
 
-CHOOSING = ("first", "best", "random", "every")
 _TEXT_FLAGS = (
     ("split", "NAME", "the split of an RLDS data set, a robomimic file or a folder"),
     ("demo_weights", "W,W", "with several sources, each one's share of the samples"),

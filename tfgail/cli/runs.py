@@ -12,6 +12,7 @@ from tfgail.cli import eval_demos, flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.core.errors import UserError, check_integers
 from tfgail.core.queue_options import ADJUSTABLE
+from tfgail.data.options import CHOOSING
 from tfgail.runtime import authorship, muting
 
 _VIDEO_EPISODES = 3
@@ -138,7 +139,7 @@ def format_metrics(metrics: dict[str, Any]) -> list[str]:
 def _eval(options: argparse.Namespace) -> None:
     if options.demos:
         return eval_demos.evaluate(options, _delayed)
-    if unused := flags.given(options, flags.CHOOSING) | flags.reading(options):
+    if unused := flags.given(options, CHOOSING) | flags.reading(options):
         raise UserError(f"The setting {next(iter(unused))} applies only with --demos.")
     check_integers(1, **{"--episodes": options.episodes})
     check_integers(0, **{"--seed": options.seed})

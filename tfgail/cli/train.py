@@ -8,6 +8,7 @@ from typing import Any
 from tfgail.cli import flags
 from tfgail.cli.quiet import quiet_start
 from tfgail.cli.runs import format_metrics
+from tfgail.data.options import CHOOSING
 
 # Each is shorthand for the gin binding tfgail.train.NAME.
 _SHORTHAND = (
@@ -95,7 +96,7 @@ def add_flags(parser: argparse.ArgumentParser, *, needs_preset: bool = True) -> 
 
 def settings(options: argparse.Namespace) -> dict[str, Any]:
     """Returns the `tfgail.train` settings that the flags give."""
-    return flags.given(options, _SHORTHAND + flags.CHOOSING) | flags.reading(options)
+    return flags.given(options, _SHORTHAND + CHOOSING) | flags.reading(options)
 
 
 def train(options: argparse.Namespace) -> None:

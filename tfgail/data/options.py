@@ -8,6 +8,8 @@ from typing import Any
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers, chosen
 
 MAX_GIGABYTES = 2.0
+# The arguments of `subset`, which choose among the episodes and steps that have been read.
+CHOOSING = ("first", "best", "random", "every")
 # A resumed run reads its demonstrations by the version that it started with.
 READER_VERSION = 2
 ROLES = (

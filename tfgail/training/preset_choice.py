@@ -9,7 +9,7 @@ from tfgail.core.demonstrations import Demonstrations, has_actions
 from tfgail.core.errors import LOGGER, UserError
 from tfgail.data import probes
 from tfgail.data.load import load_demonstrations
-from tfgail.data.options import ReadOptions
+from tfgail.data.options import CHOOSING, ReadOptions
 from tfgail.data.subset import subset
 
 # From fewer steps of a reactive expert, a clone needs a simulator to learn how to recover.
@@ -42,7 +42,7 @@ def _read(settings: Mapping[str, Any]) -> Demonstrations | None:
     The run reads it again, and is the one to say what it finds.
     """
     reading = {name: settings[name] for name in ReadOptions().read_options() if name in settings}
-    choosing = {x: settings[x] for x in ("first", "best", "random", "every") if x in settings}
+    choosing = {x: settings[x] for x in CHOOSING if x in settings}
     level = LOGGER.level
     LOGGER.setLevel(logging.ERROR)
     try:

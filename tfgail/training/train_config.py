@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers, chosen
-from tfgail.data.options import ReadOptions
+from tfgail.data.options import CHOOSING, ReadOptions
 from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.feeds.feed import Feed
 
@@ -65,7 +65,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
 
     def choosing(self) -> dict[str, Any]:
         """Returns the settings that select episodes and steps, as keyword arguments."""
-        return {name: getattr(self, name) for name in ("first", "best", "random", "every")}
+        return {name: getattr(self, name) for name in CHOOSING}
 
     def __post_init__(self) -> None:
         if not callable(self.agent) or not callable(self.feed):
