@@ -31,7 +31,7 @@ def main() -> None:
 
     quiet_start()
     import tfgail
-    from tfgail.policies.served import ServedPolicy
+    from tfgail.export.served import ServedPolicy
 
     demos, make_env = task("states", options.data)
     for seed in options.seeds:

@@ -32,8 +32,8 @@ def main() -> None:
     quiet_start()
     from tfgail.envs.make import make
     from tfgail.evaluation.measurement import evaluate_policy
+    from tfgail.export.served import ServedPolicy
     from tfgail.policies.function_policy import FunctionPolicy
-    from tfgail.policies.served import ServedPolicy
 
     policy = ServedPolicy(run)
     task = policy.card["task"]

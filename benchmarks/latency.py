@@ -25,9 +25,9 @@ def main() -> None:
 
 def milliseconds(run: Path) -> list[float]:
     """Times an episode's first action, for which a chunked policy makes a whole plan."""
-    from tfgail.policies import portable
-    from tfgail.policies.example_inputs import ExampleInputs
-    from tfgail.policies.served import ServedPolicy
+    from tfgail.export import portable
+    from tfgail.export.example_inputs import ExampleInputs
+    from tfgail.export.served import ServedPolicy
 
     policy = ServedPolicy(run)
     runners = [portable.saved_runner(policy)]

@@ -85,8 +85,8 @@ def measure(row: str, seed: int, runs: Path) -> str:
     from tfgail.envs.source import EnvSource
     from tfgail.envs.spaces import specs_of
     from tfgail.evaluation.measurement import evaluate_policy
+    from tfgail.export.served import ServedPolicy
     from tfgail.policies.function_policy import FunctionPolicy
-    from tfgail.policies.served import ServedPolicy
 
     dispatch = importlib.import_module("examples.dispatch")  # mypy knows it as "dispatch".
     task, presets, bindings = ROWS[row]

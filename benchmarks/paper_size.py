@@ -33,7 +33,7 @@ def main() -> None:
 
     from tfgail import config
     from tfgail.core.episode import each, rows
-    from tfgail.policies.served import ServedPolicy
+    from tfgail.export.served import ServedPolicy
 
     flags = {"demos": str(options.data / "rlds/bridge_dataset"), "columns": COLUMNS, "first": 10}
     for presets in (["rt1"], ["rt1", "rt1_paper"]):

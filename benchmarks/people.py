@@ -32,7 +32,7 @@ def main() -> None:
 
     quiet_start()
     import tfgail
-    from tfgail.policies.served import ServedPolicy
+    from tfgail.export.served import ServedPolicy
 
     demonstrations, make_env = task(options.row, options.data)
     for seed in options.seeds:

@@ -65,7 +65,7 @@ def export(name: str, env_id: str, make_agent: Any, folder: Path) -> None:
     from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 
     import tfgail
-    from tfgail.policies.signature_names import input_names
+    from tfgail.export.signature_names import input_names
 
     embed = (lambda text: np.array([len(text), 1], np.float32)) if "embedded" in name else None
     env = tfgail.load_environment(env_id, num_envs=4, seed=0, text_encoder=embed)
@@ -96,7 +96,7 @@ def main() -> None:
 
     quiet_start()
     from tfgail import UserError
-    from tfgail.policies import portable
+    from tfgail.export import portable
 
     with tempfile.TemporaryDirectory() as folder:
         for name, (env_id, make_agent) in agents().items():

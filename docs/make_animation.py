@@ -20,7 +20,7 @@ from tf_agents.trajectories.time_step import TimeStep
 import tfgail
 from benchmarks import people_tasks, pixels
 from tfgail.data.builtin import SCRIPTS
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.served import ServedPolicy
 
 SIDE, MARGIN, FRAMES, MILLISECONDS = 200, 22, 75, 80
 Pictures = Iterator[np.ndarray]

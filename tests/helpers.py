@@ -14,9 +14,9 @@ from tf_agents.trajectories.trajectory import Trajectory
 import tfgail
 from tfgail import config
 from tfgail.evaluation.episodes import play_episodes
+from tfgail.export.served import ServedPolicy
 from tfgail.feeds.collector import Collector
 from tfgail.policies.py_policies import as_py_policy
-from tfgail.policies.served import ServedPolicy
 from tfgail.runtime.clock import Clock
 
 ROOT = Path(__file__).parents[1]

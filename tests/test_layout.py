@@ -14,6 +14,7 @@ ROWS = [
     {"storage"},
     {"networks", "data", "envs"},
     {"policies", "reports"},
+    {"export"},
     {"agents"},
     {"feeds"},
     {"evaluation"},

@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     from tfgail.core.traits import Traits
     from tfgail.data.load import load_demonstrations
     from tfgail.envs.load import load_environment
+    from tfgail.export.saved_model import export_policy
     from tfgail.networks.encoders.base import Encoder
     from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
     from tfgail.networks.heads.base import Head
     from tfgail.networks.heads.flow import FlowHead
     from tfgail.networks.sentences import SentenceEncoder
     from tfgail.networks.transformer.network import RoboticsTransformer
-    from tfgail.policies.export import export_policy
     from tfgail.policies.sequence_policy import SequencePolicy
 
 __all__ = [
@@ -94,7 +94,7 @@ _HOMES = {
     "SequenceAgent": "agents.sequence",
     "SequencePolicy": "policies.sequence_policy",
     "UserError": "core.errors",
-    "export_policy": "policies.export",
+    "export_policy": "export.saved_model",
     "load_demonstrations": "data.load",
     "load_environment": "envs.load",
     "load_run": "api",

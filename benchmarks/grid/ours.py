@@ -8,7 +8,7 @@ from benchmarks.grid.record import Figures
 from benchmarks.grid.referee import Referee
 from benchmarks.grid.rows import Row
 from tfgail import config
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.served import ServedPolicy
 
 
 def train(row: Row, seed: int, data: Path) -> Figures:

@@ -14,7 +14,7 @@ from benchmarks.peers import last_line
 from tfgail.core.demonstrations import transitions_of
 from tfgail.data.subset import subset
 from tfgail.envs.task import Task
-from tfgail.policies.expert import Expert
+from tfgail.export.expert import Expert
 
 _GAIL_CHECKPOINTS = 10
 

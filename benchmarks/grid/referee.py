@@ -13,7 +13,7 @@ from tfgail import config
 from tfgail.core import specs
 from tfgail.envs.task import Task
 from tfgail.evaluation.measurement import evaluate_policy
-from tfgail.policies.expert import Expert
+from tfgail.export.expert import Expert
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.training.task import load_task
 

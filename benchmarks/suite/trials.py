@@ -13,8 +13,8 @@ import tfgail
 from benchmarks.suite.baselines import NearestNeighbour
 from benchmarks.suite.tasks import TASKS
 from tfgail.evaluation.measurement import evaluate_policy
+from tfgail.export.served import ServedPolicy
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.served import ServedPolicy
 
 # Training's seeds are below this, so these episodes are new.
 _FIRST_SEED, _MAX_STEPS = 2**30, 1000

@@ -21,9 +21,9 @@ from websockets.sync.server import Server
 import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC
 from tfgail.core.demonstrations import with_episodes
-from tfgail.policies import portable, runner, server
-from tfgail.policies.conversation import ChunkSource, Conversation, _action_horizon, _Horizon
-from tfgail.policies.served import ServedPolicy
+from tfgail.export import portable, runner, server
+from tfgail.export.conversation import ChunkSource, Conversation, _action_horizon, _Horizon
+from tfgail.export.served import ServedPolicy
 
 pytestmark = pytest.mark.xdist_group("deployment")
 
@@ -307,7 +307,7 @@ def test_the_command_listens_on_loopback_and_needs_a_key_elsewhere(
 ):
     monkeypatch.delenv(server.KEY_VARIABLE, raising=False)
     assert server.KEY_VARIABLE in command("serve", folder, "--host=0.0.0.0", status=2)
-    monkeypatch.setattr("tfgail.policies.served.ServedPolicy", lambda _: served)
+    monkeypatch.setattr("tfgail.export.served.ServedPolicy", lambda _: served)
     serve_forever = Server.serve_forever
     monkeypatch.setattr(Server, "serve_forever", lambda x: (x.socket.close(), serve_forever(x)))
     assert "at ws://127.0.0.1:" in command("serve", folder, "--port=0")

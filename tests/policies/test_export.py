@@ -16,8 +16,8 @@ from tf_agents.trajectories import time_step as ts
 
 import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations, served
-from tfgail.policies import portable
-from tfgail.policies.served import ServedPolicy
+from tfgail.export import portable
+from tfgail.export.served import ServedPolicy
 
 PLAIN_TENSORFLOW = """
 import json, sys

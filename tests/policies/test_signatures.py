@@ -19,10 +19,10 @@ from tf_agents.trajectories import time_step as ts
 import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC, random_demonstrations
 from tfgail.core.demonstrations import with_episodes
-from tfgail.policies import portable
-from tfgail.policies.example_inputs import ExampleInputs
-from tfgail.policies.served import ServedPolicy
-from tfgail.policies.signature_names import input_names
+from tfgail.export import portable
+from tfgail.export.example_inputs import ExampleInputs
+from tfgail.export.served import ServedPolicy
+from tfgail.export.signature_names import input_names
 
 MASKED_SPEC = ts.time_step_spec(
     {"legal": BoundedTensorSpec([3], tf.int32, 0, 1), "x": STEP_SPEC.observation}

@@ -11,7 +11,7 @@ from tests.helpers import run_job
 from tfgail.envs.source import EnvSource
 from tfgail.evaluation.intervals import mean_interval, wilson_interval
 from tfgail.evaluation.video import VideoRecorder
-from tfgail.policies import portable
+from tfgail.export import portable
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.reports import charts
 from tfgail.reports.diagnosis import remarks

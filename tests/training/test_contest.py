@@ -13,9 +13,9 @@ import tfgail
 from tests.helpers import run_job, save_npz
 from tfgail.data.recording import one_episode
 from tfgail.evaluation.measurement import evaluate_policy
-from tfgail.policies import portable
+from tfgail.export import portable
+from tfgail.export.served import ServedPolicy
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.served import ServedPolicy
 from tfgail.training.preset_choice import presets_for
 
 pytestmark = pytest.mark.xdist_group("contest")

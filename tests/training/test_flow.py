@@ -16,11 +16,11 @@ from tests.helpers import run_job
 from tests.training import test_sequence_presets  # noqa: F401  It registers Point-v0.
 from tfgail.agents import flow_sizes
 from tfgail.data.recording import one_episode
+from tfgail.export import portable
+from tfgail.export.example_inputs import ExampleInputs
+from tfgail.export.served import ServedPolicy
 from tfgail.networks.encoders.keypoints import spatial_softmax
 from tfgail.networks.resnet import ResNet
-from tfgail.policies import portable
-from tfgail.policies.example_inputs import ExampleInputs
-from tfgail.policies.served import ServedPolicy
 
 SMALL = ("tfgail.FlowAgent.width = 48", "tfgail.FlowAgent.blocks = 2")
 

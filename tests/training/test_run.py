@@ -9,7 +9,7 @@ from tests import helpers
 from tests.helpers import run_job, served
 from tfgail import Demonstrations, Episode, UserError, config
 from tfgail.data.builtin import builtin_demonstrations, record
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.served import ServedPolicy
 from tfgail.training.run_folder import RunFolder
 
 SCRATCH = "gail_ppo.gin from_scratch.gin"

@@ -17,12 +17,12 @@ from tfgail.agents.sac import SACAgent
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, chosen
 from tfgail.core.traits import Traits
+from tfgail.export.saved_model import export_function
 from tfgail.networks.builder import EncoderFactory, NetworkBuilder
 from tfgail.networks.discriminator import AIRLDiscriminator, InputKind
 from tfgail.networks.mlp import MLP
 from tfgail.networks.preprocessor import merge_outer_axes, zeros_of
 from tfgail.policies.actor_policy import ActorPolicy
-from tfgail.policies.export import export_function
 
 
 @documented

@@ -25,7 +25,7 @@ def evaluate(options: argparse.Namespace, load: Callable[[argparse.Namespace], A
     reading = _recorded_reading(options) | given
     from tfgail.data.subset import subset
     from tfgail.evaluation.action_error import action_errors
-    from tfgail.policies.exported_py_policy import exported_specs
+    from tfgail.export.exported_py_policy import exported_specs
     from tfgail.training.recorded_logs import read_for_policy
 
     observation_spec, action_spec, _ = exported_specs(policy.path)
@@ -70,7 +70,7 @@ def _training_data(options: argparse.Namespace, policy: Any, recorded: Any) -> A
     from tfgail.data.split import held_out_split
     from tfgail.data.subset import subset
     from tfgail.evaluation.overlap import with_hash
-    from tfgail.policies.exported_py_policy import exported_specs
+    from tfgail.export.exported_py_policy import exported_specs
     from tfgail.training import training_data
 
     folder, (observation_spec, action_spec, _) = _folder(options), exported_specs(policy.path)
@@ -86,7 +86,7 @@ def _training_data(options: argparse.Namespace, policy: Any, recorded: Any) -> A
 
 
 def _folder(options: argparse.Namespace) -> Any:
-    from tfgail.policies.task_description import run_of
+    from tfgail.export.task_description import run_of
     from tfgail.training.run_folder import RunFolder
 
     return RunFolder(run_of(options.run) or options.run)

@@ -98,7 +98,7 @@ def _add_queue_flags(parser: argparse.ArgumentParser) -> None:
 def _served(options: argparse.Namespace) -> Any:
     """Loads the policy, with the changes to its queue that the flags give."""
     quiet_start()
-    from tfgail.policies.served import ServedPolicy
+    from tfgail.export.served import ServedPolicy
 
     policy = ServedPolicy(options.run)
     if changes := flags.given(options, ADJUSTABLE):
@@ -220,7 +220,7 @@ def _export(options: argparse.Namespace) -> None:
     if output.is_dir():
         raise UserError(f"--output must name a file, and {output} is a folder.")
     policy = _served(options)
-    from tfgail.policies.portable import convert
+    from tfgail.export.portable import convert
 
     with tempfile.TemporaryDirectory() as folder:
         is_changed = bool(flags.given(options, ADJUSTABLE))
@@ -236,8 +236,8 @@ def _export(options: argparse.Namespace) -> None:
 
 def _recorded(policy: Any) -> Any:
     """Returns the training data that the policy's run folder holds, if any."""
-    from tfgail.policies.exported_py_policy import exported_specs
-    from tfgail.policies.task_description import run_of
+    from tfgail.export.exported_py_policy import exported_specs
+    from tfgail.export.task_description import run_of
     from tfgail.training import training_data
     from tfgail.training.run_folder import RunFolder
 

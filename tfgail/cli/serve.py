@@ -35,9 +35,9 @@ def _serve(options: argparse.Namespace) -> None:
         raise UserError(f"--port must be from 0 to 65535, not {options.port}.")
     quiet_start()
     from tfgail.cli.runs import text_encoder_of
-    from tfgail.policies import server
-    from tfgail.policies.conversation import ChunkSource
-    from tfgail.policies.served import ServedPolicy
+    from tfgail.export import server
+    from tfgail.export.conversation import ChunkSource
+    from tfgail.export.served import ServedPolicy
 
     key = os.environ.get(server.KEY_VARIABLE)
     server.address_of(options.host, options.port, key)

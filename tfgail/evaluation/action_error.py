@@ -12,8 +12,8 @@ from tfgail.core.demonstrations import Demonstrations, column, metadata_of
 from tfgail.core.ends import MID
 from tfgail.core.episode import each, leaves, rows
 from tfgail.evaluation.replay import relabel
+from tfgail.export.served import ServedPolicy
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.served import ServedPolicy
 
 _BYTES_PER_CALL = 20_000_000
 _EPISODES_PER_BATCH = 64

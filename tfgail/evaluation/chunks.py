@@ -9,7 +9,7 @@ import tree
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves, rows
 from tfgail.evaluation.replay import leading_steps
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.served import ServedPolicy
 
 _MAX_STEPS, _MAX_NUMBERS = 100, 6
 

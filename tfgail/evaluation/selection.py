@@ -13,7 +13,7 @@ from tfgail.core.errors import notice
 from tfgail.core.run_state import Candidate, RunState
 from tfgail.evaluation.evaluators import EvaluationResult, Evaluator
 from tfgail.evaluation.measurement import Measurement
-from tfgail.policies.export import check_finite
+from tfgail.export.saved_model import check_finite
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.storage.names import Weights, assign_by_name, values_of

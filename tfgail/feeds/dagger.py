@@ -13,11 +13,11 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfgail.core.episode import rows
 from tfgail.core.errors import UserError, check_integers, check_numbers
 from tfgail.envs.environment import Environment
+from tfgail.export.expert import Expert
 from tfgail.feeds.collector import Collector, count_steps
 from tfgail.feeds.feed import Batch, FeedContext, mask_rewards
 from tfgail.feeds.replay_table import ReplayTable, serve_replay
 from tfgail.feeds.windows import all_steps
-from tfgail.policies.expert import Expert
 from tfgail.policies.py_policies import BatchedPyPolicy, as_py_policy, stack_in_time
 
 

@@ -14,8 +14,8 @@ from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
 from tfgail.envs.environment import Environment
+from tfgail.export.expert import Expert
 from tfgail.feeds.server import TableClient
-from tfgail.policies.expert import Expert
 from tfgail.runtime.clock import Clock
 
 # Returns one round's rollouts, [B, T]. Its argument says whether to take random actions.

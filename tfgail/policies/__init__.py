@@ -1,1 +1,1 @@
-"""Acting and export."""
+"""How a trained network acts."""

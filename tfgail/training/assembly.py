@@ -29,9 +29,9 @@ from tfgail.evaluation.evaluators import (
     HeldOutEvaluator,
 )
 from tfgail.evaluation.measurement import Measurement
+from tfgail.export.expert import Expert, load_expert
 from tfgail.feeds.feed import Feed, check_suits
 from tfgail.networks.pretrained import pinned
-from tfgail.policies.expert import Expert, load_expert
 from tfgail.training.agent_factory import make_agent, task_arguments
 from tfgail.training.checkpoints import unfinished_start
 from tfgail.training.fine_tuning import FineTuning, fine_tuning_of

@@ -15,7 +15,7 @@ from tf_agents.agents.tf_agent import LossInfo, TFAgent
 
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import Candidate, RunState
-from tfgail.policies.export import check_finite
+from tfgail.export.saved_model import check_finite
 from tfgail.runtime import checksums, files
 from tfgail.runtime.clock import Clock
 from tfgail.storage import names, tracking

@@ -10,11 +10,11 @@ from tf_agents.agents.tf_agent import TFAgent
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves
 from tfgail.evaluation.replay import relabel
+from tfgail.export.served import ServedPolicy
 from tfgail.networks.transformer.text_embedding import TextEmbedding
 from tfgail.policies.actor_policy import ActorPolicy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import as_py_policy
-from tfgail.policies.served import ServedPolicy
 from tfgail.storage import names
 
 # Only some agents have these variables, which do not affect the greedy action.

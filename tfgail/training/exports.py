@@ -8,9 +8,9 @@ from typing import Any
 from tf_agents.policies.tf_policy import TFPolicy
 
 from tfgail.agents.stock import traits_of
-from tfgail.policies.export import export_policy
-from tfgail.policies.export_folder import replacing_export
-from tfgail.policies.task_description import public_task
+from tfgail.export.folder import replacing_export
+from tfgail.export.saved_model import export_policy
+from tfgail.export.task_description import public_task
 from tfgail.training.assembly import Components
 from tfgail.training.named_code import signed_task
 from tfgail.training.train_config import TrainConfig

@@ -16,11 +16,11 @@ from tfgail.core.run_state import RunState
 from tfgail.data.cleaning.stage import with_angles
 from tfgail.envs.task import Task
 from tfgail.evaluation.episodes import play_task
+from tfgail.export.exported_tf_policy import ExportedTFPolicy
+from tfgail.export.served import ServedPolicy
 from tfgail.feeds.feed import FeedContext, check_suits
 from tfgail.feeds.offline import DemonstrationFeed
-from tfgail.policies.exported_tf_policy import ExportedTFPolicy
 from tfgail.policies.py_policies import as_py_policy
-from tfgail.policies.served import ServedPolicy
 from tfgail.runtime import files
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted

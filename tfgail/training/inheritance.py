@@ -20,9 +20,9 @@ from tfgail.core.demonstrations import column
 from tfgail.core.errors import UserError
 from tfgail.envs.action_mask import NO_MASK
 from tfgail.envs.task import Task
+from tfgail.export.exported_py_policy import exported_specs
+from tfgail.export.folder import DESCRIPTION
 from tfgail.networks.pretrained import FOLDER_PREFIX
-from tfgail.policies.export_folder import DESCRIPTION
-from tfgail.policies.exported_py_policy import exported_specs
 from tfgail.runtime import authorship
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.train_config import TrainConfig

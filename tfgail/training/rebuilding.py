@@ -12,10 +12,10 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
 from tfgail.evaluation.replay import leading_steps
+from tfgail.export.exported_py_policy import exported_specs
+from tfgail.export.served import ServedPolicy
 from tfgail.networks.pretrained import pinned
 from tfgail.policies.chunk_policy import ChunkPolicy
-from tfgail.policies.exported_py_policy import exported_specs
-from tfgail.policies.served import ServedPolicy
 from tfgail.storage import names
 from tfgail.training import named_code, training_data
 from tfgail.training.assembly import build_agent, split_demonstrations

@@ -9,10 +9,10 @@ from tfgail.data.conform import conform_to_specs
 from tfgail.data.load import matched_to_policy
 from tfgail.data.mixing import with_word_order
 from tfgail.data.subset import subset
+from tfgail.export.exported_py_policy import exported_specs
+from tfgail.export.served import ServedPolicy
 from tfgail.networks.pretrained import pinned
 from tfgail.networks.sentences import SentenceEncoder
-from tfgail.policies.exported_py_policy import exported_specs
-from tfgail.policies.served import ServedPolicy
 from tfgail.training.task import load_and_describe, with_embeddings
 
 

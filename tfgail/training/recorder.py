@@ -84,7 +84,7 @@ def _writing(folder: Path, env_id: str, env: gymnasium.Env) -> Any:
 
 def _supervisor(source: str, env: gymnasium.Env) -> Any:
     """Returns a demonstrator from a function that gives None where the policy may act."""
-    from tfgail.policies.expert import function_of, start_episode
+    from tfgail.export.expert import function_of, start_episode
 
     if (function := function_of(source)) is None:
         raise UserError(
@@ -121,7 +121,7 @@ def _demonstrator(source: Any, env: gymnasium.Env) -> Demonstrator:
 
     from tfgail.core.ends import FIRST, MID
     from tfgail.envs.spaces import specs_of
-    from tfgail.policies.expert import function_of, load_expert, start_episode
+    from tfgail.export.expert import function_of, load_expert, start_episode
 
     function = function_of(source)
     expert = load_expert(source if function is None else function, *specs_of(env))

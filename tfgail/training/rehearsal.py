@@ -12,11 +12,11 @@ from tfgail.agents.stock import traits_of
 from tfgail.core import specs
 from tfgail.core.errors import UserError, notice
 from tfgail.evaluation.measurement import evaluate_policy
+from tfgail.export.folder import target_folder
+from tfgail.export.served import ServedPolicy
 from tfgail.networks.preprocessor import zeros_of
-from tfgail.policies.export_folder import target_folder
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import is_plain_mlp
-from tfgail.policies.served import ServedPolicy
 from tfgail.runtime import files
 from tfgail.training.assembly import Components
 from tfgail.training.exports import write_exports

@@ -14,9 +14,9 @@ from tfgail.evaluation.measurement import Measurement, evaluate_policy
 from tfgail.evaluation.references import beside_the_recordings, trivial_scores
 from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.evaluation.video import VideoRecorder
-from tfgail.policies.expert import Expert
+from tfgail.export.expert import Expert
+from tfgail.export.served import ServedPolicy
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.served import ServedPolicy
 from tfgail.reports import pages
 from tfgail.reports.profiles import profiles
 from tfgail.reports.verdict import INTERRUPTED, verdict_of

@@ -7,8 +7,8 @@ from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations, content_hash_v1
 from tfgail.core.errors import UserError, notice
 from tfgail.evaluation.replay import leading_steps
+from tfgail.export.served import is_intact
 from tfgail.feeds.replay_table import holds_replay
-from tfgail.policies.served import is_intact
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.files import DRAFT
 from tfgail.storage import names

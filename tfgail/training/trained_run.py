@@ -8,8 +8,8 @@ from typing import Any
 from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.policies.py_policy import PyPolicy
 
-from tfgail.policies.exported_py_policy import ExportedPyPolicy
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.exported_py_policy import ExportedPyPolicy
+from tfgail.export.served import ServedPolicy
 from tfgail.training.run_folder import RunFolder
 
 

@@ -20,11 +20,11 @@ from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
 from tfgail.evaluation.episodes import play_task
 from tfgail.evaluation.replay import leading_steps, relabel
+from tfgail.export.exported_py_policy import exported_specs
+from tfgail.export.served import ServedPolicy
 from tfgail.networks.actor import Actor
 from tfgail.networks.preprocessor import CLIP
-from tfgail.policies.exported_py_policy import exported_specs
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.policies.served import ServedPolicy
 from tfgail.runtime import files
 from tfgail.storage import names
 from tfgail.training.distillation import distil

@@ -9,8 +9,8 @@ from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep, time_step_spec
 
 from tfgail.core.queue_options import QueueOptions
-from tfgail.policies.exported_py_policy import exported_specs
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.exported_py_policy import exported_specs
+from tfgail.export.served import ServedPolicy
 from tfgail.storage.tracking import Unstored
 
 _STATEFUL = tf.Variable, tf.saved_model.Asset, tf.saved_model.experimental.TrackableResource

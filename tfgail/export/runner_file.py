@@ -6,10 +6,10 @@ from typing import Any
 
 from tf_agents.utils.nest_utils import flatten_with_tuple_paths
 
-from tfgail.policies import runner
-from tfgail.policies import signature_names as naming
-from tfgail.policies.exported_py_policy import exported_specs
-from tfgail.policies.served import ServedPolicy
+from tfgail.export import runner
+from tfgail.export import signature_names as naming
+from tfgail.export.exported_py_policy import exported_specs
+from tfgail.export.served import ServedPolicy
 from tfgail.runtime import authorship, files
 
 NAME = "tfgail_runner.py"

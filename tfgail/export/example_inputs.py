@@ -13,7 +13,7 @@ from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import rows
 from tfgail.data.conform import conform_to_specs
-from tfgail.policies import signature_names as naming
+from tfgail.export import signature_names as naming
 
 Arrays = dict[str, np.ndarray]
 _EPISODES, _STEPS = 4, 16

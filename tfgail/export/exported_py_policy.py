@@ -14,7 +14,7 @@ from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep, time_step_spec
 
 from tfgail.core.errors import UserError
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.served import ServedPolicy
 
 
 class ExportedSpecs(NamedTuple):

@@ -15,7 +15,7 @@ from tfgail.core import specs
 from tfgail.core.episode import rows
 from tfgail.core.errors import UserError
 from tfgail.data.recording import stacked
-from tfgail.policies.served import ServedPolicy
+from tfgail.export.served import ServedPolicy
 
 # From a batch of time steps to a batch of actions.
 Expert = Callable[[TimeStep], np.ndarray]

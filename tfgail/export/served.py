@@ -20,13 +20,13 @@ from tfgail.core.acting import Acting
 from tfgail.core.ends import FIRST
 from tfgail.core.errors import UserError, check_integers, notice
 from tfgail.core.queue_options import QueueOptions
+from tfgail.export import signature_names as naming
+from tfgail.export.folder import DESCRIPTION, replacing_export, target_folder
+from tfgail.export.saved_model import FORMAT_VERSION
+from tfgail.export.task_description import public_description, recorded_task
 from tfgail.networks.action_queue import OPTIONS_VARIABLE
 from tfgail.networks.drawing import DRAWING_VARIABLE
-from tfgail.policies import signature_names as naming
 from tfgail.policies.chunk_policy import ChunkPolicy
-from tfgail.policies.export import FORMAT_VERSION
-from tfgail.policies.export_folder import DESCRIPTION, replacing_export, target_folder
-from tfgail.policies.task_description import public_description, recorded_task
 from tfgail.runtime import files
 
 _ACTING_VARIABLES = DRAWING_VARIABLE, OPTIONS_VARIABLE

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core.ends import FIRST, MID
-from tfgail.policies import signature_names as naming
-from tfgail.policies.deployed_policy import DeployedPolicy
+from tfgail.export import signature_names as naming
+from tfgail.export.deployed_policy import DeployedPolicy
 
 Tensors = dict[str, tf.Tensor]
 

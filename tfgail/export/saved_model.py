@@ -18,18 +18,18 @@ from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
 from tfgail.data.probes import are_position_targets
-from tfgail.policies import signature_names as naming
-from tfgail.policies.chunk_policy import ChunkPolicy
-from tfgail.policies.deployed_policy import DeployedPolicy
-from tfgail.policies.drawing_policy import DrawingPolicy
-from tfgail.policies.export_folder import DESCRIPTION, replacing_export, target_folder
-from tfgail.policies.signatures import (
+from tfgail.export import signature_names as naming
+from tfgail.export.deployed_policy import DeployedPolicy
+from tfgail.export.folder import DESCRIPTION, replacing_export, target_folder
+from tfgail.export.signatures import (
     Tensors,
     batched_specs,
     describe_signature,
     flat_signature,
     policy_signatures,
 )
+from tfgail.policies.chunk_policy import ChunkPolicy
+from tfgail.policies.drawing_policy import DrawingPolicy
 from tfgail.runtime import files
 from tfgail.storage.names import named_variables
 

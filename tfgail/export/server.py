@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
-from tfgail.policies.conversation import ChunkSource, Conversation
+from tfgail.export.conversation import ChunkSource, Conversation
 
 KEY_VARIABLE = "TFGAIL_API_KEY"
 # A message may hold this much beside the observation, such as cameras that the policy ignores.

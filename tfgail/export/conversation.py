@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgail.policies.runner import Interface, Numbers
-from tfgail.policies.runner_file import keys_of
-from tfgail.policies.served import ServedPolicy
-from tfgail.policies.signatures import describe_signature
+from tfgail.export.runner import Interface, Numbers
+from tfgail.export.runner_file import keys_of
+from tfgail.export.served import ServedPolicy
+from tfgail.export.signatures import describe_signature
 from tfgail.runtime.muting import muted_stderr
 
 Arrays = dict[str, np.ndarray]

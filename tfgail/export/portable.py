@@ -16,13 +16,13 @@ from tfgail.adapters import onnx_internals
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
 from tfgail.core.extras import need
-from tfgail.policies import runner_file
-from tfgail.policies import signature_names as naming
-from tfgail.policies.example_inputs import Arrays, ExampleInputs
-from tfgail.policies.export_folder import is_description
-from tfgail.policies.runner import DESCRIPTION_KEY
-from tfgail.policies.served import ServedPolicy
-from tfgail.policies.signatures import describe_signature
+from tfgail.export import runner_file
+from tfgail.export import signature_names as naming
+from tfgail.export.example_inputs import Arrays, ExampleInputs
+from tfgail.export.folder import is_description
+from tfgail.export.runner import DESCRIPTION_KEY
+from tfgail.export.served import ServedPolicy
+from tfgail.export.signatures import describe_signature
 from tfgail.runtime import authorship, files
 from tfgail.runtime.muting import muted_stderr
 

@@ -1,0 +1,1 @@
+"""SavedModel, TFLite and ONNX exports, and what plays them: the runner and the server."""
