@@ -55,7 +55,7 @@ _RESUMABLE_SETTINGS = {
     *("root_dir", "steps", "use_envpool", "single_env", "final_episodes", "checkpoint_seconds"),
     *("stall_seconds", "allow_changes", "animation", "max_gigabytes", "callbacks"),
     *("collectors", "server", "max_staleness", "wait_seconds", "device", "replicas"),
-    *("env", "demos", "seed", "env_processes"),
+    *("env", "demos", "seed", "env_processes", "minutes"),
 }
 # Collectors inherit the environment, and need neither of the others.
 _KNOWN_TO_COLLECTORS = {"env", "env_kwargs", "env_wrappers", "demos", "callbacks"}

@@ -13,7 +13,7 @@ from tfgail.data.options import CHOOSING
 # Each is shorthand for the gin binding tfgail.train.NAME.
 _SHORTHAND = (
     *("root_dir", "env", "demos", "expert", "init_from", "steps", "seed", "allow_changes"),
-    *("action_mask", "collectors", "server", "device", "step_budget"),
+    *("action_mask", "collectors", "server", "device", "step_budget", "minutes"),
 )
 
 
@@ -70,6 +70,9 @@ def add_flags(parser: argparse.ArgumentParser, *, needs_preset: bool = True) -> 
         type=flags.whole_number,
         metavar="N",
         help="environment steps, or gradient steps if offline (default: sized to the task)",
+    )
+    parser.add_argument(
+        "--minutes", type=float, metavar="N", help="fit the training into this much wall time"
     )
     parser.add_argument(
         "--step_budget",

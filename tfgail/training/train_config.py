@@ -47,6 +47,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
     init_from: str | None = None
     fine_tune: bool | None = None
     steps: int | None = None
+    minutes: float | None = None
     step_budget: int | None = None
     seed: int = 0
 
@@ -118,7 +119,7 @@ class TrainConfig(ClusterConfig, ReadOptions):
             0, seed=self.seed, evaluations=self.evaluations, final_episodes=self.final_episodes
         )
         check_numbers(0, 0.9, held_out_fraction=self.held_out_fraction)
-        check_limits(selection_fraction=self.selection_fraction)
+        check_limits(selection_fraction=self.selection_fraction, minutes=self.minutes)
         if self.step_budget and (self.collectors or self.server):
             raise UserError(
                 "Collectors run ahead of the learner, so a step_budget cannot bound them. Use "
