@@ -27,7 +27,7 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 
-from benchmarks import hosts
+from benchmarks.quality import hosts
 from tests.helpers import ROOT
 from tfgail.cli import demos, main, roles, runs, serve, train
 from tfgail.core.errors import LOGGER

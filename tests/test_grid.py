@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from benchmarks.grid import figures, pages
-from benchmarks.grid.record import Record, Trial
+from benchmarks.harness import Record, Trial
+from benchmarks.peers.grid import figures, pages
 from tests.helpers import ROOT
 
 
@@ -39,7 +39,7 @@ def test_the_command_runs_what_its_file_lacks(tmp_path, shared_data):
     record.add(Trial(row, "baselines", 0), {"random": -300, "expert": 4000})
     flags = "--data", shared_data, "--out", record.path, "--seeds=0", "--no_peer"
     subprocess.run(
-        [sys.executable, "-m", "benchmarks.grid", *flags, "--rows", row], cwd=ROOT, check=True
+        [sys.executable, "-m", "benchmarks.peers.grid", *flags, "--rows", row], cwd=ROOT, check=True
     )
     _, kept, cloned = json.loads(record.path.read_text())["trials"]
     assert kept["return"] == 7 and cloned["method"] == "tfgail_bc" and cloned["return"] > 500

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.specimens import SPECIMENS
+from benchmarks.quality.formats import SPECIMENS
 from tests.helpers import assert_equal
 from tfgail import UserError, load_demonstrations
 from tfgail.data.convert import convert

@@ -13,7 +13,7 @@ from pathlib import Path
 import portpicker
 import pytest
 
-from benchmarks import hosts
+from benchmarks.quality import hosts
 from tests.helpers import run_job
 from tfgail import UserError
 from tfgail.distributed import supervisor

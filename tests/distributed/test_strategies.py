@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfgail
-from benchmarks import hosts
+from benchmarks.quality import hosts
 from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights

@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from benchmarks import hosts
+from benchmarks.quality import hosts
 from tfgail.distributed.worker_port import closed_to_other_machines
 
 PORT = 2222

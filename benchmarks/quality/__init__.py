@@ -1,0 +1,1 @@
+"""How good the policies are, and what runs survive."""

@@ -1,0 +1,1 @@
+"""How long things take. These need a quiet machine, and keep no record."""

@@ -1,0 +1,1 @@
+"""The simulators, experts and demonstrations that benchmarks and tests share."""
