@@ -61,6 +61,10 @@ class Keyboard:
         self._mouse, self._in_control = None, not self._supervises
         return self._act
 
+    def take_over(self) -> None:
+        """Gives the user control, so that the environment waits for a key, or for Tab."""
+        self._in_control = True
+
     def __enter__(self) -> "Keyboard":
         return self
 
