@@ -16,6 +16,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # The key that signs runs is made here, and not in the home folder.
 _DATA_HOME = tempfile.TemporaryDirectory()
 os.environ["XDG_DATA_HOME"] = _DATA_HOME.name
+os.environ["TFGAIL_CACHE_DIR"] = os.path.join(_DATA_HOME.name, "cache")  # Decoded frames
 
 import gin
 import pytest
