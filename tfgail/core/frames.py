@@ -1,11 +1,15 @@
 """Images that stay on disk until they are indexed."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+
+# Returns bytes that identify the rows from `start` up to `stop`.
+Identity = Callable[[int, int], bytes]
 
 _MIN_IMAGE_SIDE = 8
 _BLOCK_BYTES = 32_000_000
@@ -43,6 +47,7 @@ class Frames:
         dtype: The dtype of the rows. Depth images are not uint8.
         stored: A function that returns bytes which identify the rows from `start` up to `stop`.
             It lets compressed images be hashed without being decoded.
+        chunks: The same for a compressed array, whose values older run folders hashed.
     """
 
     def __init__(
@@ -50,12 +55,17 @@ class Frames:
         shape: tuple[int, ...],
         read: Callable[[int, int], np.ndarray],
         dtype: Any = np.uint8,
-        stored: Callable[[int, int], bytes] | None = None,
+        stored: Identity | None = None,
+        chunks: Identity | None = None,
     ) -> None:
         self.shape = tuple(map(int, shape))
         self.dtype = np.dtype(dtype)
         self._read = read
         self._stored = stored or (lambda start, stop: np.asarray(read(start, stop)).tobytes())
+        self._chunks = chunks or self._stored
+        # For each `map` since the file was read, a function that returns `_effect` of it.
+        self._maps: tuple[Callable[[], bytes], ...] = ()
+        self._digests: dict[bool, bytes] = {}
 
     @property
     def ndim(self) -> int:
@@ -99,21 +109,28 @@ class Frames:
             ]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-        def stored(start: int, stop: int) -> bytes:
+        def identity(whole: Identity, start: int, stop: int) -> bytes:
             runs = self._runs(indices[start:stop])
-            return b"".join(self._stored(x[0], x[-1] + 1) + (x - x[0]).tobytes() for x in runs)
+            return b"".join(whole(x[0], x[-1] + 1) + (x - x[0]).tobytes() for x in runs)
 
-        return Frames((len(indices), *self.shape[1:]), read, self.dtype, stored)
+        identities = (functools.partial(identity, x) for x in (self._stored, self._chunks))
+        taken = Frames((len(indices), *self.shape[1:]), read, self.dtype, *identities)
+        taken._maps = self._maps
+        return taken
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Frames":
         """Returns frames that apply `function` to each block of rows as it is read."""
         example = function(np.zeros((1, *self.shape[1:]), self.dtype))
-        return Frames(
+        mapped = Frames(
             (len(self), *example.shape[1:]),
             lambda start, stop: function(np.asarray(self[start:stop])),
             example.dtype,
             self._stored,
+            self._chunks,
         )
+        effect = functools.partial(_effect, function, self.shape[1:], self.dtype)
+        mapped._maps = (*self._maps, functools.cache(effect))
+        return mapped
 
     def followed_by(self, other: Any) -> "Frames":
         """Returns the concatenation with `other`, an array or `Frames`, without reading either."""
@@ -122,21 +139,38 @@ class Frames:
         def parts(start: int, stop: int) -> list[Any]:
             return [self[start:stop], other[max(start - count, 0) : max(stop - count, 0)]]
 
-        return Frames(
+        def identity(start: int, stop: int, *, by_values: bool) -> bytes:
+            return b"".join(
+                x.digest(by_values=by_values) if isinstance(x, Frames) else x.tobytes()
+                for x in parts(start, stop)
+            )
+
+        joined = Frames(
             (count + len(other), *self.shape[1:]),
             lambda start, stop: np.concatenate(parts(start, stop)),
             self.dtype,
-            lambda start, stop: b"".join(
-                x.digest() if isinstance(x, Frames) else x.tobytes() for x in parts(start, stop)
-            ),
+            functools.partial(identity, by_values=True),
+            functools.partial(identity, by_values=False),
         )
+        joined._maps = self._maps + (other._maps if isinstance(other, Frames) else ())
+        return joined
 
-    def digest(self) -> bytes:
-        """Returns a SHA-256 that covers every row, and holds only a block of them at a time."""
-        digest = hashlib.sha256(repr((self.shape, self.dtype.str)).encode())
-        for start in range(0, len(self), self._block_rows):
-            digest.update(self._stored(start, min(start + self._block_rows, len(self))))
-        return digest.digest()
+    def digest(self, *, by_values: bool = False) -> bytes:
+        """Returns a SHA-256 of every row as its file stores it, read one block at a time.
+
+        With `by_values`, a compressed array is decompressed, as it was for older run folders.
+        """
+        if by_values not in self._digests:
+            identity = self._stored if by_values else self._chunks
+            digest = hashlib.sha256(repr((self.shape, self.dtype.str)).encode())
+            for start in range(0, len(self), self._block_rows):
+                digest.update(identity(start, min(start + self._block_rows, len(self))))
+            self._digests[by_values] = digest.digest()
+        return self._digests[by_values]
+
+    def content_key(self) -> bytes:
+        """Returns bytes that differ if the file does, or its reading, as with swapped colours."""
+        return self.digest() + b"".join(effect() for effect in self._maps)
 
     @property
     def _block_rows(self) -> int:
@@ -150,3 +184,30 @@ class Frames:
             dense = run[-1] - run[0] < len(run)
             blocks = np.flatnonzero(np.diff((run - run[0]) // self._block_rows)) + 1
             yield from [run] if dense else np.split(run, blocks)
+
+
+class DecodedFrames(Frames):
+    """Frames of which any rows are cheap to read, in any order.
+
+    Args:
+        shape: The shape of the whole array.
+        gather: A function that returns the rows at a vector of indices.
+        dtype: The dtype of the rows.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], gather: Callable[[np.ndarray], np.ndarray], dtype: Any
+    ) -> None:
+        super().__init__(shape, lambda start, stop: gather(np.arange(start, stop)), dtype)
+        self.gather = gather
+
+    def take(self, indices: Any) -> "DecodedFrames":
+        rows = np.asarray(indices, np.int64)
+        shape = (len(rows), *self.shape[1:])
+        return DecodedFrames(shape, lambda wanted: self.gather(rows[wanted]), self.dtype)
+
+
+def _effect(function: Callable[[Any], Any], shape: tuple[int, ...], dtype: np.dtype) -> bytes:
+    """Hashes what `function` makes of fixed noise, whose values are valid for any kind of image."""
+    noise = np.random.default_rng(0).integers(1, 100, (1, *shape), np.uint8)
+    return hashlib.sha256(function(noise.astype(dtype)).tobytes()).digest()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +11,10 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.ends import FIRST, LAST, MID
 from tfgail.core.episode import Episode, concatenate, leaves
+from tfgail.core.frames import DecodedFrames
+
+# More decoded frames than this are left in their cache, so that memory does not grow with the data.
+_MAX_COPIED_BYTES = 128_000_000
 
 
 class Span(NamedTuple):
@@ -21,8 +25,40 @@ class Span(NamedTuple):
     stop: int
 
 
+class _DecodedColumn:
+    """Successive parts of `sizes` rows each, which are indexed like one array."""
+
+    def __init__(self, parts: Sequence[DecodedFrames], sizes: np.ndarray) -> None:
+        self._parts, self._starts = parts, np.cumsum(sizes) - sizes
+
+    def take(self, indices: np.ndarray, axis: int) -> np.ndarray:
+        assert axis == 0
+        rows, first = np.ravel(indices), self._parts[0]
+        owners = np.searchsorted(self._starts, rows, "right") - 1
+        values = np.empty((len(rows), *first.shape[1:]), first.dtype)
+        for owner in np.unique(owners):
+            part, is_own = self._parts[owner], owners == owner
+            own = np.minimum(rows[is_own] - self._starts[owner], len(part) - 1)
+            values[is_own] = part.gather(own)
+        return values.reshape(*np.shape(indices), *first.shape[1:])
+
+
+def _column(parts: Sequence[Any], sizes: np.ndarray) -> Any:
+    """Joins the parts. A final observation has no action, so its row repeats the last one."""
+    is_decoded = all(isinstance(part, DecodedFrames) for part in parts)
+    if is_decoded and sum(part.nbytes for part in parts) > _MAX_COPIED_BYTES:
+        return _DecodedColumn(parts, sizes)
+    column, row = np.empty((sizes.sum(), *parts[0].shape[1:]), parts[0].dtype), 0
+    for part, size in zip(parts, sizes, strict=True):
+        values, rows = np.asarray(part), column[row : (row := row + size)]
+        rows[: len(values)], rows[len(values) :] = values, values[-1:]
+    return column
+
+
 class EpisodeTable:
     """Spans of episodes, read into one array for each leaf, from which windows are cut.
+
+    Many `DecodedFrames` are not read, since each window can fetch its own.
 
     Args:
         spans: The frames to read. They become consecutive rows of the table.
@@ -32,17 +68,17 @@ class EpisodeTable:
     def __init__(self, spans: Sequence[Span], *, with_rewards: bool) -> None:
         self._structure = spans[0].episode.observations, spans[0].episode.actions
         total, row = sum(span.stop - span.start for span in spans), 0
-        self._columns = [np.empty((total, *x.shape[1:]), x.dtype) for x in leaves(self._structure)]
+        parts = [
+            [x[start:stop] for x in leaves((episode.observations, episode.actions))]
+            for episode, start, stop in spans
+        ]
+        sizes = np.array([span.stop - span.start for span in spans])
+        self._columns = [_column(arrays, sizes) for arrays in zip(*parts, strict=True)]
         self._rewards = np.zeros(total, np.float32)
         self._time, self._length, self._stop = np.empty((3, total), np.int64)
         self._terminated = np.empty(total, bool)
         for episode, start, stop in spans:
             rows = slice(row, row := row + stop - start)
-            arrays = leaves((episode.observations, episode.actions))
-            for column, array in zip(self._columns, arrays, strict=True):
-                values = np.asarray(array[start:stop])
-                # The final observation has no action of its own, so its row repeats the last.
-                column[rows][: len(values)], column[rows][len(values) :] = values, values[-1:]
             if with_rewards and episode.rewards is not None:
                 self._rewards[rows][: len(episode) - start] = episode.rewards[start:stop]
             self._time[rows], self._length[rows] = np.arange(start, stop), len(episode)

@@ -13,8 +13,9 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import Episode, leaves
-from tfgail.core.frames import Frames
+from tfgail.core.frames import DecodedFrames, Frames
 from tfgail.core.windows import EpisodeTable, Span
+from tfgail.data import frame_cache
 
 # Long episodes are cut into segments, so that a batch mixes many parts of the data.
 _SEGMENTS_PER_BUFFER = 32
@@ -46,8 +47,9 @@ class WindowSampler:
     Frames before an episode's start and after its end are padding, with the step type `LAST`.
 
     Args:
-        demonstrations: The data. Images on disk are read one shuffle buffer at a time.
-        memory: The bytes of images from disk that a shuffle buffer may hold.
+        demonstrations: The data. Images that are still to be decoded are read one shuffle buffer
+            at a time.
+        memory: The bytes of such images that a shuffle buffer may hold.
         length: The length of a window, or None for steps without a time axis.
         lookahead: The number of a window's frames that follow the last observation that is read.
         frames_read: For each array of the observation, the only frames of a window to give of it.
@@ -68,7 +70,7 @@ class WindowSampler:
         arrays = leaves((first.observations, first.actions))
         counts = itertools.chain(map(len, frames_read or ()), itertools.repeat(length or 1))
         self.window_bytes = sum(next(counts) * (array.nbytes // len(array)) for array in arrays)
-        on_disk = sum(array.nbytes // len(array) for array in arrays if isinstance(array, Frames))
+        on_disk = sum(array.nbytes // len(array) for array in arrays if _is_slow(array))
         self._buffer_steps = max(memory / on_disk, 1) if on_disk else math.inf
         self.fits = fits = demonstrations.num_steps <= self._buffer_steps
         longest = (
@@ -88,9 +90,11 @@ class WindowSampler:
     def for_agent(
         cls, agent: TFAgent, demonstrations: Demonstrations, memory: float
     ) -> "WindowSampler":
-        """Returns a sampler of the windows that `agent` trains on."""
+        """Returns a sampler of the windows that `agent` trains on, with frames decoded once."""
         traits, length = traits_of(agent), agent.train_sequence_length
-        examples = traits.examples(demonstrations)
+        examples = frame_cache.reduced(
+            traits.examples(demonstrations), getattr(traits, "cameras", {})
+        )
         return cls(examples, memory, length, traits.lookahead, traits.frames_read)
 
     def keep_shard(self, index: int, count: int) -> None:
@@ -138,6 +142,10 @@ class WindowSampler:
         spans = [Span(segment.episode, *self._span(segment)) for segment in segments]
         table = functools.cache(lambda: EpisodeTable(spans, with_rewards=False))
         return lambda indices: table().windows(indices, self._offsets, self._frames_read)
+
+
+def _is_slow(array: object) -> bool:
+    return isinstance(array, Frames) and not isinstance(array, DecodedFrames)
 
 
 def all_steps(demonstrations: Demonstrations, seed: int = 0) -> Trajectory:

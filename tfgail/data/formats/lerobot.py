@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
-from tfgail.data import images, units
+from tfgail.data import images, units, video
 from tfgail.data.formats import arrow
 from tfgail.data.interpret.descriptions import declared_in
 from tfgail.data.names import is_sensor, role_of
@@ -225,7 +225,7 @@ class _Dataset:
         for key in () if self._request.is_version_1 else self._filmed:
             seconds, fps = self._seconds(record, key, timestamps), self._info["fps"]
             is_own = seconds < record.get(f"videos/{key}/to_timestamp", np.inf) - 0.25 / fps
-            count = images.missing_frames(self._video_path(record, key), seconds[is_own], fps)
+            count = video.missing_frames(self._video_path(record, key), seconds[is_own], fps)
             if count := count + np.count_nonzero(~is_own):
                 gaps.append(f"{count} of {len(seconds)} frames of {key}")
         return " and ".join(gaps)
@@ -287,12 +287,12 @@ class _Dataset:
     def _video(self, record: dict[str, Any], key: str, timestamps: Any) -> Frames:
         path, info = self._video_path(record, key), self._depth_info(key)
         frames = functools.partial(
-            images.video, path, self._seconds(record, key, timestamps), self._info["fps"]
+            video.frames, path, self._seconds(record, key, timestamps), self._info["fps"]
         )
         if info is None:
             return frames()
         if "video.depth_max" not in info:
-            if not images.pixel_format_of(path).startswith("gray12"):
+            if not video.pixel_format_of(path).startswith("gray12"):
                 text = f"{key} names no depth range, so it is read as 16-bit grey"
                 self._request.note("Values", text)
                 return frames("gray16le")
@@ -342,7 +342,7 @@ def _pictures(
             position, offset = offset, offset + size
             if not ((wanted >= position) & (wanted < offset)).any():
                 continue
-            for batch in file.iter_batches(256, [group], [key]):
+            for batch in file.iter_batches(32, [group], [key]):
                 here = wanted[(wanted >= position) & (wanted < position + len(batch))] - position
                 cells += batch[key].take(here).to_pylist()
                 position += len(batch)
