@@ -5,10 +5,12 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+# Reverb has no other build.
+LINUX_X86 = "sys_platform == 'linux' and platform_machine == 'x86_64'"
 EXTRAS = {
     # This is the MuJoCo inside that EnvPool, so training and evaluation share their physics.
     "mujoco": ["mujoco>=3.6,<3.7", "gymnasium-robotics>=1.4,<1.5", "imageio", "packaging"],
-    "box2d": ["box2d==2.3.10"],
+    "box2d": ["box2d==2.3.10; platform_machine != 'aarch64'"],  # It has no build for Linux on ARM.
     "envpool": ["envpool==1.2.5", "optree<0.16"],
     "minigrid": ["minigrid==3.3.0"],
     "data": [
@@ -48,26 +50,29 @@ setup(
     packages=[*find_packages(include=["tfgail", "tfgail.*"]), "tfgail.gin_configs"],
     package_dir={"tfgail.gin_configs": "gin_configs"},
     package_data={
-        "tfgail": ["py.typed", "reports/templates/*"],
+        "tfgail": ["py.typed", "*.pyi", "reports/templates/*"],
         "tfgail.gin_configs": ["*.gin", "tasks/*.gin", "released/*/*.gin"],
     },
     install_requires=[
-        "tf-agents[reverb]==0.19.0",
+        "tf-agents==0.19.0",
+        f"tf-agents[reverb]==0.19.0; {LINUX_X86}",
         "tensorflow==2.15.1",
         "tensorflow-probability>=0.23,<0.24",
         "charset-normalizer",
         "cloudpickle",
-        "dm-reverb==0.14.0",
+        f"dm-reverb==0.14.0; {LINUX_X86}",
         "dm-tree",
         "filelock",
         "gin-config>=0.5,<0.6",
         "gymnasium>=1.1,<1.4",
         "h5py",
         "jinja2>=3.1",
+        "lazy-loader",
         "numpy<2",
         "pillow",
         "psutil",
         "pyarrow<=25.0.1",
+        "scipy>=1.15",
         "tqdm",
         # Later releases conflict with the versions that TF-Agents and TensorBoard need.
         "grpcio<1.75",
@@ -86,6 +91,10 @@ setup(
             "pytest-xdist",
             "ruff",
             "wheel",
+            # What gym-pusht needs. It conflicts with TF-Agents' pygame, so .ci/run adds it alone.
+            "opencv-python-headless<4.12",
+            "pymunk<7",
+            "shapely",
         ],
     },
     entry_points={"console_scripts": ["tfgail = tfgail.cli.main:main"]},

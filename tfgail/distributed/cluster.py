@@ -21,10 +21,11 @@ from tfgail.envs.task import Task
 from tfgail.evaluation.evaluators import EvaluationResult
 from tfgail.feeds.feed import Feed
 from tfgail.feeds.online import OnlineFeed
-from tfgail.feeds.replay_table import REPLAY
+from tfgail.feeds.replay_table import REPLAY, check_can_replay
 from tfgail.feeds.server import ServerUnavailable, TableClient, private_server
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import Deadline
+from tfgail.runtime.optional_reverb import need_reverb
 from tfgail.storage.names import Weights
 
 
@@ -36,6 +37,14 @@ def online_feed(feed: Feed) -> OnlineFeed:
             "This one is supervised: run it with 'tfgail train', without --collectors."
         )
     return feed
+
+
+def check_reverb(config: ClusterConfig, feed: Feed) -> None:
+    """Refuses a run that needs Reverb where it is missing. Call it before any slow work."""
+    if config.collectors or config.server:
+        need_reverb("A run with collectors", "train in one process, without --collectors")
+    if feed.online and feed.data != "on_policy":
+        check_can_replay()
 
 
 def collector_signature(task: Task, feed: OnlineFeed, agent: TFAgent) -> Message:
@@ -138,6 +147,7 @@ def open_cluster(
         clock: Records the time spent waiting for collectors.
         clear_replay: Whether to empty a remote server's replay, as a new run must.
     """
+    check_reverb(config, feed)
     session_id = secrets.token_hex(8)
     envs_per_collector = -(-feed.num_envs // (config.collectors or feed.num_envs))
     message = {

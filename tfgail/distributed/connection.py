@@ -1,21 +1,22 @@
 """Calls to a remote Reverb server, which may be slow to start, crash or become unreachable."""
 
+from __future__ import annotations
+
 import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any
 
-import reverb
 import tensorflow as tf
 
 from tfgail.feeds.interfaces import bypass_proxy
 from tfgail.feeds.server import ServerUnavailable
 from tfgail.runtime.muting import muted_stderr
+from tfgail.runtime.optional_reverb import need_reverb, reverb
 from tfgail.runtime.watchdog import BLOCKING_THREAD
 
 _PROBE_SECONDS, _MAX_CALL_SECONDS = 2, 160
-_FAILURES = (RuntimeError, reverb.errors.ReverbError, tf.errors.OpError)
 
 
 class Connection:
@@ -28,6 +29,8 @@ class Connection:
     """
 
     def __init__(self, address: str) -> None:
+        need_reverb("Reaching a server", "start this role on such a machine")
+        self._failures = RuntimeError, reverb.errors.ReverbError, tf.errors.OpError
         bypass_proxy(address.rpartition(":")[0].strip("[]"))
         self.address = address
         self._client = reverb.Client(address)
@@ -37,7 +40,7 @@ class Connection:
         """Returns each table's `TableInfo`."""
         try:
             return self._client.server_info(_PROBE_SECONDS)
-        except _FAILURES as error:
+        except self._failures as error:
             raise ServerUnavailable from error
 
     def call(self, function: Callable[[reverb.Client], Any]) -> Any:
@@ -63,5 +66,5 @@ class Connection:
             raise ServerUnavailable
         try:
             return future.result()
-        except _FAILURES as error:
+        except self._failures as error:
             raise ServerUnavailable from error

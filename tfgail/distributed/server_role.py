@@ -5,8 +5,6 @@ import functools
 import time
 from pathlib import Path
 
-import reverb
-
 from tfgail.core.errors import LOGGER, UserError, notice
 from tfgail.distributed import exchange
 from tfgail.distributed.cluster_config import ClusterConfig
@@ -15,6 +13,7 @@ from tfgail.feeds import interfaces, replay_table
 from tfgail.feeds.server import TableClient, call_in_process, local_server
 from tfgail.runtime import checksums, files, interrupts
 from tfgail.runtime.locks import locked
+from tfgail.runtime.optional_reverb import need_reverb, reverb
 
 FORMAT_VERSION = 1
 # The server stays up this long, so that every role receives the shutdown message.
@@ -31,6 +30,7 @@ def run_server(config: ClusterConfig, blocks: int, folder: Path, listen: str, po
         listen: The name or address of the network interface to listen on.
         port: The port to listen on.
     """
+    need_reverb("A server", "start it on such a machine")
     interface, host = interfaces.find_interface(listen)
     interfaces.check_port_free(port)
     checkpoint, address = folder / "checkpoint", f"{host}:{port}"

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import os
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 
 from tfgail.core.errors import UserError, notice
@@ -22,6 +23,11 @@ def closed_to_other_machines(own: str, workers: Sequence[str]) -> Iterator[None]
         notice(f"Whoever reaches the port {port} can run code here, so use a private network.")
         yield
         return
+    if sys.platform != "linux":
+        raise UserError(
+            "Several workers on one machine need Linux, which can close their ports to other "
+            "machines. Unset TF_CONFIG, and set tfgail.train.replicas in its place."
+        )
     os.environ["TF_GRPC_REUSE_PORT"] = "true"  # It shares the port with the gate.
     try:
         with gated_port(port, admits_this_machine=True):

@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 import importlib.util
-import os
 import warnings
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from tfgail.adapters.envpool_internals import RawStepper
 from tfgail.core.errors import notice
+from tfgail.runtime import machine
 
 # The tasks whose whole episodes the tests compare with Gymnasium's, contacts included. EnvPool
 # leaves the v4 humanoids' contact forces at zero, lets Pendulum turn past its speed limit, and
@@ -70,8 +70,7 @@ class EnvPoolVector:
         self.single_action_space = reference.action_space
         self._task = reference.spec.id
         self._limit = reference.spec.max_episode_steps or np.inf
-        cores = len(os.sched_getaffinity(0))
-        self._threads = min(num_envs, cores) if self._task in MUJOCO_TASKS else 1
+        self._threads = min(num_envs, machine.cores()) if self._task in MUJOCO_TASKS else 1
         self._timed_out = np.zeros(num_envs, bool)
         self._pool: Any = None
         self._step: Any = None

@@ -23,6 +23,7 @@ from tfgail.envs.module_state import first_difference
 from tfgail.envs.source import EnvSource
 from tfgail.envs.worker import Shard
 from tfgail.runtime.lifeline import BoundProcess
+from tfgail.runtime.machine import unnamed_file
 
 _SECONDS_TO_CLOSE = 2
 
@@ -89,13 +90,11 @@ class ProcessVector:
         self.num_envs, self._workers, self._batch = size, workers, batch
         bounds = np.arange(len(workers) + 2) * size // (len(workers) + 1)
         self._rows = [slice(*pair) for pair in itertools.pairwise(bounds.tolist())]
-        descriptor = os.memfd_create("tfgail")
-        try:
+        with unnamed_file() as file:
+            descriptor = file.fileno()
             for worker, rows in zip(workers, self._rows[1:], strict=True):
                 worker.send((batch, "open", (pickled, rows, size, one_episode)), descriptor)
             self._own = Shard(source, self._rows[0], size, one_episode, descriptor)
-        finally:
-            os.close(descriptor)
         for worker in workers:
             worker.receive()
         self.envs = self._own.vector.envs

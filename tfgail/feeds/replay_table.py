@@ -1,12 +1,13 @@
 """A replay buffer of windows, stored in Reverb as blocks of frames."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import reverb
 import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
@@ -16,6 +17,7 @@ from tfgail.core.errors import UserError
 from tfgail.feeds import frame_stacks
 from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.server import TableClient, serve_table
+from tfgail.runtime.optional_reverb import need_reverb, reverb
 
 # Sampling fetches one block for this many windows, within the limits below. The windows of a block
 # are correlated, so a batch should come from many blocks.
@@ -187,11 +189,19 @@ def table(blocks: int) -> reverb.Table:
     )
 
 
+def check_can_replay() -> None:
+    need_reverb(
+        "This preset's replay",
+        "choose one without a replay, such as gail_ppo.gin, bc.gin or flow.gin",
+    )
+
+
 @contextlib.contextmanager
 def serve_replay(
     blocks: int, width: int, context: FeedContext, compact_images: bool = False
 ) -> Iterator[ReplayTable]:
     """Yields a replay of `width`-frame windows that is saved and restored with the run."""
+    check_can_replay()
     with contextlib.ExitStack() as stack:
         client = context.replay
         if client is None:

@@ -1,11 +1,9 @@
 """Fresh on-policy experience."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 
 import numpy as np
-import reverb
 import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
@@ -16,23 +14,12 @@ from tfgail.feeds.collector import Collector, count_steps
 from tfgail.feeds.feed import Batch, CollectFn, FeedContext, check_suits, mask_rewards
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.overlap import OverlappedRounds
-from tfgail.feeds.server import TableClient, serve_table
+from tfgail.feeds.queue import PassThrough, open_queue
 from tfgail.policies.py_policies import as_py_policy
 
 
-def _queue(context: FeedContext) -> contextlib.AbstractContextManager[TableClient]:
-    return serve_table(reverb.Table.queue("rollouts", 1), context.scratch)
-
-
-def _through(client: TableClient, context: FeedContext, rollout: Trajectory) -> Trajectory:
-    with context.clock.measure("reverb"):
-        client.put(rollout)
-        (rollout,) = client.take()
-    return rollout
-
-
 class _QueueFeed(OnlineFeed):
-    """Passes each round's rollouts through a Reverb queue as one item, without prefetching."""
+    """Passes each round's rollouts through a queue as one item, without prefetching."""
 
     data = "on_policy"
     _simulated = 0  # The steps of the last round, with any that its rollout leaves out
@@ -48,18 +35,17 @@ class _QueueFeed(OnlineFeed):
 
     @contextlib.contextmanager
     def _learner(self, context: FeedContext, collect_fn: CollectFn) -> Iterator[Iterator[Batch]]:
-        def batches(client: TableClient | None) -> Iterator[Batch]:
+        def batches(pass_through: PassThrough) -> Iterator[Batch]:
             while True:
-                rollout = collect_fn(False)
-                rollout = _through(client, context, rollout) if client else rollout
+                rollout = pass_through(collect_fn(False))
                 steps = self._simulated if context.has_budget else count_steps(rollout)
                 yield Batch(rollout, steps)
 
         if context.collect:  # Remote rollouts have already passed through a Reverb queue.
-            yield batches(None)
+            yield batches(lambda rollout: rollout)
             return
-        with _queue(context) as client:
-            yield batches(client)
+        with open_queue("rollouts", context) as pass_through:
+            yield batches(pass_through)
 
 
 class RolloutFeed(_QueueFeed):
@@ -94,10 +80,10 @@ class RolloutFeed(_QueueFeed):
                 return
             check_suits(context.agent, self.data)
             env = stack.enter_context(context.make_environment(self.num_envs, context.seed))
-            client = stack.enter_context(_queue(context))
+            pass_through = stack.enter_context(open_queue("rollouts", context))
             rounds = OverlappedRounds(env, self.rollout_steps, context)
             stack.enter_context(contextlib.closing(rounds))
-            yield rounds.batches(functools.partial(_through, client, context))
+            yield rounds.batches(pass_through)
 
     def default_steps(self, task_size: int) -> int:
         return min(max(4_000 * task_size**2, 150_000), 1_000_000)

@@ -1,5 +1,7 @@
 """An in-process Reverb server, and a client for one table of any server."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os
@@ -9,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import reverb
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
@@ -18,10 +19,11 @@ from tfgail.feeds.port_gate import gated_port
 from tfgail.feeds.private_socket import moved_to_private_socket
 from tfgail.runtime.files import DRAFT
 from tfgail.runtime.muting import muted_stderr
+from tfgail.runtime.optional_reverb import reverb
 from tfgail.runtime.watchdog import waiting_for
 
 # Calls a function with a `reverb.Client`, and handles a server that does not respond.
-Caller = Callable[[Callable[[reverb.Client], Any]], Any]
+Caller = Callable[[Callable[["reverb.Client"], Any]], Any]
 
 
 class ServerUnavailable(Exception):

@@ -82,7 +82,7 @@ def replacing_folder(path: Path, mask: int = access.ANYONE) -> Iterator[Path]:
         if path.exists():
             if _exchange(new, path):
                 return
-            path.rename(old)  # Some network file systems cannot exchange.
+            path.rename(old)  # Only Linux can exchange, and not on every file system.
         new.rename(path)
     finally:
         if old.exists() and not path.exists():  # Interrupted between the two renames
@@ -105,5 +105,7 @@ def _sync(path: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    rename = ctypes.CDLL(None).renameat2
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename is None:
+        return False
     return not rename(_CURRENT_FOLDER, bytes(first), _CURRENT_FOLDER, bytes(second), _EXCHANGE)

@@ -1,34 +1,32 @@
 """Starts child processes that cannot outlive this one."""
 
-import fcntl
-import os
-import signal
 import subprocess
 from typing import Any
 
+# Waits for the end of its input, and then kills the process or the group that it is given.
+_WATCH = 'read -r _; kill -s KILL -- "$0"'
+
 
 class BoundProcess(subprocess.Popen):
-    """A child that the kernel kills when this process dies, even if it hangs in native code.
+    """A child that is killed when this process dies, even if it hangs in native code.
 
-    The child holds one end of a pipe, which is set to send it SIGKILL when the other end closes. A
+    A shell watches a pipe from this process, which the kernel closes however the process ends. A
     child with a session of its own is killed with its whole group. Call `release` after its end.
     """
 
     def __init__(self, arguments: list[str], **options: Any) -> None:
-        theirs, ours = os.pipe()
-        self._lifeline = os.fdopen(ours, "wb", buffering=0)
-        try:
-            options["pass_fds"] = [*options.get("pass_fds", ()), theirs]
-            super().__init__(arguments, **options)
-            owner = -self.pid if options.get("start_new_session") else self.pid
-            fcntl.fcntl(theirs, fcntl.F_SETOWN, owner)
-            fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)
-        except BaseException:
-            self.release()
-            raise
-        finally:
-            os.close(theirs)
+        super().__init__(arguments, **options)
+        watched = -self.pid if options.get("start_new_session") else self.pid
+        self._watcher = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCH, str(watched)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C must not end it.
+        )
 
     def release(self) -> None:
-        self._lifeline.close()
+        """Stops the watch, since another process may be given the child's id."""
+        with self._watcher:
+            self._watcher.kill()
+            self._watcher.wait()

@@ -1,9 +1,10 @@
 """Keeps two processes from writing to one folder."""
 
 import contextlib
-import fcntl
 from collections.abc import Iterator
 from pathlib import Path
+
+import filelock
 
 from tfgail.core.errors import UserError
 
@@ -18,16 +19,14 @@ def locked(root: Path) -> Iterator[None]:
         )
     try:
         root.mkdir(parents=True, exist_ok=True)
-        lock = (root / ".lock").open("w")
+        held = filelock.FileLock(root / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another run is using {root}. Wait for it, or choose another --root_dir."
+        ) from None
     except OSError as error:
         raise UserError(
             f"Cannot write to {root}: {error.strerror}. Choose another --root_dir."
         ) from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(
-                f"Another run is using {root}. Wait for it, or choose another --root_dir."
-            ) from None
+    with held:
         yield

@@ -2,13 +2,10 @@
 
 import contextlib
 import dataclasses
-import os
 import pickle
 import random
-import resource
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -24,6 +21,7 @@ from tfgail.envs.worker_pool import WorkerPool
 from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import RandomPolicy
+from tfgail.runtime import machine
 from tfgail.training.train_config import TrainConfig
 
 TIMED_STEPS = 8
@@ -98,7 +96,7 @@ def processes_for(
     seconds: float, cpu_seconds: float, num_envs: int, steps: int, collectors: int = 0
 ) -> int:
     """Returns the number of processes for steps that take that much wall time and CPU time."""
-    cores = len(os.sched_getaffinity(0))
+    cores = machine.cores()
     fitting = int(cores * seconds / max(cpu_seconds, 1e-9))
     count = min(num_envs, max(cores, collectors, min(fitting, _WAITING_PROCESSES)))
     saved = seconds * (1 - 1 / count)
@@ -140,22 +138,11 @@ def _step_cost(task: Task, policy: TFPolicy) -> tuple[float, float]:
 @contextlib.contextmanager
 def _timed(times: list[tuple[float, float]]) -> Iterator[None]:
     """Appends the block's wall and CPU time, less any wait for a core on a busy machine."""
-    queued, sleeps = _queued_seconds(), _sleeps()
+    queued, sleeps = machine.queued_seconds(), machine.sleeps()
     wall, cpu = time.perf_counter(), time.process_time()
     yield
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    has_slept = _sleeps() > sleeps
-    wall = max(wall - (_queued_seconds() - queued), min(wall, cpu)) if has_slept else min(wall, cpu)
+    has_slept = machine.sleeps() > sleeps
+    unqueued = wall - (machine.queued_seconds() - queued)
+    wall = max(unqueued, min(wall, cpu)) if has_slept else min(wall, cpu)
     times.append((wall, cpu))
-
-
-def _sleeps() -> int:
-    """Returns how often this thread has given up its core of its own accord."""
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-
-
-def _queued_seconds() -> float:
-    """Returns how long this thread has been ready to run without a core, where the kernel says."""
-    with contextlib.suppress(OSError):
-        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
-    return 0.0

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import reverb
 import tensorflow as tf
 import tree
 
@@ -17,8 +16,8 @@ from tfgail.runtime.muting import muted_stderr
 _TIMEOUT_SECONDS = 10
 
 
-def read(client: reverb.Client, request: Request) -> Iterable[Table]:
-    """Reverb can only sample, so this samples until it has seen every item. A queue is emptied."""
+def read(client: Any, request: Request) -> Iterable[Table]:
+    """Samples through a `reverb.Client` until it has seen every item. A queue is emptied."""
     tables = client.server_info(_TIMEOUT_SECONDS)
     name = request.options.split or (next(iter(tables)) if len(tables) == 1 else None)
     if name not in tables:
