@@ -19,9 +19,10 @@ ROWS = [
     {"feeds"},
     {"evaluation"},
     {"distributed"},
-    {"training"},
     {"__init__"},
     {"config"},
+    {"training"},
+    {"assembly"},
     {"api"},
     {"cli"},
 ]

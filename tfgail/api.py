@@ -4,19 +4,28 @@ import contextlib
 import functools
 import os
 import random
+import shlex
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail import config
 from tfgail.adapters import gin_internals
+from tfgail.adapters.gin_internals import Bindings
+from tfgail.assembly.components import assemble, folder_for
+from tfgail.assembly.rebuilding import UNNEEDED_SETTINGS, rebuild_agent, restore_exported
+from tfgail.assembly.task import Recordings, read_recordings
+from tfgail.config.messages import plain_errors
+from tfgail.config.parsing import Configuration, stored_settings
+from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError, notice
+from tfgail.runtime.clock import Clock
 from tfgail.runtime.trust import granted
 from tfgail.training.preset_choice import presets_for
-from tfgail.training.rebuilding import UNNEEDED_SETTINGS, rebuild_agent, restore_exported
+from tfgail.training.run import Run
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.trained_run import TrainedRun
 
@@ -72,14 +81,78 @@ def train_as_command(
                 f"This run ignores what the program has bound for {', '.join(sorted(ignored))}. "
                 "Give such bindings as gin_params."
             )
-        if not (files or "agent" in settings or any("train.agent" in x for x in bindings)):
-            files = presets_for(settings)
-        run = config.prepare_run(files, bindings, settings, started, inherited)
-        summary = config.execute(run, arguments=arguments)
+        run = prepare_run(files, bindings, settings, started, inherited)
+        summary = run.execute(command=shlex.join(["tfgail", *arguments]) if arguments else None)
     agent = run.components.agent
     if run.agent_is_exported or not summary:
         return TrainedRun(run.folder, summary, lambda _: agent)
     return TrainedRun(run.folder, summary, functools.partial(restore_exported, agent, run.folder))
+
+
+class Parsed(NamedTuple):
+    """A run's configuration, and the folder that it names."""
+
+    configuration: Configuration
+    folder: RunFolder
+
+    @property
+    def settings(self) -> Settings:
+        return self.configuration.settings
+
+
+def parse(
+    files: Sequence[str],
+    bindings: Sequence[str],
+    flags: dict[str, Any],
+    inherited: Bindings | None = None,
+) -> Parsed:
+    """Reads gin files, then bindings, then `flags`, over the settings of any run in the folder."""
+    configuration = Configuration(files, bindings, flags, inherited)
+    with plain_errors():
+        folder = folder_for(configuration.settings, configuration.name)
+    if stored := folder.stored:
+        configuration = Configuration(files, bindings, flags, inherited, stored)
+    return Parsed(configuration, folder)
+
+
+def prepare_run(
+    files: Sequence[str],
+    bindings: Sequence[str],
+    flags: dict[str, Any],
+    started: float | None = None,
+    inherited: Bindings | None = None,
+) -> Run:
+    """Builds and checks a run. Given no `files` and no agent, it picks the presets."""
+    clock, started = Clock(), started or time.monotonic()
+    clock.seconds["import"] = time.monotonic() - started
+    with clock.measure("build"), plain_errors():
+        recordings = None
+        if not files:
+            files, recordings = _presets(Configuration([], bindings, flags, inherited).settings)
+        configuration, folder = parse(files, bindings, flags, inherited)
+        configuration.check_portable()
+        settings = configuration.settings
+        components = assemble(settings, folder, recordings)
+    demos = settings.data.demos
+    sources = demos if isinstance(demos, list | tuple) else [demos]
+    folder.sources = [*configuration.own_files, *(x for x in sources if x is not None)]
+    description = configuration.describe()
+    return Run(settings, components, description, clock, started, configuration.arguments)
+
+
+def _presets(settings: Settings) -> tuple[list[str], Recordings | None]:
+    """Returns the presets of a run that names none, and the recordings if choosing read them."""
+    if settings.algorithm.agent is not None:
+        return [], None
+    root, recordings = settings.run.root_dir, None
+    if root and (stored := RunFolder(Path(root).expanduser()).stored) and stored.presets:
+        return stored.presets, None
+    data = settings.data
+    if data.expert is None and data.demos is not None and settings.environment.env is not None:
+        recordings = read_recordings(settings)
+    demos = recordings.loaded if recordings else data.demos
+    given = {"expert": data.expert, "demos": demos, "env": settings.environment.env}
+    return presets_for(given | data.choosing()), recordings
 
 
 def load_run(path: Name, *, trust: bool = False, **settings: Any) -> TrainedRun:
@@ -99,15 +172,17 @@ def load_run(path: Name, *, trust: bool = False, **settings: Any) -> TrainedRun:
     folder = RunFolder(Path(path).expanduser().absolute())
 
     def make_agent(served: Any) -> TFAgent:
-        with granted(trust), _isolated() as inherited, config.plain_errors():
-            recorded = config.recorded_train_config(folder, UNNEEDED_SETTINGS | settings, inherited)
+        with granted(trust), _isolated() as inherited, plain_errors():
+            if (stored := folder.stored) is None:
+                raise UserError(f"The run.json of {folder.root} is damaged, so it has no agent.")
+            recorded = stored_settings(stored, UNNEEDED_SETTINGS | settings, inherited)
             return rebuild_agent(recorded, folder, served, has_new_demos="demos" in settings)
 
     return TrainedRun(folder, folder.require_summary(), make_agent)
 
 
 @contextlib.contextmanager
-def _isolated() -> Iterator[config.Bindings]:
+def _isolated() -> Iterator[Bindings]:
     """Preserves the program's global state, and yields its bindings of names other than ours."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     bound = gin_internals.bindings()

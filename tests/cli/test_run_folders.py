@@ -18,11 +18,14 @@ from PIL import Image
 
 import tfgail
 from tests import helpers
-from tfgail import UserError, config
+from tfgail import UserError
+from tfgail.api import prepare_run
 from tfgail.cli import runs
+from tfgail.config.parsing import Configuration
 from tfgail.core.errors import notice
 from tfgail.runtime import access, authorship
-from tfgail.training import named_code, rehearsal
+from tfgail.storage import named_code
+from tfgail.training import rehearsal
 from tfgail.training.run_folder import RunFolder
 
 SECRETS = ("token-in-kwargs", "token-in-macro")
@@ -203,7 +206,7 @@ def test_ones_own_run_needs_no_trust_wherever_it_is(run, command):
     for path in (run, run / "policy"):
         assert "Return: 6.000" in command("eval", path, "--episodes=1")
     assert isinstance(tfgail.load_run(run).agent, tfgail.BCAgent)
-    config.prepare_run([str(run / "operative_config.gin")], [], {"root_dir": "new"})
+    prepare_run([str(run / "operative_config.gin")], [], {"root_dir": "new"})
 
 
 def test_another_users_run_shows_its_code_and_needs_trust(run, stranger, command):
@@ -279,7 +282,7 @@ def test_an_edit_breaks_the_signature(run, command):
 
 @pytest.mark.parametrize("preset", ["gail_stock_ppo", "gail_stock_dqn", "rt1", "gail_flow"])
 def test_the_presets_and_built_in_tasks_need_no_trust(preset, stranger):
-    config.read_settings([preset], [], {"env": "CartPole-v1"})
+    Configuration([preset], [], {"env": "CartPole-v1"})
     named_code.check_config(Path("received"), gin.config_str(), ())
     for env, module in (("CartPole-v1", "payload"), ("BabyAI-GoToLocal-v0", "minigrid.envs")):
         task = {"env": env, "env_context": {"imports": [module], "folders": ["/"]}}
@@ -321,16 +324,14 @@ def test_what_a_simulator_prints_stays_out_of_the_json(project, capfd, monkeypat
 
 def test_an_included_preset_logs_no_error(caplog):
     with caplog.at_level(logging.ERROR):
-        assert config.read_settings(["gail_flow.gin"], [], {})["fine_tune"]
+        assert Configuration(["gail_flow.gin"], [], {}).settings.start.fine_tune
     assert not caplog.records
 
 
 def test_a_text_policy_is_told_before_training_that_it_cannot_be_converted(tmp_path, caplog):
     seen = {"mission": np.array(["go left", "go right"] * 2, object)}
     demos = tfgail.Demonstrations([tfgail.Episode(seen, [0, 1, 0, 1], truncated=True)])
-    run = config.prepare_run(
-        ["bc"], [], {"demos": demos, "root_dir": str(tmp_path), "evaluations": 0}
-    )
+    run = prepare_run(["bc"], [], {"demos": demos, "root_dir": str(tmp_path), "evaluations": 0})
     with mock.patch.object(rehearsal, "write_exports", side_effect=OSError), pytest.raises(OSError):
-        config.execute(run)
+        run.execute()
     assert "cannot be converted to ONNX" in caplog.text

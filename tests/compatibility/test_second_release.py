@@ -13,7 +13,7 @@ from tf_agents.trajectories import restart
 
 import tfgail
 from tests.compatibility.test_stored import SAME_UPDATES, SAME_WEIGHTS, assert_matches
-from tfgail import config
+from tfgail.api import parse
 
 
 @pytest.fixture
@@ -66,8 +66,8 @@ def test_a_run_keeps_the_defaults_that_it_started_with(runs, command, caplog):
         assert json.loads((root / "run.json").read_text())["format_version"] == 3
         assert "train.keep = 'all'" in (root / "operative_config.gin").read_text()
     assert "train.keep" in command("train", *flags, "--gin_param=train.keep='idle'", status=2)
-    assert config.prepare_train_config(["bc"], [], {"root_dir": str(root)}).keep == "all"
-    assert config.prepare_train_config(["bc"], [], {"root_dir": "new"}).keep is None
+    assert parse(["bc"], [], {"root_dir": str(root)}).settings.reading.keep == "all"
+    assert parse(["bc"], [], {"root_dir": "new"}).settings.reading.keep is None
 
 
 def test_copies_of_its_export_lose_what_it_leaked(runs, command):

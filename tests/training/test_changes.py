@@ -12,7 +12,8 @@ from tests import helpers
 from tests.helpers import run_job, served
 from tests.training.test_api import logs
 from tests.training.test_run import exported_weights
-from tfgail import UserError, config
+from tfgail import UserError
+from tfgail.api import prepare_run
 from tfgail.core.factories import parameters_of
 from tfgail.storage.names import named_variables
 from tfgail.training.changes import resettable_variables
@@ -105,11 +106,9 @@ def resumed(source, folder, changes):
 
     bindings = [*PPO[1:], *(f"tfgail.{name} = {value!r}" for name, value in changes.items())]
     flags = {"env": "Pendulum-v1", "steps": 1000, "allow_changes": True, **QUIET}
-    run = config.prepare_run(
-        [PPO[0]], bindings, flags | {"root_dir": shutil.copytree(source, folder)}
-    )
+    run = prepare_run([PPO[0]], bindings, flags | {"root_dir": shutil.copytree(source, folder)})
     with pytest.raises(StopIteration):
-        config.execute(run, [stop])
+        run.execute([stop])
     return [x.numpy() for x in named_variables(run.components.agent).values()]
 
 
@@ -197,4 +196,4 @@ def test_what_would_stop_the_final_evaluation_stops_the_run_before_training(tmp_
 )
 def test_what_cannot_learn_from_its_data_is_refused(binding, message):
     with pytest.raises(UserError, match=message):
-        config.prepare_run(["ppo"], [binding], {})
+        prepare_run(["ppo"], [binding], {})

@@ -11,7 +11,8 @@ from tf_agents.trajectories import time_step as ts
 import tfgail
 from tests import cue_task, reach_task
 from tests.helpers import run_job
-from tfgail import Demonstrations, Episode, UserError, config
+from tfgail import Demonstrations, Episode, UserError
+from tfgail.api import prepare_run
 from tfgail.data.builtin import record
 from tfgail.storage import names
 
@@ -69,7 +70,7 @@ def test_a_transformer_is_corrected_within_the_mask_and_its_run_may_go(command, 
     run_job("sequence", clone, small, demos=Demonstrations(first_legal), steps=100, **unmeasured)
 
     off = {"init_from": str(clone), "fine_tune": False, "root_dir": str(run), **flags}
-    assert isinstance(config.prepare_run(["ppo"], [], off).components.agent, tfgail.PPOAgent)
+    assert isinstance(prepare_run(["ppo"], [], off).components.agent, tfgail.PPOAgent)
 
     rounds = "tfgail.RolloutFeed.num_envs = 64", "tfgail.RolloutFeed.rollout_steps = 16"
     summary = run_job("ppo", run, *rounds, init_from=str(clone), steps=20_000, **QUICK, **flags)
@@ -90,7 +91,7 @@ def test_a_reward_that_pays_for_stopping_short_does_not_replace_the_start(tmp_pa
     demos = reach_task.walks(9, terminated=True)
     run_job("bc", tmp_path / "clone", demos=demos, steps=200, evaluations=0, **flags)
     flags |= {"init_from": str(tmp_path / "clone"), "root_dir": str(tmp_path / "run"), "steps": 1}
-    run = config.prepare_run(["fine_tune"], ["tfgail.ReplayFeed.warmup_steps = 0"], flags)
+    run = prepare_run(["fine_tune"], ["tfgail.ReplayFeed.warmup_steps = 0"], flags)
     variables = names.policy_variables(run.components.agent)
 
     def slow_down(*_):
@@ -103,7 +104,7 @@ def test_a_reward_that_pays_for_stopping_short_does_not_replace_the_start(tmp_pa
         run._state.steps = 1
 
     run._loop = slow_down
-    summary = config.execute(run)
+    summary = run.execute()
     first, last = summary["history"]
     assert last["return"] > first["return"] and last["success"] < first["success"] == 1
     assert summary["selected_step"] == 0

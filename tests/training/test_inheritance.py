@@ -8,18 +8,18 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 
 from tests import cue_task
 from tests.helpers import run_job
-from tfgail import Demonstrations, Episode, UserError, config
+from tfgail import Demonstrations, Episode, UserError
+from tfgail.api import parse, prepare_run
+from tfgail.assembly.agent_factory import bound_arguments
+from tfgail.assembly.defaults import with_pairing_defaults
 from tfgail.data.builtin import builtin_demonstrations
 from tfgail.envs.action_mask import evident_mask, possible_masks
-from tfgail.training.agent_factory import bound_arguments
-from tfgail.training.pairing_defaults import with_pairing_defaults
-from tfgail.training.run_folder import RunFolder
 
 MASKED = cue_task.env_id("discrete", masked=True)
 
 
 def mask_of(root, preset="bc", **flags):
-    run = config.prepare_run([preset], [], {"root_dir": str(root), **flags})
+    run = prepare_run([preset], [], {"root_dir": str(root), **flags})
     splitter = run.components.agent.policy.observation_and_action_constraint_splitter
     assert bool(splitter) == bool(run.components.task.action_mask)
     return run.components.task.action_mask
@@ -73,7 +73,7 @@ def test_what_counts_as_evident(key, values, obeyed, is_evident):
 )
 def test_the_built_in_task_is_not_guessed(tmp_path, preset, given):
     with pytest.raises(UserError, match=f"--{next(iter(given))} does not say which.*--env"):
-        config.prepare_run([preset], [], given | {"root_dir": str(tmp_path)})
+        prepare_run([preset], [], given | {"root_dir": str(tmp_path)})
 
 
 def test_a_resumed_run_keeps_the_task_and_the_mask_that_it_recorded(tmp_path):
@@ -85,11 +85,11 @@ def test_a_resumed_run_keeps_the_task_and_the_mask_that_it_recorded(tmp_path):
     assert mask_of(tmp_path, "gail_ppo", demos=demos, default_env=MASKED) is None
 
 
-def test_ppo_trains_its_critic_first_after_a_warm_start_and_sac_explores_under_airl(tmp_path):
+def test_ppo_trains_its_critic_first_after_a_warm_start_and_sac_explores_under_airl():
     def bound(presets, *bindings, starts_warm=False):
-        settings = config.prepare_train_config([presets], bindings, {})
-        paired = with_pairing_defaults(settings, RunFolder(tmp_path), starts_warm=starts_warm)
-        return bound_arguments(paired.generator or paired.agent)
+        settings = parse([presets], bindings, {}).settings
+        paired = with_pairing_defaults(settings, starts_warm=starts_warm)
+        return bound_arguments(paired.algorithm.learner)
 
     assert bound("ppo", starts_warm=True)["warmup_rounds"] == 5
     assert "warmup_rounds" not in bound("ppo")

@@ -12,7 +12,8 @@ from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 
 from tests import own_tasks
 from tests.helpers import ROOT, run_job
-from tfgail import UserError, config
+from tfgail import UserError
+from tfgail.api import prepare_run
 from tfgail.data.recording import one_episode
 from tfgail.envs.source import EnvSource
 
@@ -89,7 +90,7 @@ def test_a_broken_mask_is_pointed_out(command, caplog):
     episode.actions[step] = server
     arrays = {f"observations/{key}": x for key, x in episode.observations.items()}
     np.savez("d.npz", actions=episode.actions, **arrays)
-    config.prepare_run(["bc"], [], {"demos": "d.npz", "action_mask": "online"})
+    prepare_run(["bc"], [], {"demos": "d.npz", "action_mask": "online"})
     finding = "1 of 40 demonstrated actions are forbidden"
     assert finding in caplog.text
     assert finding in command(
@@ -100,7 +101,7 @@ def test_a_broken_mask_is_pointed_out(command, caplog):
 def test_an_agent_that_cannot_take_a_mask_is_refused():
     flags = {"env": DISPATCH, "action_mask": "online", "agent": lambda time_step_spec: None}
     with pytest.raises(UserError, match="cannot respect --action_mask"):
-        config.prepare_run(["ppo"], [], flags)
+        prepare_run(["ppo"], [], flags)
 
 
 @pytest.mark.parametrize(("preset", "steps"), [("gail_dqn", 1200), ("dagger", 400)])
@@ -157,7 +158,7 @@ def test_short_names_stay_tf_agents_own(caplog):
         "ReinforceAgent.gamma = 0.5",
         "GAILAgent.reward = 'logit'",
     ]
-    config.prepare_run(["gail_ppo"], bindings, {})
+    prepare_run(["gail_ppo"], bindings, {})
     assert gin.query_parameter("ppo_agent.PPOAgent.num_epochs") == 3
     assert gin.query_parameter("reinforce_agent.ReinforceAgent.gamma") == 0.5
     assert gin.query_parameter("tfgail.GAILAgent.reward") == "logit"
@@ -172,5 +173,5 @@ def test_stock_networks_need_only_their_names(env):
         "tfgail.PPOAgent.value_network = @ValueNetwork",
         "ActorDistributionNetwork.fc_layer_params = (7,)",
     ]
-    agent = config.prepare_run(["ppo"], bindings, {"env": env}).components.agent
+    agent = prepare_run(["ppo"], bindings, {"env": env}).components.agent
     assert any(variable.shape[-1:] == [7] for variable in agent.policy.variables())

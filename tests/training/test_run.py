@@ -7,7 +7,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests import helpers
 from tests.helpers import run_job, served
-from tfgail import Demonstrations, Episode, UserError, config
+from tfgail import Demonstrations, Episode, UserError
+from tfgail.api import prepare_run
 from tfgail.data.builtin import builtin_demonstrations, record
 from tfgail.export.served import ServedPolicy
 from tfgail.training.run_folder import RunFolder
@@ -100,10 +101,10 @@ def test_the_run_folder(finished):
 
 
 def test_the_operative_config_repeats_the_run(finished, tmp_path):
-    run_job_from = config.prepare_run(
+    run_job_from = prepare_run(
         [str(finished / "operative_config.gin")], [], {"root_dir": str(tmp_path)}
     )
-    config.execute(run_job_from)
+    run_job_from.execute()
     assert helpers.same(exported_weights(finished), exported_weights(tmp_path))
 
 

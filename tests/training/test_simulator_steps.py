@@ -9,7 +9,8 @@ import pytest
 
 from tests import costly_tasks, helpers
 from tests.helpers import run_job
-from tfgail import UserError, config
+from tfgail import UserError
+from tfgail.api import prepare_run
 from tfgail.core.run_state import RunState
 from tfgail.data.builtin import builtin_demonstrations
 from tfgail.training import env_processes
@@ -37,7 +38,7 @@ def test_a_budget_that_cannot_be_kept_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"ReplayFeed\.warmup_steps") as refusal:
         run_job("dqn", tmp_path, step_budget=900)
     advised = int(re.search(r"A budget of ([\d,]+)", str(refusal.value))[1].replace(",", ""))
-    assert config.prepare_run(["dqn"], [], {"step_budget": advised}).components.steps > 0
+    assert prepare_run(["dqn"], [], {"step_budget": advised}).components.steps > 0
     with pytest.raises(UserError, match="cannot bound them"):
         run_job("ppo", tmp_path, step_budget=10**6, collectors=2)
 
@@ -46,7 +47,7 @@ def test_a_budget_that_cannot_be_kept_is_refused(tmp_path):
 def test_off_policy_selection_takes_at_most_its_fraction(tmp_path, steps):
     def schedule(**flags):
         flags |= {"root_dir": str(tmp_path), "steps": steps}
-        return config.prepare_run(["dqn"], [], flags).components.schedule
+        return prepare_run(["dqn"], [], flags).components.schedule
 
     planned = schedule()
     evaluations = 1 + -(-steps // planned.interval)
@@ -66,7 +67,7 @@ def test_a_run_repeats_exactly_with_any_number_of_processes(tmp_path, bindings):
 
 
 def test_overlapped_rollouts_are_weighted_by_the_policy_of_one_update_before(tmp_path):
-    run = config.prepare_run(["ppo"], [*ROUNDS, OVERLAP], {"root_dir": str(tmp_path)})
+    run = prepare_run(["ppo"], [*ROUNDS, OVERLAP], {"root_dir": str(tmp_path)})
     run._state = RunState()
     agent, policy = run.components.agent, run.components.agent.collect_policy
     history = []
@@ -121,7 +122,7 @@ def test_a_slow_simulator_moves_unless_that_would_change_it(tmp_path, caplog, dr
 def test_a_quarter_of_each_batch_can_be_the_experts_transitions(tmp_path, caplog):
     caplog.set_level(logging.INFO, "tfgail")
     binding = "tfgail.ReplayFeed.expert_fraction = 0.25"
-    run = config.prepare_run(["gail_dqn"], [binding], {"root_dir": str(tmp_path)})
+    run = prepare_run(["gail_dqn"], [binding], {"root_dir": str(tmp_path)})
     run._state = RunState()
     with run.components.feed.open(run._feed_context()) as batches:
         windows = next(batches).experience
@@ -132,7 +133,7 @@ def test_a_quarter_of_each_batch_can_be_the_experts_transitions(tmp_path, caplog
     }
     steps = zip(windows.observation[0], windows.action[0], strict=True)
     assert sum((*seen[0], taken[0], *seen[1]) in shown for seen, taken in steps) in (31, 32)
-    run = config.prepare_run(["gail_dqn"], [binding], {"root_dir": str(tmp_path), "every": 2})
+    run = prepare_run(["gail_dqn"], [binding], {"root_dir": str(tmp_path), "every": 2})
     run._state = RunState()
     with run.components.feed.open(run._feed_context()):
         assert "they lack actions or steps" in caplog.text

@@ -8,10 +8,10 @@ import tfgail
 from tests import helpers, reach_task
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights
-from tfgail import config
 from tfgail.agents.cloning import Cloning
+from tfgail.api import prepare_run
+from tfgail.assembly import fine_tuning, warm_start
 from tfgail.storage.names import policy_variables, values_of
-from tfgail.training import fine_tuning, warm_start
 
 QUIET = {"evaluations": 0, "final_episodes": 0, "animation": False}
 
@@ -23,10 +23,10 @@ def started(root, preset, *bindings, **flags):
         raise StopIteration
 
     flags |= {"env": reach_task.load, "root_dir": str(root), **QUIET}
-    run = config.prepare_run([preset], bindings, flags)
+    run = prepare_run([preset], bindings, flags)
     run._loop = stop
     with pytest.raises(StopIteration):
-        config.execute(run)
+        run.execute()
     return list(values_of(policy_variables(run.components.agent)).values())
 
 

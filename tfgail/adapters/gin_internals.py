@@ -10,19 +10,26 @@ import gin
 
 # A scope, which may be empty, and a configurable's full name.
 Key = tuple[str, str]
+Bindings = dict[Key, dict[str, Any]]
 
 
-def bindings() -> dict[Key, dict[str, Any]]:
+def bindings() -> Bindings:
     """Returns a copy of the parameters that are bound for each configurable."""
     return {key: dict(values) for key, values in gin.config._CONFIG.items()}
 
 
-def bound_value(key: Key, parameter: str) -> Any:
-    """Returns what a parameter is bound to, or None. A macro gives its own value."""
-    value = gin.config._CONFIG.get(key, {}).get(parameter)
-    if isinstance(value, gin.config.ConfigurableReference) and value.selector == "gin.macro":
-        return bound_value(value.config_key, "value")
-    return value
+def merged(first: Bindings, second: Bindings) -> Bindings:
+    """Returns the bindings of both. A parameter that both bind has the second's value."""
+    return {key: first.get(key, {}) | second.get(key, {}) for key in first.keys() | second.keys()}
+
+
+def unbind(key: Key, parameter: str) -> None:
+    del gin.config._CONFIG[key][parameter]
+
+
+def record_use(key: Key, values: dict[str, Any]) -> None:
+    """Makes the operative configuration say that the configurable was called with these values."""
+    gin.config._OPERATIVE_CONFIG.setdefault(key, {}).update(values)
 
 
 def was_called(key: Key) -> bool:
@@ -52,7 +59,7 @@ def selector_of(value: Any) -> str | None:
     return next(named, None)
 
 
-def add_defaults(defaults: dict[Key, dict[str, Any]]) -> None:
+def add_defaults(defaults: Bindings) -> None:
     """Binds each of these parameters that is not bound yet."""
     for key, values in defaults.items():
         gin.config._CONFIG[key] = values | gin.config._CONFIG.get(key, {})

@@ -71,6 +71,12 @@ def selector_of(function: Any) -> str | None:
     return None
 
 
+def key_of(function: Any) -> tuple[str, str] | None:
+    """Returns the scope and the full name under which gin gave out `function`, or None."""
+    scope, _, name = (selector_of(function) or "").rpartition("/")
+    return (scope, name) if name else None
+
+
 def configurable(selector: str) -> Callable[..., Any]:
     """Returns the function or class that `@selector` stands for."""
     with importing_on_demand():

@@ -42,36 +42,38 @@ def add_to(commands: Any) -> None:
 
 
 @contextlib.contextmanager
-def _train_config(options: argparse.Namespace) -> Iterator[Any]:
-    """Yields the settings of a role other than the learner, which runs on the CPU."""
+def _parsed(options: argparse.Namespace) -> Iterator[Any]:
+    """Yields the settings and the folder of any role but the learner. It runs on the CPU."""
     given = train.settings(options) | {"device": "cpu"}
     quiet_start()
-    from tfgail import config
+    from tfgail.api import parse
+    from tfgail.config.messages import plain_errors
     from tfgail.distributed import strategies
 
     strategies.select_device("cpu")
-    with config.plain_errors():
-        yield config.prepare_train_config(options.gin_file, options.gin_param, given)
+    with plain_errors():
+        parsed = parse(options.gin_file, options.gin_param, given)
+        yield parsed.settings, parsed.folder
 
 
 def _server(options: argparse.Namespace) -> None:
     if not 0 < options.port < 2**16:
         raise UserError(f"--port must be from 1 to 65535, not {options.port}.")
-    with _train_config(options) as settings:
-        from tfgail.training.roles import serve
+    with _parsed(options) as (settings, _):
+        from tfgail.assembly.roles import serve
 
         serve(settings, options.listen, options.port)
 
 
 def _collector(options: argparse.Namespace) -> None:
-    with _train_config(options) as settings:
-        from tfgail.training.roles import collect
+    with _parsed(options) as (settings, folder):
+        from tfgail.assembly.roles import collect
 
-        collect(settings)
+        collect(settings, folder)
 
 
 def _evaluator(options: argparse.Namespace) -> None:
-    with _train_config(options) as settings:
-        from tfgail.training.roles import evaluate
+    with _parsed(options) as (settings, folder):
+        from tfgail.assembly.roles import evaluate
 
-        evaluate(settings)
+        evaluate(settings, folder)

@@ -1,1 +1,1 @@
-"""Stable names for variables, so that stored state does not depend on attribute names."""
+"""What a run stores: variables under stable names, its record, and the older formats of both."""

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
-from tfgail.storage import tracking, version_1
+from tfgail.storage import tracking
+from tfgail.storage.migrations import checkpoint_1
 
 Weights = dict[str, np.ndarray]
 # TensorFlow would escape a slash in the name of a checkpoint's edge.
@@ -54,7 +55,7 @@ class StoredByName:
         if name in cached_dependencies:
             return cached_dependencies[name]
         if self not in _VERSION_1_VIEWS:
-            _VERSION_1_VIEWS[self] = version_1.view(flat_parts(self))
+            _VERSION_1_VIEWS[self] = checkpoint_1.view(flat_parts(self))
         return getattr(_VERSION_1_VIEWS[self], name, None)
 
 
@@ -118,7 +119,7 @@ def positional_order(owner: Any) -> list[tf.Variable]:
     ours = (x for _, x in tracking.walk(owner) if isinstance(x, Module | StoredByName))
     if (module := next(ours, None)) is None:
         return list(owner.variables())
-    return list(version_1.view(flat_parts(module)).variables)
+    return list(checkpoint_1.view(flat_parts(module)).variables)
 
 
 def values_of(variables: Mapping[str, tf.Variable]) -> Weights:

@@ -5,13 +5,15 @@ checkpoint, so a change to one is either applied to the restored state, or refus
 """
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
 from tfgail.storage import names
+from tfgail.storage.stored_run import Description
 
 # Each of these gives the initial value of the variables whose stored names match the pattern.
 _INITIAL_VALUES = {
@@ -36,36 +38,24 @@ _EXPERIENCE = {"env", "env_kwargs", "env_wrappers", "action_mask", "imitation", 
 _SCHEDULE = {"evaluations", "patience", "settle_steps", "init_from", "agent", "generator", "feed"}
 
 
-class Settings(NamedTuple):
-    """The settings that must match for a run to resume from a folder.
-
-    Attributes:
-        settings: Each setting's value, as text.
-        given: The names of those that were set explicitly.
-    """
-
-    settings: dict[str, Any]
-    given: list[str]
-
-
 class Changes:
     """The differences between a stored run's settings and the present ones. It is false if none.
 
     Args:
         before: The stored settings.
         now: The present settings.
+        chosen: The names of the settings that the user chose for the stored run.
     """
 
-    def __init__(self, before: dict[str, Any], now: Settings) -> None:
-        # Overlays also bind classes that the run never builds, which operative_config.gin omits.
-        in_use = {name.rpartition(".")[0] for name in now.settings}
-        before = {name: x for name, x in before.items() if name.rpartition(".")[0] in in_use}
-        before, after = _with_macros_expanded(before), _with_macros_expanded(now.settings)
-        # A setting that did not exist then, and is left at its default, changes nothing.
+    def __init__(self, before: dict[str, Any], now: Description, chosen: Sequence[str]) -> None:
+        before, after = _with_macros_expanded(before), _with_macros_expanded(now.values)
+        # A setting that only one of the runs has is a change only if the user chose it.
+        compared = (before.keys() & after.keys()) | {*now.given, *chosen}
         self._pairs = {
             name: (before.get(name), after.get(name))
-            for name in sorted(before.keys() | set(now.given))
+            for name in sorted(compared)
             if before.get(name) != after.get(name)
+            and not (name in now.sized and before.get(name) == "None")
         }
         self._arguments = {_argument(name) for name in self._pairs}
 

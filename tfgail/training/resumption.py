@@ -1,35 +1,38 @@
 """Decides whether a run folder is finished or can be resumed, and restores its checkpoint."""
 
 import shutil
-from typing import Any
+
+import numpy as np
+import tensorflow as tf
 
 from tfgail.agents.stock import traits_of
-from tfgail.core.demonstrations import Demonstrations, content_hash_v1
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.evaluation.replay import leading_steps
 from tfgail.export.served import is_intact
 from tfgail.feeds.replay_table import holds_replay
+from tfgail.networks.actor import Actor
+from tfgail.networks.preprocessor import CLIP
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.files import DRAFT
 from tfgail.storage import names
-from tfgail.training.assembly import Components
-from tfgail.training.changes import Changes, Settings, resettable_variables
+from tfgail.storage.stored_run import Description
+from tfgail.training.changes import Changes, resettable_variables
 from tfgail.training.checkpoints import Checkpoints, unfinished_start
-from tfgail.training.run_folder import RunFolder
-from tfgail.training.train_config import TrainConfig
-from tfgail.training.warm_start import clips
+from tfgail.training.components import Components
 
 _CHECKED_EPISODES, _CHECKED_STEPS = 32, 200
+# Statistics do not suit data of which they would clip this fraction of any observed number.
+_MAX_CLIPPED = 0.05
 
 
 class Resumption:
     """Compares a claimed folder with the present settings, and refuses changes unless allowed.
 
     Args:
-        config: The run's settings.
-        components: What has been built from them.
-        folder: The run folder, which may be new.
-        settings: The settings that must match the folder's.
+        components: What has been built from the present settings.
+        description: The settings that must match the folder's.
+        allow_changes: Whether the run may go on with other settings than the folder's.
 
     Attributes:
         summary: The folder's summary, or None if it is missing or damaged.
@@ -38,13 +41,16 @@ class Resumption:
     """
 
     def __init__(
-        self, config: TrainConfig, components: Components, folder: RunFolder, settings: Settings
+        self, components: Components, description: Description, *, allow_changes: bool
     ) -> None:
-        self._config, self._components, self._folder = config, components, folder
-        self._settings = settings
-        self._recorded = self._recorded_settings()
-        self._changes = Changes(self._recorded, settings)
-        if self._changes and not config.allow_changes:
+        self._components, self._description = components, description
+        self._folder = folder = components.folder
+        self._recorded, self._chosen = description.values, list[str]()
+        if stored := folder.stored:
+            self._recorded = stored.settings_with(components.task.demonstrations)
+            self._chosen = stored.given
+        self._changes = Changes(self._recorded, description, self._chosen)
+        if self._changes and not allow_changes:
             raise UserError(
                 f"{folder.root} holds a run with other settings. Repeat them to resume it, choose "
                 f"another --root_dir, or add --allow_changes.{self._changes}"
@@ -68,7 +74,7 @@ class Resumption:
             notice(f"In {self._folder.root}, {' and '.join(damaged)} must be written again.")
         return not damaged
 
-    def restore(self, clock: Clock, started: float) -> Checkpoints:
+    def restore(self, clock: Clock, started: float, checkpoint_seconds: float) -> Checkpoints:
         """Restores the newest checkpoint, if there is one, and applies the changes to it."""
         agent, steps, root = self._components.agent, self._components.steps, self._folder.root
         initial = names.values_of(resettable_variables(agent))
@@ -79,7 +85,7 @@ class Resumption:
             self._folder.checkpoints,
             agent,
             clock,
-            seconds=self._config.checkpoint_seconds,
+            seconds=checkpoint_seconds,
             started=started,
         )
         state, summary = checkpoints.state, self.summary
@@ -93,7 +99,7 @@ class Resumption:
             return checkpoints
 
         # A process that was killed may have recorded its changes, and saved no checkpoint since.
-        changes = Changes(state.settings or self._recorded, self._settings)
+        changes = Changes(state.settings or self._recorded, self._description, self._chosen)
         if changes and state.steps >= steps:
             raise UserError(
                 f"{root} has taken all of its {state.steps:,} steps, so these changes would have "
@@ -138,14 +144,12 @@ class Resumption:
                 "--init_from and a new --root_dir, which fits it to the new range."
             )
 
-    def _recorded_settings(self) -> dict[str, Any]:
-        """Returns the folder's settings, or the present ones if it holds no run."""
-        record, now = self._folder.read_record(), self._settings.settings
-        if record is None:
-            return now
-        before, demonstrations = record["settings"], self._components.task.demonstrations
-        if record["format_version"] > 1 or demonstrations is None:
-            return before
-        if before.get("demonstrations") == content_hash_v1(demonstrations):
-            return before | {"demonstrations": now["demonstrations"]}
-        return before
+
+def clips(actor: Actor, episodes: Demonstrations) -> bool:
+    """Returns whether the observations lie so far from the statistics that they are clipped."""
+    preprocessor = actor.preprocessor
+    if preprocessor.normalizer is None:
+        return False
+    numbers = [preprocessor.numbers(episode.observations) for episode in episodes.episodes]
+    is_clipped = np.abs(preprocessor.normalizer.normalize(tf.concat(numbers, 0))) > CLIP
+    return bool((is_clipped.mean(0) > _MAX_CLIPPED).any())

@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfgail.agents.stock import traits_of
+from tfgail.config.keywords import is_literal
+from tfgail.config.settings import SeedStream, Settings
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
 from tfgail.distributed.cluster import Cluster, online_feed, open_cluster
@@ -21,20 +22,16 @@ from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import acknowledged, uninterrupted
 from tfgail.runtime.watchdog import stall_watchdog
 from tfgail.storage.names import policy_variables
+from tfgail.storage.stored_run import Description
 from tfgail.training import training_data
-from tfgail.training.assembly import SeedStream, assemble, seed_for
 from tfgail.training.callbacks import Callbacks
-from tfgail.training.changes import Settings
+from tfgail.training.components import Components
 from tfgail.training.env_processes import check_collectors_task, start_workers
-from tfgail.training.inheritance import decided_flags, decided_settings
-from tfgail.training.keywords import is_literal
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
 from tfgail.training.rehearsal import rehearse
 from tfgail.training.results import Results
 from tfgail.training.resumption import Resumption
-from tfgail.training.roles import evaluator_signature
-from tfgail.training.train_config import TrainConfig
 
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File too large")
 _SAVING = "interrupted. Saving a checkpoint and the best policy so far, once this update ends."
@@ -42,14 +39,14 @@ _NOT_SAVING = "interrupted. Nothing has been learned yet, so the same command st
 
 
 class Run:
-    """A training run. The constructor checks the settings, and only `execute` writes to disk.
+    """A training run, which writes nothing to disk until `execute`.
 
     Args:
-        config: The run's settings.
-        describe: Is called once everything is built. It returns the settings that must match those
-            of any run in the folder, and the text of operative_config.gin.
-        name: The prefix of the folder's name, if `config` has no `root_dir`.
-        started: The `time.monotonic` from which wall time counts. The default is now.
+        settings: The run's settings.
+        components: What has been built from them.
+        description: The settings as the folder stores them, which any run in it must match.
+        clock: Has the time that importing and building took.
+        started: The `time.monotonic` from which wall time counts.
         arguments: The command-line flags that give another process the same settings.
 
     Attributes:
@@ -58,22 +55,27 @@ class Run:
 
     def __init__(
         self,
-        config: TrainConfig,
-        describe: Callable[[], tuple[Settings, str]],
-        name: str = "run",
-        started: float | None = None,
-        arguments: Sequence[str] = (),
+        settings: Settings,
+        components: Components,
+        description: Description,
+        clock: Clock,
+        started: float,
+        arguments: Sequence[str],
     ) -> None:
-        self._arguments = arguments
-        self._started = started or time.monotonic()
-        self._config, self.clock = config, Clock()
-        self.clock.seconds["import"] = time.monotonic() - self._started
-        with self.clock.measure("build"):
-            self.components = assemble(config, name)
-        if config.collectors or config.server:
-            online_feed(self.components.feed)
-        self._settings, self._operative_config = describe()
-        self.folder, self.agent_is_exported = self.components.folder, False
+        self._settings, self.components, self.clock = settings, components, clock
+        self._started, self._arguments = started, arguments
+        self.folder, self.agent_is_exported = components.folder, False
+        if settings.has_collectors:
+            online_feed(components.feed)
+        identity = {
+            "env": components.task.env_id,
+            "seed": settings.run.seed,
+            "demonstrations": components.task.demonstrations_hash,
+        }
+        self._description = description._replace(
+            values=description.values | components.decisions | identity,
+            sized=description.sized - components.decisions.keys(),
+        )
 
     @property
     def steps_taken(self) -> int:
@@ -89,23 +91,16 @@ class Run:
             hooks: Functions to call after every update, after the run's own hooks.
             command: The command line that repeats the run, for the report.
         """
-        config, components, settings = self._config, self.components, self._settings
-        identity = {
-            "env": components.task.env_id,
-            "seed": config.seed,
-            "demonstrations": components.task.demonstrations_hash,
-        }
-        decided = decided_settings(components.task)
-        settings = Settings(settings.settings | decided | identity, [*settings.given, *identity])
+        components = self.components
         with contextlib.closing(components.task), components.workers.collective_errors():
-            components.workers.check_same_settings((settings.settings, components.steps))
+            components.workers.check_same_settings((self._description.values, components.steps))
             if components.workers.index:
                 return self._run_worker()
-            return self._run_chief(settings, hooks, command)
+            return self._run_chief(hooks, command)
 
     def _shut_down_roles(self) -> None:
-        if self._config.server:
-            shut_down(Exchange(self._config.server))
+        if self._settings.cluster.server:
+            shut_down(Exchange(self._settings.cluster.server))
 
     def _run_worker(self) -> dict[str, Any]:
         components, self._state = self.components, RunState()
@@ -114,50 +109,52 @@ class Run:
             self._loop(batches, [])
         return {}
 
-    def _run_chief(
-        self, settings: Settings, hooks: Sequence[Hook], command: str | None
-    ) -> dict[str, Any]:
-        config, components = self._config, self.components
+    def _run_chief(self, hooks: Sequence[Hook], command: str | None) -> dict[str, Any]:
+        settings, components = self._settings, self.components
         with (
             self._disk_full_errors(),
             self.folder.claim(),
-            stall_watchdog(config.stall_seconds),
+            stall_watchdog(settings.cluster.stall_seconds),
         ):
-            resumption = Resumption(config, components, self.folder, settings)
+            resumption = Resumption(
+                components, self._description, allow_changes=settings.run.allow_changes
+            )
             if resumption.summary and resumption.is_finished():
                 notice(f"{self.folder.root} is already finished, and is left as it is.")
                 components.workers.sync_from_chief(RunState(stopped_early=True))
                 self._shut_down_roles()
                 return resumption.summary
-            self._checkpoints = resumption.restore(self.clock, self._started)
+            self._checkpoints = resumption.restore(
+                self.clock, self._started, settings.cluster.checkpoint_seconds
+            )
             self._state = self._checkpoints.state
-            self.resumed_from, self._state.settings = self._state.steps, settings.settings
+            self.resumed_from, self._state.settings = self._state.steps, self._description.values
             if not self._checkpoints.restored:
                 with self.clock.measure("initialize"):
-                    rehearse(config, components)
+                    rehearse(settings, components)
             with self.clock.measure("initialize"):
                 self._start_workers()
-            self.folder.write_record(settings.settings, self._operative_config, command)
+            self.folder.write_record(self._description, command)
             training_data.write(self.folder.training_data, components.training_data)
-            results = Results(config, components, self.folder, self._checkpoints, self.clock)
+            results = Results(settings, components, self.folder, self._checkpoints, self.clock)
             summary = self._train(hooks, results, resumption)
             self.agent_is_exported = True
             return results.finish(summary)
 
     def _start_workers(self) -> None:
         """With collectors, this process steps environments only to evaluate."""
-        config, components = self._config, self.components
+        settings, components = self._settings, self.components
         schedule, task = components.schedule, components.task
         num_envs = schedule.final_episodes
         steps = num_envs * task.horizon
         if components.feed.online:
-            collects = not (config.collectors or config.server)
+            collects = not settings.has_collectors
             num_envs = components.feed.num_envs if collects else max(num_envs, schedule.episodes)
             steps += collects * max(schedule.steps - self._state.steps, 0)
             steps += NUM_CANDIDATES * schedule.reevaluation_episodes * task.horizon
-        if config.collectors and not config.server:
+        if settings.cluster.collectors and not settings.cluster.server:
             check_collectors_task(task)
-        start_workers(config, task, components.agent.policy, num_envs, steps)
+        start_workers(settings, task, components.agent.policy, num_envs, steps)
 
     @contextlib.contextmanager
     def _disk_full_errors(self) -> Iterator[None]:
@@ -186,7 +183,7 @@ class Run:
                 restored=restored if is_started and resumption.keeps_replay else None,
                 savers=self._checkpoints.savers,
             )
-            if self._config.collectors or self._config.server:
+            if self._settings.has_collectors:
                 cluster = stack.enter_context(
                     self._cluster(clear_replay=not (is_started and resumption.keeps_replay))
                 )
@@ -207,8 +204,8 @@ class Run:
                     )
                     selector = self._selector(monitor.report, cluster and cluster.evaluator)
                 run_hooks: list[Hook | None] = [monitor, selector, self._checkpoints]
-                if self._config.callbacks:
-                    run_hooks.append(Callbacks(self._config.callbacks, self._checkpoints))
+                if self._settings.run.callbacks:
+                    run_hooks.append(Callbacks(self._settings.run.callbacks, self._checkpoints))
                 hooks = [*filter(None, run_hooks), *extra_hooks]
                 if selector and resumption.rescores:
                     selector.rescore()
@@ -244,7 +241,7 @@ class Run:
     def _start(self, results: Results) -> None:
         """Initialises the agent. On Ctrl-C, whatever it has learned is saved and exported."""
         start, state = self.components.start, self._state
-        if self._config.init_from and self.components.workers.replicas > 1:
+        if self._settings.start.init_from and self.components.workers.replicas > 1:
             raise UserError(
                 "--init_from needs one device. Run --steps 1 on one, and then resume on several."
             )
@@ -267,18 +264,16 @@ class Run:
     def _cluster(self, *, clear_replay: bool) -> contextlib.AbstractContextManager[Cluster]:
         components = self.components
         return open_cluster(
-            self._config,
+            self._settings.cluster,
             components.task,
             online_feed(components.feed),
             components.generator,
-            evaluator_signature(self._config, components),
+            components.evaluator_signature(self._settings.run.seed),
             # Another process cannot read demonstrations that are only in memory.
-            with_evaluator=components.evaluator is not None and is_literal(self._config.demos),
-            hide_rewards=self._config.imitation,
-            arguments=[
-                *self._arguments,
-                *decided_flags(self._config, components.task, self.folder),
-            ],
+            with_evaluator=components.evaluator is not None
+            and is_literal(self._settings.data.demos),
+            hide_rewards=self._settings.algorithm.imitation,
+            arguments=[*self._arguments, *components.role_flags],
             scratch=self.folder.root,
             clock=self.clock,
             clear_replay=clear_replay,
@@ -298,37 +293,39 @@ class Run:
             )
 
     def _feed_context(self) -> FeedContext:
-        config, components, steps = self._config, self.components, self._state.steps
+        settings, components, steps = self._settings, self.components, self._state.steps
         return FeedContext(
             components.agent,
             components.task.make_environment,
             components.training_data,
-            hide_rewards=config.imitation,
+            hide_rewards=settings.algorithm.imitation,
             # Online, a resumed run must not replay the same episodes.
-            seed=seed_for(config, SeedStream.FEED, steps if components.feed.online else 0),
+            seed=settings.run.seed_for(SeedStream.FEED, steps if components.feed.online else 0),
             clock=self.clock,
             expert=components.expert,
             horizon=components.task.horizon,
             steps=steps,
             shard=(components.workers.index, components.workers.count),
             replicas=components.workers.replicas,
-            has_budget=bool(config.step_budget),
+            has_budget=bool(settings.length.step_budget),
         )
 
     def _selector(
         self, report: Callable[[dict[str, float]], None], async_evaluator: AsyncEvaluator | None
     ) -> PolicySelector | None:
-        config, components = self._config, self.components
+        settings, components = self._settings, self.components
         if components.evaluator is None:
             return None
-        settle_steps = config.settle_steps if components.evaluator.name == "distance" else None
-        improves_a_start = bool(config.init_from) and components.evaluator.name == "return"
+        settle_steps = (
+            settings.length.settle_steps if components.evaluator.name == "distance" else None
+        )
+        improves_a_start = bool(settings.start.init_from) and components.evaluator.name == "return"
         return PolicySelector(
             policy_variables(components.agent),
             components.evaluator,
             self._state,
             interval=components.schedule.interval,
-            patience=config.patience,
+            patience=settings.length.patience,
             settle_steps=settle_steps,
             keeps_first=improves_a_start or traits_of(components.agent).on_clone is not None,
             successes=components.successes,

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import dataclasses
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -13,16 +14,11 @@ from tfgail.core.version import __version__
 from tfgail.reports.record import RunRecord
 from tfgail.runtime import access, authorship, files
 from tfgail.runtime.locks import locked
+from tfgail.storage.stored_run import OPERATIVE_CONFIG, RECORD, Description, StoredRun, is_run
 from tfgail.training import training_data
 
 # The version of summary.json and report.json.
 FORMAT_VERSION = 1
-# The version of run.json. From 2, the hash covers images, and the held-out split is by episode.
-# From 3, it holds the task, and names the release whose defaults the run keeps.
-RECORD_VERSION = 3
-# The releases that wrote versions 1 and 2. Both call themselves 0.1.0.
-FIRST_RELEASE, SECOND_RELEASE = "0.1.0", "0.1.0-9f9f9f4"
-OPERATIVE_CONFIG = "operative_config.gin"
 _SUMMARY_KEYS = {
     *("finished", "env", "seed", "env_steps", "train_steps", "evaluation_steps", "stopped_early"),
     *("step_limit", "selected_step", "selected_by", "episodes", "return_mean", "return_std"),
@@ -55,7 +51,7 @@ class RunFolder:
         self.operative_config = root / OPERATIVE_CONFIG
         self.training_data = root / "training_data.npz"
         self._details = root / "report.json"
-        self._record = root / "run.json"
+        self._record = root / RECORD
         self._summary = root / "summary.json"
 
     @contextlib.contextmanager
@@ -72,7 +68,7 @@ class RunFolder:
         if (self.root / ".lock").is_symlink():
             raise UserError(f"{self.root / '.lock'} is a link. Delete it, or {cure}.")
         authorship.check_replaceable(self.root / ".lock", lambda _: False, cure)
-        if self.is_run:
+        if is_run(self.root):
             authorship.check_replaceable(self.report, authorship.is_page, cure)
             authorship.check_replaceable(self.training_data, training_data.is_copy, cure)
             authorship.check_replaceable(self.animation, self._is_animation, cure)
@@ -102,65 +98,33 @@ class RunFolder:
         return base64.b64encode(start[: len(start) // 3 * 3]) in page
 
     @property
-    def is_run(self) -> bool:
-        """Whether a run has been started here."""
-        return {"format_version", "command", "settings"} <= authorship.json_object(
-            self._record
-        ).keys()
-
-    @property
     def has_checkpoint(self) -> bool:
         return any(self.checkpoints.glob("step-*"))
 
     @property
-    def _has_results(self) -> bool:
-        return self.policy.exists() or self._summary.exists() or self.has_checkpoint
+    def stored(self) -> StoredRun | None:
+        """The run that is resumed here, or None if none has stored any progress."""
+        has_results = self.policy.exists() or self._summary.exists() or self.has_checkpoint
+        return StoredRun.read(self.root) if has_results else None
 
     def read_record(self) -> dict[str, Any] | None:
-        """Returns the content of run.json, or None if no run has stored any progress here.
+        return self.stored and dataclasses.asdict(self.stored)
 
-        An older format is given the entries of the present one, and keeps its `format_version`.
-        """
-        if not (self._has_results and self._record.exists()):
-            return None
-        record = files.read_json(self._record, RECORD_VERSION)
-        if not isinstance(record.get("settings"), dict):
-            raise UserError(f"{self._record} is damaged. Choose another --root_dir.")
-        if record["format_version"] < 3:
-            record = {"held_out_split": "seeded", "release": SECOND_RELEASE} | record
-            record["task"] = authorship.json_object(self.policy / "tfgail.json").get("task")
-        return record
-
-    @property
-    def earlier_release(self) -> str | None:
-        """The release that started the run and whose defaults it keeps, unless that is this one."""
-        if self.has_seeded_split:
-            return FIRST_RELEASE
-        release = (self.read_record() or {}).get("release")
-        return None if release == __version__ else release
-
-    @property
-    def has_seeded_split(self) -> bool:
-        """Whether the first release started the run, which then keeps its held-out split."""
-        record = self.read_record()
-        return record is not None and record.get("held_out_split") == "seeded"
-
-    def write_record(
-        self, settings: dict[str, Any], operative_config: str, command: str | None
-    ) -> None:
+    def write_record(self, description: Description, command: str | None) -> None:
         """Writes run.json and operative_config.gin. Later files take their permissions."""
-        record = {
-            "format_version": RECORD_VERSION,
-            "release": self.earlier_release or __version__,
-            "command": command,
-            "directory": os.getcwd(),
-            "held_out_split": "seeded" if self.has_seeded_split else "by_episode",
-            "task": (self.read_record() or {}).get("task"),
-            "settings": settings,
-        }
-        mask = access.mask_for(self.root, self.sources)
-        files.write_json(self._record, record, mask)
-        files.write_text(self.operative_config, operative_config, mask)
+        before, mask = self.stored, access.mask_for(self.root, self.sources)
+        stored = StoredRun(
+            self.root,
+            release=before.release if before else __version__,
+            command=command,
+            directory=os.getcwd(),
+            presets=description.presets,
+            given=description.given,
+            settings=description.values,
+            task=before.task if before else None,
+        )
+        stored.write(mask)
+        files.write_text(self.operative_config, description.operative_config, mask)
         self.checkpoints.mkdir(exist_ok=True)
         for path in (self.checkpoints, self._details, self.report):
             access.narrow(path, mask)
@@ -172,11 +136,12 @@ class RunFolder:
     def record(self, summary: dict[str, Any] | None = None) -> RunRecord:
         """Returns the data for this run's report. `summary` defaults to the one on disk."""
         summary = summary or self.require_summary()
-        run = files.read_json(self._record, RECORD_VERSION)
+        if (stored := StoredRun.read(self.root)) is None:
+            raise files.DamagedFileError(f"{self._record} is damaged. Choose another --root_dir.")
         return RunRecord(
             self.root,
-            run.get("command"),
-            run["settings"],
+            stored.command,
+            stored.settings,
             summary,
             self.read_details() or self._details_from_checkpoint(),
             self.animation.read_bytes() if self.animation.exists() else None,

@@ -6,18 +6,18 @@ import gymnasium
 import numpy as np
 import tree
 
+from tfgail.assembly.agent_factory import takes_a_mask
+from tfgail.config.settings import Settings
 from tfgail.core.demonstrations import Demonstrations, has_actions
 from tfgail.core.episode import concatenate, rows
 from tfgail.core.errors import notice
 from tfgail.data.findings import action_mask_finding
 from tfgail.envs import action_mask
 from tfgail.envs.guard import guarded
-from tfgail.training.agent_factory import takes_a_mask
-from tfgail.training.train_config import TrainConfig
 
 
 def mask_for(
-    config: TrainConfig,
+    settings: Settings,
     observation_spec: Any,
     action_spec: Any,
     demonstrations: Demonstrations | None,
@@ -27,9 +27,9 @@ def mask_for(
 
     Without an environment the spec was inferred, and gains the actions that only the mask shows.
     """
-    key = config.action_mask
+    key = settings.environment.action_mask
     if key is None:
-        key = _evident(config, observation_spec, action_spec, demonstrations, env)
+        key = _evident(settings, observation_spec, action_spec, demonstrations, env)
     if key is None or key == action_mask.NO_MASK:
         return None, action_spec
     if env is None:
@@ -41,7 +41,7 @@ def mask_for(
 
 
 def _evident(
-    config: TrainConfig,
+    settings: Settings,
     observation_spec: Any,
     action_spec: Any,
     demonstrations: Demonstrations | None,
@@ -51,7 +51,7 @@ def _evident(
     for key in action_mask.mask_keys(observation_spec):
         spec = action_spec if env else action_mask.widened(action_spec, key, observation_spec)
         keys += [key] * (key in action_mask.possible_masks(observation_spec, spec))
-    if not keys or not takes_a_mask(config):
+    if not keys or not takes_a_mask(settings):
         return None
     if demonstrations is None:
         assert env is not None

@@ -3,12 +3,35 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tfgail.adapters import gin_internals
+from tfgail.config.settings import GROUP_OF
+from tfgail.core.errors import UserError, nearest
+
 # These take "module:function" in place of the function itself.
 _BY_IMPORT_NAME = ("env", "expert")
+
+
+def split(flags: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """Returns the gin lines of the flags that have one, and the other flags.
+
+    Those bypass gin, which would copy them.
+    """
+    lines, objects = [], {}
+    for name, value in plain(dict(flags)).items():
+        if name not in GROUP_OF:
+            raise UserError(f"tfgail.train has no setting {name!r}.{nearest(name, GROUP_OF)}")
+        if is_literal(value):
+            lines.append(f"tfgail.train.{name} = {value!r}")
+        elif selector := gin_internals.selector_of(value):
+            lines.append(f"tfgail.train.{name} = @{selector}")
+        else:
+            objects[name] = value
+    return lines, objects
 
 
 def plain(value: Any) -> Any:

@@ -1,26 +1,14 @@
 """The work before a run's first update, such as cloning, and what an interrupt leaves of it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.agents.cloning import Cloning
 from tfgail.training.checkpoints import Checkpoints
-
-
-class Start(NamedTuple):
-    """How the agent of a new run gets its first policy.
-
-    Attributes:
-        run: Initialises the agent, or continues from the checkpoint of an unfinished start.
-        learns: Whether it learns from the demonstrations, so that its progress is worth saving.
-            Otherwise it only takes over another run's policy, and is repeated after an interrupt.
-    """
-
-    run: Callable[[Checkpoints], Any]
-    learns: bool
+from tfgail.training.components import Start
 
 
 def own_start(agent: TFAgent) -> Start:

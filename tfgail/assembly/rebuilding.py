@@ -1,12 +1,18 @@
 """Builds a stored run's agent again, with the weights that it exported."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
 from tf_agents.agents.tf_agent import TFAgent
 
+from tfgail.assembly.components import build_agent, split_demonstrations
+from tfgail.assembly.defaults import with_image_defaults, with_stored_sizes
+from tfgail.assembly.exported_weights import EXPLORATION, acts_like, exported_weights
+from tfgail.assembly.fine_tuning import fine_tuning_of
+from tfgail.assembly.recorded_logs import load_for_policy
+from tfgail.assembly.task import load_task
+from tfgail.config.settings import Settings
 from tfgail.core.acting import Acting
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
@@ -16,17 +22,11 @@ from tfgail.export.exported_py_policy import exported_specs
 from tfgail.export.served import ServedPolicy
 from tfgail.networks.pretrained import pinned
 from tfgail.policies.chunk_policy import ChunkPolicy
-from tfgail.storage import names
-from tfgail.training import named_code, training_data
-from tfgail.training.assembly import build_agent, split_demonstrations
+from tfgail.storage import named_code, names
+from tfgail.storage.stored_run import StoredRun
+from tfgail.training import training_data
 from tfgail.training.checkpoints import restore_newest
-from tfgail.training.exported_weights import EXPLORATION, acts_like, exported_weights
-from tfgail.training.fine_tuning import fine_tuning_of
-from tfgail.training.image_defaults import with_image_defaults
-from tfgail.training.recorded_logs import load_for_policy
 from tfgail.training.run_folder import RunFolder
-from tfgail.training.task import load_task
-from tfgail.training.train_config import TrainConfig
 
 # An agent can be built without these, and they may name code that this process does not have.
 UNNEEDED_SETTINGS: dict[str, Any] = {
@@ -37,36 +37,37 @@ _CHECKED_EPISODES, _CHECKED_STEPS = 16, 50
 
 
 def rebuild_agent(
-    config: TrainConfig, folder: RunFolder, served: ServedPolicy, *, has_new_demos: bool
+    settings: Settings, folder: RunFolder, served: ServedPolicy, *, has_new_demos: bool
 ) -> TFAgent:
     """Returns the run's agent. It needs no environment, and the demonstrations only if not copied.
 
     Args:
-        config: The run's recorded settings.
+        settings: The run's recorded settings.
         folder: The run folder.
         served: The run's export.
-        has_new_demos: Whether `config.demos` is the user's replacement for the run's own.
+        has_new_demos: Whether `settings.data.demos` is the user's replacement for the run's own.
     """
     observation_spec, action_spec, _ = exported_specs(served.path)
     described = served.card.get("task") or {}
     # The run may have found its mask by itself, or taken it from the policy that it started from.
-    mask = described.get("action_mask", config.action_mask)
+    mask = described.get("action_mask", settings.environment.action_mask)
     task = Task(None, False, observation_spec, action_spec, None, None, None, mask)
-    record, summary = folder.read_record() or {}, folder.require_summary()
+    stored, summary = folder.stored, folder.require_summary()
+    assert stored is not None
     data, missing = None, None
     if not has_new_demos:
         data = training_data.read(folder.training_data, observation_spec, action_spec)
-        config = dataclasses.replace(config, demos=_located(config, folder, record))
-    if data is None and record["settings"].get("demonstrations"):
+        settings = settings.replace(demos=_located(settings, stored))
+    if data is None and stored.settings.get("demonstrations"):
         try:
-            data = _reload(config, task, folder, served)
+            data = _reload(settings, task, folder, served)
         except UserError as error:
             missing = error
     try:
-        config = with_image_defaults(config, task, folder)
-        fine_tuning = fine_tuning_of(config, task, folder)
+        settings = with_stored_sizes(with_image_defaults(settings, task), folder, task, data)
+        fine_tuning = fine_tuning_of(settings, task, folder)
         with pinned(dict(described.get("revisions") or {})):
-            agent, _ = build_agent(config, task, data, summary["step_limit"], fine_tuning)
+            agent, _ = build_agent(settings, task, data, summary["step_limit"], fine_tuning)
         restore_exported(agent, folder, served)
     except UserError as error:
         if missing is None:
@@ -104,34 +105,36 @@ def restore_exported(agent: TFAgent, folder: RunFolder, served: ServedPolicy) ->
 
 
 def _reload(
-    config: TrainConfig, task: Task, folder: RunFolder, served: ServedPolicy
+    settings: Settings, task: Task, folder: RunFolder, served: ServedPolicy
 ) -> Demonstrations | None:
     """Reads the demonstrations from their source, and returns the part that the run trained on."""
-    if config.demos is None:  # They were built in.
+    if settings.data.demos is None:  # They were built in.
         recorded = named_code.checked_task(folder.root, served.card["task"])
-        built_in = dataclasses.replace(config, env=recorded["env"])
+        built_in = settings.replace(env=recorded["env"])
         task = load_task(built_in, needs_env=True, needs_demos=True)
         task.close()
         demonstrations = task.demonstrations
-    elif isinstance(config.demos, list) and not config.demos:
+    elif isinstance(settings.data.demos, list) and not settings.data.demos:
         raise UserError("They were given as a Python object, and were too large to copy.")
     else:
-        action_spec = task.action_spec if config.use_actions else None
-        reading, choosing = config.read_options(), config.choosing()
-        demonstrations = load_for_policy(served, config.demos, reading, choosing, action_spec)
-    return demonstrations and split_demonstrations(config, demonstrations, folder)[0]
+        action_spec = task.action_spec if settings.data.use_actions else None
+        reading, choosing = settings.reading.read_options(), settings.data.choosing()
+        demonstrations = load_for_policy(
+            served, settings.data.demos, reading, choosing, action_spec
+        )
+    return demonstrations and split_demonstrations(settings, demonstrations, folder)[0]
 
 
-def _located(config: TrainConfig, folder: RunFolder, record: dict[str, Any]) -> Any:
-    """Returns `config.demos`, with relative paths taken from the directory of the training."""
+def _located(settings: Settings, stored: StoredRun) -> Any:
+    """Returns `demos`, with relative paths taken from the directory of the training."""
     # The first release did not record that directory, but a relative root_dir gives it away.
-    up = [os.pardir] * len(Path(config.root_dir or "runs/name").parts)
-    directories = [record.get("directory", ""), os.path.normpath(folder.root.joinpath(*up))]
+    up = [os.pardir] * len(Path(settings.run.root_dir or "runs/name").parts)
+    directories = [stored.directory, os.path.normpath(stored.root.joinpath(*up))]
 
     def located(source: Any) -> Any:
         paths = (os.path.join(directory, source) for directory in directories)
         return next(filter(os.path.exists, paths), source)
 
-    if isinstance(config.demos, list | tuple):
-        return list(map(located, config.demos))
-    return config.demos and located(config.demos)
+    if isinstance(settings.data.demos, list | tuple):
+        return list(map(located, settings.data.demos))
+    return settings.data.demos and located(settings.data.demos)

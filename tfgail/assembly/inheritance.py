@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import tree
 
+from tfgail.config.settings import Settings
 from tfgail.core import specs
 from tfgail.core.demonstrations import column
 from tfgail.core.errors import UserError
@@ -25,7 +26,6 @@ from tfgail.export.folder import DESCRIPTION
 from tfgail.networks.pretrained import FOLDER_PREFIX
 from tfgail.runtime import authorship
 from tfgail.training.run_folder import RunFolder
-from tfgail.training.train_config import TrainConfig
 
 # New actions fit the old bounds unless this fraction of them lies this much of the range outside.
 _OUTSIDE_FRACTION, _MARGIN = 0.01, 0.05
@@ -36,42 +36,48 @@ def source_copy(folder: RunFolder) -> Path:
     return folder.checkpoints / "init_from"
 
 
-def with_inherited(config: TrainConfig, folder: RunFolder) -> TrainConfig:
-    """Returns `config` with the source, the action mask and the environment that the run keeps."""
+def with_inherited(settings: Settings, folder: RunFolder) -> Settings:
+    """Returns `settings` with the source, the mask and the environment that the run keeps."""
     recorded, changes = _recorded(folder), dict[str, Any]()
-    if recorded and config.init_from is not None:
-        changes["init_from"] = _source_of_resumed(config, folder)
-    source = _described_task(config.init_from)
-    if config.action_mask is None and recorded:
+    if recorded and settings.start.init_from is not None:
+        changes["init_from"] = _source_of_resumed(settings, folder)
+    source = _described_task(settings.start.init_from)
+    if settings.environment.action_mask is None and recorded:
         changes["action_mask"] = _literal(recorded.get("train.action_mask")) or NO_MASK
-    elif config.action_mask is None:
+    elif settings.environment.action_mask is None:
         changes["action_mask"] = source.get("action_mask")
-    if config.env is None and recorded.get("env") == config.default_env:
-        changes["env"] = config.default_env
-    return dataclasses.replace(config, **changes)
+    if settings.environment.env is None and recorded.get("env") == settings.environment.default_env:
+        changes["env"] = settings.environment.default_env
+    return settings.replace(**changes)
 
 
-def check_task_is_known(config: TrainConfig) -> None:
+def check_task_is_known(settings: Settings) -> None:
     """Refuses to train on the built-in task with what may have been made for another."""
-    given = {"--demos": config.demos is not None}
-    for flag, path in (("--expert", config.expert), ("--init_from", config.init_from)):
+    given = {"--demos": settings.data.demos is not None}
+    for flag, path in (
+        ("--expert", settings.data.expert),
+        ("--init_from", settings.start.init_from),
+    ):
         made_for = _described_task(path)
-        is_builtin = made_for.get("env") == config.default_env and not made_for.get("customized")
+        is_builtin = made_for.get("env") == settings.environment.default_env and not made_for.get(
+            "customized"
+        )
         given[flag] = path is not None and not is_builtin
     flags = [flag for flag, is_foreign in given.items() if is_foreign]
-    if config.env is None and flags:
+    if settings.environment.env is None and flags:
         offline = " With no simulator, use flow.gin or bc.gin." if given["--demos"] else ""
         raise UserError(
             f"This preset trains in a simulator, and {flags[0]} does not say which. Name it with "
-            f"--env, such as --env {config.default_env} for the built-in task.{offline}"
+            f"--env, such as --env {settings.environment.default_env} for the built-in task."
+            f"{offline}"
         )
 
 
-def inherited_revisions(config: TrainConfig, folder: RunFolder) -> dict[str, str]:
+def inherited_revisions(settings: Settings, folder: RunFolder) -> dict[str, str]:
     """Returns the revisions of the pretrained models that this run or its source has used."""
     if recorded := _recorded(folder):
         return json.loads(recorded.get("revisions", "{}"))
-    return dict(_described_task(config.init_from).get("revisions") or {})
+    return dict(_described_task(settings.start.init_from).get("revisions") or {})
 
 
 def with_trained_bounds(task: Task, folder: RunFolder) -> Task:
@@ -115,21 +121,21 @@ def decided_settings(task: Task) -> dict[str, str]:
     return settings
 
 
-def decided_flags(config: TrainConfig, task: Task, folder: RunFolder) -> list[str]:
+def decided_flags(settings: Settings, task: Task, folder: RunFolder) -> list[str]:
     """Returns the flags that give the same decisions to a collector or an evaluator."""
     values = {"action_mask": task.action_mask or NO_MASK, "root_dir": str(folder.root)}
-    revision = task.revisions.get(name := str(config.text_encoder))
+    revision = task.revisions.get(name := str(settings.environment.text_encoder))
     if revision and not revision.startswith(FOLDER_PREFIX):
         values["text_encoder"] = f"{name.partition('@')[0]}@{revision}"
     return [f"--gin_param=tfgail.train.{key} = {value!r}" for key, value in values.items()]
 
 
-def _source_of_resumed(config: TrainConfig, folder: RunFolder) -> str | None:
+def _source_of_resumed(settings: Settings, folder: RunFolder) -> str | None:
     """A resumed run takes only specs and names from its source, and its own export has them too."""
-    for path in (source_copy(folder), folder.clone, config.init_from, folder.policy):
+    for path in (source_copy(folder), folder.clone, settings.start.init_from, folder.policy):
         if _export_in(path):
             return str(path)
-    return config.init_from
+    return settings.start.init_from
 
 
 def _export_in(path: Any) -> Path | None:
@@ -150,7 +156,7 @@ def description_of(path: Any) -> dict[str, Any]:
 
 
 def _recorded(folder: RunFolder) -> dict[str, Any]:
-    return (folder.read_record() or {}).get("settings", {})
+    return stored.settings if (stored := folder.stored) else {}
 
 
 def _literal(text: str | None) -> Any:

@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from tfgail.adapters import gin_registry
 from tfgail.agents.stock import traits_of
+from tfgail.assembly.agent_factory import make_agent, takes_only_discrete_actions
+from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
 from tfgail.data.cleaning.stage import with_angles
@@ -24,12 +26,10 @@ from tfgail.policies.py_policies import as_py_policy
 from tfgail.runtime import files
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
-from tfgail.training.agent_factory import make_agent, takes_only_discrete_actions
 from tfgail.training.checkpoints import Checkpoints, unfinished_start
+from tfgail.training.components import Start
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.run_folder import RunFolder
-from tfgail.training.start import Start
-from tfgail.training.train_config import TrainConfig
 
 _EPISODES = 8
 # The clone takes the place of a generator's own cloning.
@@ -42,15 +42,14 @@ class FineTuning:
     """Wraps a run's reinforcement learner around a clone, and starts it.
 
     Args:
-        config: The run's settings.
-        export: The SavedModel of the clone, or None to train `config.clone`.
+        export: The SavedModel of the clone, or None to train one.
     """
 
-    def __init__(self, config: TrainConfig, export: ServedPolicy | None) -> None:
-        self._config, self._export = config, export
+    def __init__(self, export: ServedPolicy | None) -> None:
+        self._export = export
         self.played_episodes = 0 if export is None else _EPISODES
 
-    def make(self, factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAgent:
+    def make(self, clone: Any, factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAgent:
         """Returns a `FineTuningAgent` whose generator `factory` makes."""
 
         def generator(time_step_spec: Any, action_spec: Any) -> TFAgent:
@@ -58,9 +57,8 @@ class FineTuning:
             return make_agent(factory, specs | _NO_CLONING)
 
         if self._export is None:
-            assert self._config.clone is not None
             given = {key: x for key, x in offered.items() if key != "total_steps"}
-            self._cloner = make_agent(self._config.clone, given)
+            self._cloner = make_agent(clone, given)
             check_suits(self._cloner, "offline")
             self._clone = self._cloner.policy
         else:
@@ -125,28 +123,28 @@ class FineTuning:
             checkpoints.save()
 
 
-def fine_tuning_of(config: TrainConfig, task: Task, folder: RunFolder) -> FineTuning | None:
+def fine_tuning_of(settings: Settings, task: Task, folder: RunFolder) -> FineTuning | None:
     """Returns how the run fine-tunes a clone, or None if it does not."""
-    assert config.feed is not None
-    learns_online = config.feed().data != "offline"
-    if not learns_online and (config.clone or config.fine_tune):
+    assert settings.algorithm.feed is not None
+    learns_online = settings.algorithm.feed().data != "offline"
+    if not learns_online and (settings.start.clone or settings.start.fine_tune):
         raise UserError("clone and fine_tune need an adversarial or a reinforcement preset.")
-    is_resumed = folder.read_record() is not None and not unfinished_start(folder.checkpoints)
+    is_resumed = folder.stored is not None and not unfinished_start(folder.checkpoints)
     if is_resumed and folder.clone.exists():
         source: Any = folder.clone
-    elif config.init_from is None or (is_resumed and config.clone):
-        if config.fine_tune and not config.clone:
+    elif settings.start.init_from is None or (is_resumed and settings.start.clone):
+        if settings.start.fine_tune and not settings.start.clone:
             raise UserError("fine_tune needs a policy to start from: give --init_from.")
-        return FineTuning(config, None) if config.clone else None
-    elif is_resumed or not learns_online or config.fine_tune is False:
+        return FineTuning(None) if settings.start.clone else None
+    elif is_resumed or not learns_online or settings.start.fine_tune is False:
         return None
     else:
-        source = config.init_from
+        source = settings.start.init_from
     export = ServedPolicy(source)
     export.check_fits(task.observation_spec, task.action_spec)
-    is_wanted = is_resumed or config.fine_tune or config.clone
-    if is_wanted or (_is_beyond_an_mlp(export) and not takes_only_discrete_actions(config)):
-        return FineTuning(config, export)
+    is_wanted = is_resumed or settings.start.fine_tune or settings.start.clone
+    if is_wanted or (_is_beyond_an_mlp(export) and not takes_only_discrete_actions(settings)):
+        return FineTuning(export)
     return None
 
 

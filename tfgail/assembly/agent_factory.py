@@ -9,9 +9,11 @@ from tf_agents.agents.dqn.dqn_agent import DqnAgent
 from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.networks.network import Network
 
-from tfgail.adapters import gin_registry
+from tfgail.adapters import gin_internals, gin_registry
 from tfgail.agents import common
 from tfgail.agents.dqn import DQNAgent
+from tfgail.agents.stock import traits_of
+from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError, notice
 from tfgail.core.factories import parameters_of
 from tfgail.envs.action_mask import MaskSplitter
@@ -19,7 +21,6 @@ from tfgail.envs.task import Task
 from tfgail.networks.encoders.network import network_maker
 from tfgail.networks.masked_network import MaskedNetwork
 from tfgail.networks.preprocessor import Preprocessor
-from tfgail.training.train_config import TrainConfig
 
 _SPLITTER = "observation_and_action_constraint_splitter"
 _ACTORS = ("actor_net", "actor_network", "cloning_network")
@@ -50,12 +51,15 @@ def make_agent(factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAge
     agent = factory(**arguments)
     if not isinstance(agent, TFAgent):
         raise UserError(f"The agent and the generator must be TFAgents, and {agent!r} is not.")
+    if key := gin_registry.key_of(factory):  # A resumed run then binds what the agent chose.
+        sized = getattr(traits_of(agent), "sized", {})
+        gin_internals.record_use(key, {x: y for x, y in sized.items() if x not in arguments})
     return agent
 
 
-def takes_only_discrete_actions(config: TrainConfig) -> bool:
+def takes_only_discrete_actions(settings: Settings) -> bool:
     """Returns whether the run's reinforcement learner is a DQN, of tfgail's or of TF-Agents'."""
-    return is_kind_of(config.generator or config.agent, DQNAgent, DqnAgent)
+    return is_kind_of(settings.algorithm.learner, DQNAgent, DqnAgent)
 
 
 def is_kind_of(factory: Any, *classes: type) -> bool:
@@ -63,10 +67,9 @@ def is_kind_of(factory: Any, *classes: type) -> bool:
     return any(x in classes for x in getattr(getattr(factory, "func", factory), "__mro__", ()))
 
 
-def takes_a_mask(config: TrainConfig) -> bool:
+def takes_a_mask(settings: Settings) -> bool:
     """Returns whether the agent that acts can be given a splitter, and has none of its own."""
-    factory = config.generator or config.agent
-    assert factory is not None
+    factory = settings.algorithm.learner
     bound = bound_arguments(factory)
     if bound.get(_SPLITTER):
         return False

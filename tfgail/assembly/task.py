@@ -4,12 +4,15 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from tqdm import tqdm
 
+from tfgail.assembly.inheritance import description_of
+from tfgail.assembly.masking import mask_for
+from tfgail.config.settings import Settings
 from tfgail.core.demonstrations import Demonstrations, with_episodes
 from tfgail.core.episode import Episode
 from tfgail.core.errors import LOGGER, UserError, notice
@@ -32,85 +35,133 @@ from tfgail.envs.spaces import specs_of
 from tfgail.envs.task import Task
 from tfgail.envs.text_embedding import TextEncoder, embed_text
 from tfgail.networks.sentences import SentenceEncoder
-from tfgail.training.inheritance import description_of
-from tfgail.training.masking import mask_for
-from tfgail.training.train_config import TrainConfig
 
 
-def load_task(config: TrainConfig, *, needs_env: bool, needs_demos: bool) -> Task:
+class Recordings(NamedTuple):
+    """A task's environment, and its demonstrations as they were read, before any cleaning."""
+
+    source: EnvSource
+    loaded: Demonstrations
+
+
+def read_recordings(settings: Settings) -> Recordings:
+    """Reads the demonstrations of a task that has an environment, as every preset would."""
+    source = _source(settings)
+    assert source.recipe  # It is worked out now, while gin still knows the source's functions.
+    with (
+        contextlib.ExitStack() as on_error,
+        source.probe(single=settings.environment.single_env) as env,
+    ):
+        on_error.callback(source.close)
+        loaded = _load(settings, specs_of(env)[0])
+        on_error.pop_all()
+    return Recordings(source, loaded)
+
+
+def load_task(
+    settings: Settings, recordings: Recordings | None = None, *, needs_env: bool, needs_demos: bool
+) -> Task:
     """Loads the task, with built-in defaults, and checks the demonstrations against its specs."""
-    text_encoder = None if config.text_encoder is None else SentenceEncoder(config.text_encoder)
-    if config.demos is not None and config.env is None and not needs_env:
-        return _offline_task(config, text_encoder)
-    source = EnvSource(
-        config.env or config.default_env,
-        config.env_kwargs or {},
-        config.env_wrappers or (),
-        text_encoder,
-    )
-    with contextlib.ExitStack() as on_error, source.probe(single=config.single_env) as env:
+    if settings.data.demos is not None and settings.environment.env is None and not needs_env:
+        return _offline_task(settings, _text_encoder(settings))
+    source, loaded = recordings or (_source(settings), None)
+    first = source.make() if recordings else source.probe(single=settings.environment.single_env)
+    with contextlib.ExitStack() as on_error, first as env:
         on_error.callback(source.close)
         specs = specs_of(env)
-        if config.action_mask not in (None, NO_MASK):  # A mistake shows before a long read.
-            check_mask(str(config.action_mask), *specs)
-        demonstrations = _demonstrations(config, source, env, needs_demos, trains_on_it=needs_env)
-        mask, _ = mask_for(config, *specs, demonstrations, env)
+        if settings.environment.action_mask not in (
+            None,
+            NO_MASK,
+        ):  # A mistake shows before a long read.
+            check_mask(str(settings.environment.action_mask), *specs)
+        if loaded is None and settings.data.demos is not None:
+            loaded = _load(settings, specs[0])
+        demonstrations = None
+        if loaded is not None or needs_demos:
+            demonstrations = _demonstrations(settings, source, env, loaded, trains_on_it=needs_env)
+        mask, _ = mask_for(settings, *specs, demonstrations, env)
         _announce(source, env, needs_env)
         on_error.pop_all()
     return Task(
         source,
-        config.use_envpool,
+        settings.environment.use_envpool,
         *specs,
         time_limit(env),
         demonstrations,
-        text_encoder,
+        source.text_encoder,
         mask,
     )
 
 
-def _offline_task(config: TrainConfig, text_encoder: TextEncoder | None) -> Task:
-    if config.env_wrappers:
+def _source(settings: Settings) -> EnvSource:
+    given = settings.environment
+    arguments = given.env_kwargs or {}, given.env_wrappers or (), _text_encoder(settings)
+    return EnvSource(given.env or given.default_env, *arguments)
+
+
+def _text_encoder(settings: Settings) -> TextEncoder | None:
+    return (
+        None
+        if settings.environment.text_encoder is None
+        else SentenceEncoder(settings.environment.text_encoder)
+    )
+
+
+def _offline_task(settings: Settings, text_encoder: TextEncoder | None) -> Task:
+    if settings.environment.env_wrappers:
         raise UserError("env_wrappers is set, but there is no --env to wrap.")
-    loaded = clean(_load(config)).announced()
+    loaded = clean(_load(settings)).announced()
     loaded = with_embeddings(loaded, text_encoder)
-    if config.init_from is not None and loaded.action_names:
-        loaded = with_word_order(loaded, description_of(config.init_from).get("action_names"))
+    if settings.start.init_from is not None and loaded.action_names:
+        loaded = with_word_order(
+            loaded, description_of(settings.start.init_from).get("action_names")
+        )
     observation_spec, action_spec = infer_specs(loaded)
-    demonstrations = _subset(conform_to_specs(loaded, observation_spec, action_spec), config, None)
-    mask, action_spec = mask_for(config, observation_spec, action_spec, demonstrations)
+    demonstrations = _subset(
+        conform_to_specs(loaded, observation_spec, action_spec), settings, None
+    )
+    mask, action_spec = mask_for(settings, observation_spec, action_spec, demonstrations)
     specs = with_recorded_dtypes(loaded, observation_spec, action_spec)
     return Task(None, False, *specs, None, demonstrations, text_encoder, mask)
 
 
 def _demonstrations(
-    config: TrainConfig, source: EnvSource, env: gymnasium.Env, needed: bool, *, trains_on_it: bool
-) -> Demonstrations | None:
+    settings: Settings,
+    source: EnvSource,
+    env: gymnasium.Env,
+    loaded: Demonstrations | None,
+    *,
+    trains_on_it: bool,
+) -> Demonstrations:
     observation_spec, action_spec = specs_of(env)
-    if config.demos is not None:
-        loaded = _load(config, observation_spec)
+    if loaded is not None:
         if trains_on_it:  # Cloning makes no use of how an episode ends.
-            loaded = _with_judged_ends(loaded, config, source, env)
+            loaded = _with_judged_ends(loaded, settings, source, env)
         loaded = clean(loaded, time_limit(env)).announced()
-    elif needed:
-        loaded = _builtin(source, config)
     else:
-        return None
+        loaded = _builtin(source, settings)
     loaded = with_embeddings(loaded, source.text_encoder)
-    read_actions = action_spec if config.use_actions else None
+    read_actions = action_spec if settings.data.use_actions else None
     fitted = conform_to_specs(
-        loaded, observation_spec, read_actions, time_limit(env), clips_all=config.clip_actions
+        loaded,
+        observation_spec,
+        read_actions,
+        time_limit(env),
+        clips_all=settings.data.clip_actions,
     )
     # Comparing the starts takes many resets, which may be costly where there is one copy.
-    return _subset(fitted, config, None if source.is_single else env)
+    return _subset(fitted, settings, None if source.is_single else env)
 
 
 def _with_judged_ends(
-    loaded: Demonstrations, config: TrainConfig, source: EnvSource, env: gymnasium.Env
+    loaded: Demonstrations, settings: Settings, source: EnvSource, env: gymnasium.Env
 ) -> Demonstrations:
-    reading = config.unmarked_ends or ("truncated" if goes_on_at_its_goal(env) else None)
+    reading = settings.data.unmarked_ends or ("truncated" if goes_on_at_its_goal(env) else None)
     # Random actions may be illegal, over the budget, or taken by a real machine.
-    has_mask = config.action_mask not in (None, NO_MASK) or mask_keys(specs_of(env)[0])
-    is_risky = has_mask or config.step_budget or source.is_single
+    has_mask = settings.environment.action_mask not in (None, NO_MASK) or mask_keys(
+        specs_of(env)[0]
+    )
+    is_risky = has_mask or settings.length.step_budget or source.is_single
     probe = None if is_risky else functools.partial(ends_by_chance, env)
     return with_judged_ends(loaded, time_limit(env), reading, probe)
 
@@ -133,12 +184,16 @@ def _announce(source: EnvSource, env: gymnasium.Env, trains_on_it: bool) -> None
         notice(f"{source.name} has no seed method, so its episodes may differ from run to run.")
 
 
-def _load(config: TrainConfig, observation_spec: Any = None) -> Demonstrations:
+def _load(settings: Settings, observation_spec: Any = None) -> Demonstrations:
     """Loads the run's demonstrations, in the order and units of any policy that it starts from."""
-    loaded = load_and_describe(config.demos, config.read_options(), observation_spec)
-    if config.init_from is None:
+    loaded = load_and_describe(
+        settings.data.demos, settings.reading.read_options(), observation_spec
+    )
+    if settings.start.init_from is None:
         return loaded
-    return matched_to_policy(loaded, description_of(config.init_from), config.read_options())
+    return matched_to_policy(
+        loaded, description_of(settings.start.init_from), settings.reading.read_options()
+    )
 
 
 def load_and_describe(
@@ -152,7 +207,7 @@ def load_and_describe(
     return loaded
 
 
-def _builtin(source: EnvSource, config: TrainConfig) -> Demonstrations:
+def _builtin(source: EnvSource, settings: Settings) -> Demonstrations:
     env_id = source.name
     if env_id in builtin.SCRIPTS:
         notice(f"No --demos given: using script-generated demonstrations of {env_id}.")
@@ -162,11 +217,10 @@ def _builtin(source: EnvSource, config: TrainConfig) -> Demonstrations:
             f"There are no built-in demonstrations for {env_id}, only for "
             f"{', '.join(builtin.SCRIPTS)} and the BabyAI levels. Give yours with --demos."
         )
-    notice(
-        f"No --demos given: minigrid's bot plays {config.recorded_episodes:,} episodes of {env_id}."
-    )
+    count = settings.data.recorded_episodes
+    notice(f"No --demos given: minigrid's bot plays {count:,} episodes of {env_id}.")
     with dataclasses.replace(source, text_encoder=None).make() as env:
-        seeds = tqdm(range(config.recorded_episodes), unit=" episodes", leave=False, disable=None)
+        seeds = tqdm(range(count), unit=" episodes", leave=False, disable=None)
         return Demonstrations(one_episode(env, babyai.Bot, seed) for seed in seeds)
 
 
@@ -190,10 +244,10 @@ def with_embeddings(
 
 
 def _subset(
-    demonstrations: Demonstrations, config: TrainConfig, env: gymnasium.Env | None
+    demonstrations: Demonstrations, settings: Settings, env: gymnasium.Env | None
 ) -> Demonstrations:
     """Selects episodes and steps. The `random` selection does not depend on the run's seed."""
-    demonstrations = subset(demonstrations, **config.choosing())
-    for finding in findings(demonstrations, env) if config.demos else ():
+    demonstrations = subset(demonstrations, **settings.data.choosing())
+    for finding in findings(demonstrations, env) if settings.data.demos else ():
         notice(finding)
     return demonstrations

@@ -15,6 +15,14 @@ from tfgail.agents.cloning import Cloning, CloningConfig
 from tfgail.agents.gradient_updater import trainable_variables
 from tfgail.agents.random_stream import RandomStream
 from tfgail.agents.stock import traits_of
+from tfgail.assembly.distillation import distil
+from tfgail.assembly.exported_weights import (
+    EXPLORATION,
+    acts_like,
+    exported_vocabulary,
+    exported_weights,
+    text_embeddings,
+)
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
 from tfgail.envs.task import Task
@@ -23,27 +31,17 @@ from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.export.exported_py_policy import exported_specs
 from tfgail.export.served import ServedPolicy
 from tfgail.networks.actor import Actor
-from tfgail.networks.preprocessor import CLIP
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.runtime import files
 from tfgail.storage import names
-from tfgail.training.distillation import distil
-from tfgail.training.exported_weights import (
-    EXPLORATION,
-    acts_like,
-    exported_vocabulary,
-    exported_weights,
-    text_embeddings,
-)
-from tfgail.training.run_folder import RunFolder
-from tfgail.training.start import Start
+from tfgail.storage.stored_run import StoredRun
+from tfgail.training.components import Start
+from tfgail.training.resumption import clips
 
 # The episodes that the policy plays, where there is an environment.
 EPISODES = 32
 _MAX_RECORDED_EPISODES, _MAX_RECORDED_STEPS = 400, 20_000
 _CLONING_STEPS = 5000
-# The source's statistics are given up if they would clip this fraction of any observed number.
-_MAX_CLIPPED = 0.05
 
 
 class WarmStart:
@@ -117,7 +115,8 @@ class WarmStart:
                 self._clone(actor, episodes, is_offline=traits.data == "offline")
         traits.on_warm_start()
         agent.initialize()
-        if traits.data == "offline" and RunFolder(self._source.path.parent).has_seeded_split:
+        stored = StoredRun.read(self._source.path.parent)
+        if traits.data == "offline" and stored and stored.split:
             notice(
                 "That run held out other episodes than this one does, so the held-out error counts "
                 "episodes that its policy was trained on. Use tfgail eval --demos on new logs."
@@ -203,16 +202,6 @@ class WarmStart:
 def _trainable(actor: Actor, variables: Any) -> list[tf.Variable]:
     wanted = {id(x) for x in variables if not x.name.startswith(EXPLORATION)}
     return [x for x in trainable_variables(actor) if id(x) in wanted]
-
-
-def clips(actor: Actor, episodes: Demonstrations) -> bool:
-    """Returns whether the observations lie so far from the statistics that they are clipped."""
-    preprocessor = actor.preprocessor
-    if preprocessor.normalizer is None:
-        return False
-    numbers = [preprocessor.numbers(episode.observations) for episode in episodes.episodes]
-    is_clipped = np.abs(preprocessor.normalizer.normalize(tf.concat(numbers, 0))) > CLIP
-    return bool((is_clipped.mean(0) > _MAX_CLIPPED).any())
 
 
 def _widened(spec: Any, other: Any) -> Any:

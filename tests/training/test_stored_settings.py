@@ -1,0 +1,108 @@
+"""A run resumes from the settings that it stored, whatever the presets and defaults have become."""
+
+import json
+import shutil
+
+import pytest
+
+import tfgail
+from tests import helpers
+from tests.helpers import run_job
+from tests.training.test_api import logs
+from tfgail import UserError
+from tfgail.api import parse, prepare_run
+from tfgail.assembly import task
+from tfgail.assembly.agent_factory import bound_arguments
+from tfgail.config import presets
+from tfgail.data.builtin import builtin_demonstrations
+
+NARROW = "tfgail.FlowAgent.width = 8"
+SETTINGS = {"demos": logs(0), "steps": 2, "evaluations": 0, "contest": False}
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flow")
+    run_job("flow", folder, NARROW, **SETTINGS)
+    return folder
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture
+def preset(tmp_path, monkeypatch):
+    """A copy of flow.gin, which counts as the preset."""
+    monkeypatch.setattr(presets, "FOLDER", shutil.copytree(presets.FOLDER, tmp_path / "presets"))
+    return presets.FOLDER / "flow.gin"
+
+
+def test_a_changed_preset_does_not_reach_a_stored_run(run, preset, tmp_path, caplog):
+    changes = "tfgail.FlowAgent.blocks = 7\ntfgail.train.held_out_fraction = 0.4\n"
+    preset.write_text(preset.read_text() + changes)
+    run_job("flow", run, NARROW, **SETTINGS)
+    assert "is already finished" in caplog.text
+    new = parse(["flow"], [], {"root_dir": str(tmp_path / "new")}).settings
+    assert bound_arguments(new.algorithm.agent)["blocks"] == 7
+
+
+def test_the_sizes_that_came_from_the_data_are_stored(run):
+    settings = parse(["flow"], [NARROW], {"root_dir": str(run)}).settings
+    bound = bound_arguments(settings.algorithm.agent)
+    assert bound["chunk_size"] >= 1 and bound["history"] >= 1 and bound["weight_decay"] > 0
+
+
+@pytest.mark.parametrize(
+    ("files", "bindings", "difference"),
+    [
+        ("flow", [], "FlowAgent.width: 8 then"),
+        ("flow", [NARROW, "tfgail.FlowAgent.weight_decay = 0.0"], "weight_decay: .* 0.0 now"),
+        ("bc", [], "train.agent: @FlowAgent then, @BCAgent now"),
+        ("flow state_only", [NARROW, "train.use_actions = True"], None),
+    ],
+)
+def test_what_the_user_changes_is_still_a_change(run, files, bindings, difference):
+    if difference is None:  # Other presets that amount to the same settings
+        assert run_job(files, run, *bindings, **SETTINGS)["train_steps"] == 2
+        return
+    with pytest.raises(UserError, match=difference):
+        run_job(files, run, *bindings, **SETTINGS)
+
+
+def test_a_folder_gives_a_resumed_run_no_code_and_no_source(run, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "payload.py").write_text("open(__file__ + '.ran', 'w').close()\nf = print")
+    with (run / "operative_config.gin").open("a") as file:
+        file.write(
+            "import payload\nFlowAgent.optimizer = @payload.f\ntrain.default_env = 'payload:f'\n"
+            "train.init_from = 'theirs'\ntrain.env_kwargs = {'a': 1}\ntrain.server = 'theirs:1'\n"
+        )
+    settings = parse(["flow"], [], {"root_dir": str(run)}).settings
+    assert not (tmp_path / "payload.py.ran").exists()
+    assert not bound_arguments(settings.algorithm.agent).get("optimizer")
+    assert settings.environment.default_env == "CartPole-v1"
+    assert not (
+        settings.start.init_from or settings.environment.env_kwargs or settings.cluster.server
+    )
+
+
+def test_a_run_that_names_no_preset_keeps_the_one_it_has(run, monkeypatch):
+    monkeypatch.setattr(tfgail.api, "presets_for", pytest.fail)
+    prepare_run([], [NARROW], SETTINGS | {"root_dir": str(run)})
+    assert json.loads((run / "run.json").read_text())["presets"] == ["flow.gin"]
+
+
+def test_choosing_a_preset_does_not_read_the_recordings_again(tmp_path, monkeypatch):
+    few = tfgail.Demonstrations(builtin_demonstrations("CartPole-v1").episodes[:2])
+    path, read = helpers.save_npz(tmp_path / "few.npz", few), task.load_demonstrations
+
+    def read_once(*arguments, **options):
+        loaded = read(*arguments, **options)
+        (tmp_path / "few.npz").unlink()
+        return loaded
+
+    monkeypatch.setattr(task, "load_demonstrations", read_once)
+    flags = {"env": "CartPole-v1", "demos": path, "root_dir": str(tmp_path / "run")}
+    assert prepare_run([], [], flags).components.task.demonstrations.num_steps == few.num_steps

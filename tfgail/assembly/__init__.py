@@ -1,0 +1,1 @@
+"""Builds a run's task, agent and start from its settings."""

@@ -1,0 +1,253 @@
+"""Builds a run's components from its settings."""
+
+import dataclasses
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import TFAgent
+
+from tfgail.adapters import gin_internals
+from tfgail.agents.stock import traits_of
+from tfgail.assembly.agent_factory import make_agent, task_arguments
+from tfgail.assembly.defaults import with_image_defaults, with_pairing_defaults, with_stored_sizes
+from tfgail.assembly.fine_tuning import FineTuning, fine_tuning_of
+from tfgail.assembly.inheritance import (
+    check_task_is_known,
+    decided_flags,
+    decided_settings,
+    inherited_revisions,
+    source_copy,
+    with_inherited,
+    with_trained_bounds,
+)
+from tfgail.assembly.start import own_start
+from tfgail.assembly.task import Recordings, load_task
+from tfgail.assembly.warm_start import EPISODES as WARM_START_EPISODES
+from tfgail.assembly.warm_start import WarmStart
+from tfgail.config.settings import SeedStream, Settings
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError, notice
+from tfgail.data.builtin import SCRIPTS
+from tfgail.data.load import stem_of
+from tfgail.data.split import Split, held_out_split
+from tfgail.distributed.strategies import strategy_for
+from tfgail.distributed.workers import Workers
+from tfgail.envs.action_mask import possible_masks
+from tfgail.envs.source import EnvSource
+from tfgail.envs.task import Task
+from tfgail.evaluation.evaluators import (
+    EpisodeEvaluator,
+    Evaluator,
+    HeldOutEvaluator,
+)
+from tfgail.export.expert import Expert, load_expert
+from tfgail.feeds.feed import Feed, check_suits
+from tfgail.networks.pretrained import pinned
+from tfgail.training.checkpoints import unfinished_start
+from tfgail.training.components import Components
+from tfgail.training.run_folder import RunFolder
+from tfgail.training.step_budget import schedule_for
+
+
+def assemble(
+    settings: Settings, folder: RunFolder, recordings: Recordings | None = None
+) -> Components:
+    """Builds and checks everything. `recordings` are the task's, if they have been read already."""
+    feed = settings.algorithm.make_feed()
+    workers = Workers(strategy_for(settings.cluster, online=feed.online))
+    queries_expert = feed.online and feed.data == "offline"
+    needs_demos = not feed.online or (settings.algorithm.imitation and not queries_expert)
+    revisions, start_seed = (
+        inherited_revisions(settings, folder),
+        settings.run.seed_for(SeedStream.START),
+    )
+    settings = with_inherited(settings, folder)
+    if settings.data.expert is not None and not queries_expert:
+        raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
+    if feed.online and settings.data.demos is not None:
+        check_task_is_known(settings)
+    with pinned(revisions):
+        task = load_task(settings, recordings, needs_env=feed.online, needs_demos=needs_demos)
+    task = dataclasses.replace(task, revisions=revisions)
+    settings = with_image_defaults(settings, task)
+    feed = settings.algorithm.make_feed()
+    if feed.online and task.source and task.source.is_single:
+        _use_one_environment(settings, feed)
+    expert = _expert(settings, task) if queries_expert else None
+    fine_tuning, warm_start = fine_tuning_of(settings, task, folder), None
+    starts_warm = settings.start.init_from is not None and not fine_tuning
+    # Once there is a checkpoint, only a run without an environment needs its source, for the specs.
+    is_under_way = folder.has_checkpoint and not unfinished_start(folder.checkpoints)
+    if starts_warm and not (task.source and is_under_way):
+        warm_start = WarmStart(str(settings.start.init_from), task, start_seed)
+        task = warm_start.task
+    if feed.online:  # A policy that is missing, or does not fit, has had its own error by now.
+        check_task_is_known(settings)
+    task = with_trained_bounds(task, folder)
+    settings = with_pairing_defaults(settings, starts_warm=starts_warm)
+    training_data, held_out = task.demonstrations, None
+    if training_data is not None:
+        training_data, held_out = split_demonstrations(settings, training_data, folder)
+
+    settings = with_stored_sizes(settings, folder, task, training_data)
+    steps = settings.length.steps or feed.default_steps(task.size)
+    if feed.online:  # Offline, the feed's or the agent's own setting holds the length.
+        gin_internals.record_use(("", "tfgail.train"), {"steps": steps})
+    with workers.scope(), pinned(revisions):
+        agent, generator = build_agent(settings, task, training_data, steps, fine_tuning)
+    traits = traits_of(agent)
+    steps = steps or traits.default_steps
+    check_suits(agent, feed.data)
+    if settings.algorithm.imitation and traits.learns_from_reward:
+        raise UserError(
+            f"{type(agent).__name__} learns from the environment's reward, which an imitation run "
+            "hides. Set tfgail.train.imitation = False, or make it the generator of "
+            "@tfgail.GAILAgent."
+        )
+    _point_out_mask(settings, task, generator)
+
+    played = fine_tuning.played_episodes if fine_tuning else 0
+    played += WARM_START_EPISODES if starts_warm and task.source else 0
+    schedule = schedule_for(settings, task, feed, steps, played)
+    evaluator: Evaluator | None = None
+    successes = None
+    if held_out is not None and training_data is not None:
+        evaluator = HeldOutEvaluator(
+            agent,
+            held_out,
+            training_data,
+            "latest" if settings.evaluation.export_latest else "held_out",
+        )
+    elif feed.online and schedule.interval:
+        seed = settings.run.seed_for(SeedStream.SELECTION)
+        name = "distance" if settings.algorithm.imitation else "return"
+        name = "latest" if queries_expert or settings.evaluation.export_latest else name
+        episodes = schedule.episodes, schedule.reevaluation_episodes
+        evaluator = EpisodeEvaluator(name, agent, task, *episodes, seed)
+        if schedule.comparison_episodes:
+            successes = functools.partial(evaluator.measure, schedule.comparison_episodes)
+    start = own_start(agent)
+    if warm_start:
+        start = warm_start.start(agent, training_data, source_copy(folder))
+    elif fine_tuning:
+        start = fine_tuning.start(agent, task, folder, start_seed)
+    return Components(
+        folder,
+        task,
+        feed,
+        agent,
+        generator,
+        start,
+        evaluator,
+        successes,
+        training_data,
+        held_out,
+        expert,
+        schedule,
+        workers,
+        decided_settings(task),
+        decided_flags(settings, task, folder),
+    )
+
+
+def split_demonstrations(
+    settings: Settings, demonstrations: Demonstrations, folder: RunFolder
+) -> Split:
+    """Returns the training data, and any that an offline run holds out."""
+    if settings.algorithm.make_feed().online or not settings.evaluation.evaluations:
+        return demonstrations, None
+    split = (folder.stored and folder.stored.split) or held_out_split
+    return split(demonstrations, settings.data.held_out_fraction)
+
+
+def build_agent(
+    settings: Settings,
+    task: Task,
+    training_data: Demonstrations | None,
+    steps: int | None,
+    fine_tuning: FineTuning | None,
+) -> tuple[TFAgent, TFAgent]:
+    """Returns the agent that the loop trains, and the one that acts."""
+    assert settings.algorithm.feed is not None and settings.algorithm.agent is not None
+    tf.keras.utils.set_random_seed(settings.run.seed_for(SeedStream.WEIGHTS))
+    offered = task_arguments(task) | {"demonstrations": training_data}
+    if steps is not None:  # Otherwise the agent's own total_steps sets the run's length.
+        offered["total_steps"] = None if settings.algorithm.feed().online else steps
+    make_learner = (
+        functools.partial(fine_tuning.make, settings.start.clone) if fine_tuning else make_agent
+    )
+    if settings.algorithm.generator is None:
+        agent = make_learner(settings.algorithm.agent, offered)
+    else:
+        offered["generator"] = make_learner(settings.algorithm.generator, offered)
+        agent = make_agent(settings.algorithm.agent, offered)
+    return agent, traits_of(agent).generator or offered.get("generator", agent)
+
+
+def assemble_collector(settings: Settings, folder: RunFolder) -> tuple[Task, Feed, TFAgent]:
+    """Builds the task, the feed and the agent that acts, with demonstrations only for a clone."""
+    revisions, settings = inherited_revisions(settings, folder), with_inherited(settings, folder)
+    reading = settings if settings.start.clone else settings.replace(demos=None)
+    with pinned(revisions):
+        task = load_task(reading, needs_env=True, needs_demos=bool(settings.start.clone))
+    task, offered = dataclasses.replace(task, revisions=revisions), task_arguments(task)
+    settings = with_image_defaults(settings, task)
+    settings = with_stored_sizes(settings, folder, task, task.demonstrations)
+    factory = settings.algorithm.learner
+    if fine_tuning := fine_tuning_of(settings, task, folder):
+        agent = fine_tuning.make(
+            settings.start.clone, factory, offered | {"demonstrations": task.demonstrations}
+        )
+    else:
+        agent = make_agent(factory, offered | {"bc_steps": 0, "bc_weight": 0.0})
+    return task, settings.algorithm.make_feed(), agent
+
+
+def folder_for(settings: Settings, name: str) -> RunFolder:
+    """Returns the run's folder. Without a `root_dir`, its name starts with `name`."""
+    is_online = settings.algorithm.make_feed().online
+    if settings.run.root_dir:
+        return RunFolder(Path(settings.run.root_dir).expanduser())
+    if settings.data.demos is not None and settings.environment.env is None and not is_online:
+        subject = stem_of(settings.data.demos)
+    else:
+        subject = EnvSource(settings.environment.env or settings.environment.default_env).name
+    name = f"{name}_{subject}_seed{settings.run.seed}"
+    return RunFolder(Path("runs", re.sub(r"[^\w.-]", "-", name)))
+
+
+def _expert(settings: Settings, task: Task) -> Expert:
+    source = settings.data.expert
+    if source is None:
+        if task.env_id not in SCRIPTS:
+            raise UserError(
+                f"There is no built-in expert for {task.env_id}. Give one with --expert: a run "
+                "folder, a SavedModel, or module:function."
+            )
+        notice(f"No --expert given: asking the built-in script for {task.env_id}.")
+        source = SCRIPTS[task.env_id][0]
+    return load_expert(source, task.observation_spec, task.action_spec)
+
+
+def _use_one_environment(settings: Settings, feed: Any) -> None:
+    if settings.has_collectors:
+        raise UserError(
+            "Collectors each need a copy of the environment, and there is only one. Train in one "
+            "process, with 'tfgail train' and without --collectors."
+        )
+    feed.use_one_environment()
+
+
+def _point_out_mask(settings: Settings, task: Task, agent: TFAgent) -> None:
+    if settings.environment.action_mask or task.action_mask:
+        return
+    if agent.policy.observation_and_action_constraint_splitter:
+        return
+    for key in possible_masks(task.observation_spec, task.action_spec)[:1]:
+        notice(
+            f"The observation's {key!r} may be a mask of legal actions, but that is not evident, "
+            f"so it is a plain input. To enforce it, add --action_mask {key}."
+        )

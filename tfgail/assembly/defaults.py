@@ -1,0 +1,89 @@
+"""The defaults that depend on the task or on the agent's company. A run stores those that apply."""
+
+import functools
+from typing import Any
+
+from tfgail.adapters import gin_internals, gin_registry
+from tfgail.agents.airl import AIRLAgent
+from tfgail.assembly.agent_factory import bound_arguments, is_kind_of, is_tfgails
+from tfgail.config.settings import Settings
+from tfgail.core import specs
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import LOGGER
+from tfgail.core.factories import parameters_of
+from tfgail.envs.task import Task
+from tfgail.networks.channels_last import ChannelsLast, has_large_images
+from tfgail.networks.encoders.patches import PatchEncoder
+from tfgail.training.run_folder import RunFolder
+
+_IMAGE_STEPS = {"on_policy": 300_000, "replay": 50_000}
+_IMAGE_REPLAY_BYTES = 1_000_000_000
+_IMAGE_AGENT = {
+    "encoder": PatchEncoder,
+    "num_epochs": 3,
+    "minibatch_size": 128,
+    "discriminator_encoder": PatchEncoder,
+    "discriminator_batch_size": 64,
+    "discriminator_updates": 8,
+    "discriminator_augmentation": 0.05,
+}
+_IMAGE_FEED = {"rollout_steps": 64, "episodes": 4}
+_IMAGE_REPLAY_FEED = {"updates": 16, "batch_size": 32, "compact_images": True}
+# Advantages from an untrained critic would undo a policy that is already good.
+_WARM_STARTED = {"warmup_rounds": 5}
+# AIRL's discriminator tells a narrow policy from the expert by its probabilities alone.
+_UNDER_AIRL = {"initial_temperature": 0.3}
+
+
+def with_image_defaults(settings: Settings, task: Task) -> Settings:
+    """Gives an online run smaller batches and a convolutional encoder, if the task needs them."""
+    algorithm = settings.algorithm
+    data = algorithm.make_feed().data
+    if data == "offline" or not has_large_images(task.observation_spec):
+        return settings
+    LOGGER.info("The observations hold images, so the defaults for images apply.")
+    agent = _IMAGE_AGENT | {"observation_fn": ChannelsLast(task.observation_spec)}
+    capacity = _IMAGE_REPLAY_BYTES // specs.size(task.observation_spec)
+    feed = _IMAGE_REPLAY_FEED | {"capacity": capacity} if data == "replay" else _IMAGE_FEED
+    return settings.replace(
+        agent=_with_defaults(algorithm.agent, agent),
+        generator=_with_defaults(algorithm.generator, agent),
+        feed=_with_defaults(algorithm.feed, feed),
+        steps=settings.length.steps or _IMAGE_STEPS.get(data),
+    )
+
+
+def with_pairing_defaults(settings: Settings, *, starts_warm: bool) -> Settings:
+    """Gives the agent that acts what it needs after a warm start, and under AIRL."""
+    algorithm = settings.algorithm
+    defaults: dict[str, float] = {**_WARM_STARTED} if starts_warm else {}
+    defaults |= _UNDER_AIRL if is_kind_of(algorithm.agent, AIRLAgent) else {}
+    learner = _with_defaults(algorithm.learner, defaults)
+    return settings.replace(**{"generator" if algorithm.generator else "agent": learner})
+
+
+def with_stored_sizes(
+    settings: Settings, folder: RunFolder, task: Task, data: Demonstrations | None
+) -> Settings:
+    """Gives a resumed run's cloning agent the sizes that its record works out from `data`."""
+    if not (data and (stored := folder.stored)):
+        return settings
+    name, cloner = ("clone", settings.start.clone)
+    name, cloner = (name, cloner) if cloner else ("agent", settings.algorithm.agent)
+    sizes = stored.sizes(data, task.observation_spec)
+    return settings.replace(**{name: _with_defaults(cloner, sizes)})
+
+
+def _with_defaults(factory: Any, defaults: dict[str, Any]) -> Any:
+    """Gives one of tfgail's classes those of `defaults` that it takes and that are not bound."""
+    if not (defaults and is_tfgails(factory)):
+        return factory
+    bound = bound_arguments(factory)
+    free = defaults.keys() & parameters_of(factory).keys() - bound.keys()
+    if any(name.endswith("_network") and x for name, x in bound.items()):
+        free.discard("observation_fn")  # The network expects the observation as it is.
+    values = {name: defaults[name] for name in free}
+    if key := gin_registry.key_of(factory):  # As bindings, they become part of the run's record.
+        gin_internals.add_defaults({key: values})
+        return factory
+    return functools.partial(factory, **values)

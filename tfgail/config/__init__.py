@@ -1,0 +1,49 @@
+"""Gin names. `import tfgail.config` registers them, also from inside a gin file."""
+
+from typing import Any
+
+import gin
+import gin.tf.external_configurables  # Names TensorFlow's optimisers.
+
+import tfgail
+from tfgail.adapters import gin_registry
+from tfgail.config import settings
+from tfgail.feeds.dagger import DAggerFeed
+from tfgail.feeds.offline import DemonstrationFeed
+from tfgail.feeds.replay import ReplayFeed
+from tfgail.feeds.rollout import EpisodeFeed, RolloutFeed
+
+__all__: list[str] = []
+
+for _configurable in (
+    *(getattr(tfgail, name) for name in tfgail.__all__ if name.endswith("Agent")),
+    tfgail.ConvolutionalEncoder,
+    tfgail.FlowHead,
+    tfgail.RoboticsTransformer,
+    tfgail.SequencePolicy,
+    tfgail.load_demonstrations,
+    tfgail.load_environment,
+    DAggerFeed,
+    DemonstrationFeed,
+    EpisodeFeed,
+    ReplayFeed,
+    RolloutFeed,
+    settings.train,
+):
+    gin.external_configurable(_configurable, module="tfgail")
+gin_registry.yield_short_names()
+
+
+def __getattr__(name: str) -> Any:
+    """Forwards the names that have moved to `tfgail.api`, until their callers have followed."""
+    if name not in ("prepare_run", "execute", "read_settings", "prepare_train_config"):
+        raise AttributeError(name)
+    import importlib
+
+    api = importlib.import_module("tfgail.api")
+    return {
+        "prepare_run": api.prepare_run,
+        "execute": api.Run.execute,
+        "read_settings": lambda *x: (api.parse(*x), gin.get_bindings("tfgail.train"))[1],
+        "prepare_train_config": lambda *x: api.parse(*x).settings,
+    }[name]

@@ -1,0 +1,106 @@
+"""What a run has recorded about itself, in today's form whichever release wrote it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError
+from tfgail.runtime import authorship, files
+from tfgail.storage.migrations import run_folder as migration
+
+RECORD, OPERATIVE_CONFIG = "run.json", "operative_config.gin"
+FORMAT_VERSION = 3
+
+
+class Description(NamedTuple):
+    """A built run's settings, as its folder stores them.
+
+    Attributes:
+        values: The text of each setting that a resumed run must share, by its short name.
+        given: The names of the settings that the user has chosen, now or when the run was stored.
+        sized: The names of those that nothing binds, whose values are defaults or sized.
+        presets: The file names of the run's presets, or None if they are not known.
+        operative_config: The text of operative_config.gin.
+    """
+
+    values: dict[str, Any]
+    given: list[str]
+    sized: set[str]
+    presets: list[str] | None
+    operative_config: str
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredRun:
+    """The content of a run folder's run.json.
+
+    Attributes:
+        root: The run folder.
+        release: The release that started the run.
+        command: The command line that last trained it, or None for `tfgail.train`.
+        directory: The working directory of that command, or "".
+        presets: The file names of its presets, or None if they are not known.
+        given: The names of the settings that the user chose.
+        settings: The text of each setting that a resumed run must share.
+        task: All that makes the exported policy's environment again, or None before an export.
+    """
+
+    root: Path
+    release: str
+    command: str | None
+    directory: str
+    presets: list[str] | None
+    given: list[str]
+    settings: dict[str, Any]
+    task: dict[str, Any] | None
+
+    @classmethod
+    def read(cls, root: Path) -> "StoredRun | None":
+        """Returns the folder's record, or None if no run has been started there."""
+        if not is_run(root):
+            return None
+        record = files.read_json(root / RECORD, FORMAT_VERSION)
+        if isinstance(record["settings"], dict):
+            record = migration.upgraded_record(root, record)
+        names = [field.name for field in dataclasses.fields(cls)[1:]]
+        if not (isinstance(record["settings"], dict) and record.keys() >= set(names)):
+            raise UserError(f"{root / RECORD} is damaged. Choose another --root_dir.")
+        return cls(root, *(record[name] for name in names))
+
+    def write(self, mask: int) -> None:
+        """Replaces run.json, with no permission that `mask` lacks."""
+        record = {name: x for name, x in dataclasses.asdict(self).items() if name != "root"}
+        files.write_json(self.root / RECORD, {"format_version": FORMAT_VERSION, **record}, mask)
+
+    @property
+    def has_operative_config(self) -> bool:
+        return (self.root / OPERATIVE_CONFIG).is_file()
+
+    def operative_config(self) -> str:
+        """Returns the run's settings as gin text, which has not been checked for code."""
+        path = self.root / OPERATIVE_CONFIG
+        text = path.read_text("utf-8-sig", "replace") if self.has_operative_config else ""
+        return self.upgraded_config(text)
+
+    def upgraded_config(self, text: str) -> str:
+        """Returns the text of the run's operative_config.gin with what its release left unsaid."""
+        return migration.upgraded_config(self.root, self.release, self.settings, text)
+
+    def settings_with(self, demonstrations: Demonstrations | None) -> dict[str, Any]:
+        """Returns `settings`, in a form that compares with those of a run on these episodes."""
+        return migration.upgraded_hash(self.release, self.settings, demonstrations)
+
+    def sizes(self, demonstrations: Demonstrations, observation_spec: Any) -> dict[str, Any]:
+        """Returns the arguments of the run's cloning agent that its settings do not give."""
+        return migration.flow_sizes(self.release, self.settings, demonstrations, observation_spec)
+
+    @property
+    def split(self) -> migration.Splitter | None:
+        """The function that holds out the run's validation data, if that is not today's."""
+        return migration.held_out_split(self.release, self.settings)
+
+
+def is_run(root: Path) -> bool:
+    """Returns whether a run has been started in the folder."""
+    return {"format_version", "command", "settings"} <= authorship.json_object(root / RECORD).keys()
