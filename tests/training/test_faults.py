@@ -13,7 +13,7 @@ import reverb
 import tensorflow as tf
 
 import tfgail
-from benchmarks import faults, hosts
+from benchmarks.quality import faults, hosts
 from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights

@@ -13,8 +13,8 @@ from tfgail.distributed.workers import Workers
 from tfgail.envs.task import Task
 from tfgail.evaluation.evaluators import Evaluator
 from tfgail.evaluation.measurement import Measurement
+from tfgail.export.expert import Expert
 from tfgail.feeds.feed import Feed
-from tfgail.policies.expert import Expert
 from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.step_budget import Schedule
