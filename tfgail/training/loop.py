@@ -21,7 +21,7 @@ def run_loop(
     batches: Iterator[Batch],
     hooks: Sequence[Hook],
     state: RunState,
-    steps: int,
+    steps: int | Callable[[], int],
     clock: Clock,
     *,
     online: bool,
@@ -29,16 +29,17 @@ def run_loop(
     """Calls `update`, an agent's `train`, until `state` has `steps` steps or stops early.
 
     Online, the steps are the environment's and a round is always used whole. Offline, they are
-    updates.
+    updates. If `steps` is a function, it is asked before each update.
     """
+    limit = steps if callable(steps) else lambda: steps
     train = tf.function(update, autograph=False)
     train_many, activity = _multi_step(train), "compile"  # That is most of the first update.
-    while state.steps < steps and not state.stopped_early:
+    while state.steps < limit() and not state.stopped_early:
         interrupts.check()
         batch = next(batches)
         updates = batch.updates or 1
         if not online:
-            updates = min(updates, steps - state.steps)
+            updates = min(updates, limit() - state.steps)
         # The weights and the count of steps must change together.
         with clock.measure(activity), interrupts.uninterrupted():
             if batch.updates is None:

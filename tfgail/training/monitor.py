@@ -51,6 +51,10 @@ class Monitor:
         with self._clock.measure("log"):
             self._log(loss_info)
 
+    def set_total(self, steps: int) -> None:
+        """Changes the length of the run."""
+        self._bar.total = max(steps, self._state.steps, 1)
+
     def _log(self, loss_info: LossInfo) -> None:
         self._show()
         self._bar.update(min(self._state.steps, self._bar.total) - self._bar.n)
