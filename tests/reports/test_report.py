@@ -139,7 +139,7 @@ def test_eval_measures_and_films(run, command):
 
 
 def test_a_task_that_cannot_be_filmed_says_why(tmp_path):
-    source = EnvSource("benchmarks.memory_task:Recall-v0")
+    source = EnvSource("benchmarks.tasks.recall:Recall-v0")
     policy = FunctionPolicy(lambda step: np.zeros(len(step.step_type), int))
     with VideoRecorder(tmp_path / "a.gif", source, policy, [0], 2) as recorder:
         assert "render_mode" in recorder.wait() and not list(tmp_path.iterdir())
