@@ -34,7 +34,7 @@ EXTRAS = {
     ],
     "vision": ["huggingface-hub", "safetensors", "anyio<4.15", "typer<0.29"],
     "onnx": ["onnx<1.18", "onnxruntime", "tf2onnx>=1.17,<1.18"],
-    "video": ["av>=18,<19"],
+    "video": ["av>=18,<19", "imageio"],
 }
 
 setup(
