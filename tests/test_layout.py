@@ -45,7 +45,7 @@ def test_a_part_imports_only_from_rows_above_its_own():
     edges = {(part, name.split(".")[1]) for part, name in imports() if name.startswith("tfgail.")}
     assert ("agents", "ops") in edges
     upward = {(a, b) for a, b in edges if a != b and ROW_OF.get(b, ROW_OF["__init__"]) >= ROW_OF[a]}
-    assert upward == {("__init__", "api")}  # Only for type checkers
+    assert upward == set()
 
 
 def test_only_config_and_its_adapter_import_gin():

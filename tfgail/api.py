@@ -22,6 +22,7 @@ from tfgail.config.messages import plain_errors
 from tfgail.config.parsing import Configuration, stored_settings
 from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError, notice
+from tfgail.distributed.cluster import check_reverb
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.trust import granted
 from tfgail.training.preset_choice import presets_for
@@ -132,6 +133,7 @@ def prepare_run(
         configuration, folder = parse(files, bindings, flags, inherited)
         configuration.check_portable()
         settings = configuration.settings
+        check_reverb(settings.cluster, settings.algorithm.make_feed())
         components = assemble(settings, folder, recordings)
     demos = settings.data.demos
     sources = demos if isinstance(demos, list | tuple) else [demos]

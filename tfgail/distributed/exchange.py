@@ -3,19 +3,21 @@
 An item is a JSON message followed by any number of arrays.
 """
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import reverb
 import tensorflow as tf
 from tf_agents.experimental.distributed import reverb_variable_container as container
 
 from tfgail.core.errors import UserError
 from tfgail.distributed.connection import Connection
 from tfgail.feeds.server import TableClient
+from tfgail.runtime.optional_reverb import reverb
 from tfgail.storage.names import assign_by_name
 
 # These tables hold only their latest item.
