@@ -11,7 +11,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.agents import common
-from tfgail.agents.cloning import Cloning, CloningConfig
+from tfgail.agents.cloning.generator import Cloning, CloningConfig
 from tfgail.agents.random_stream import RandomStream
 from tfgail.core.errors import UserError
 from tfgail.core.traits import Traits

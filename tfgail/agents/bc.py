@@ -2,26 +2,21 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
-from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents import common, stock
 from tfgail.agents.arguments import documented
-from tfgail.agents.base import ActorAgent
-from tfgail.agents.cloning import CloningConfig, prior_loss
-from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
-from tfgail.agents.targets import find_anchors
+from tfgail.agents.cloning import schedules
+from tfgail.agents.cloning.agent import CloningAgent
+from tfgail.agents.cloning.learner import LearnerConfig
+from tfgail.agents.cloning.targets import find_anchors
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, require_actions
-from tfgail.core.errors import LOGGER, UserError, check_integers, check_limits, check_numbers
-from tfgail.core.traits import Traits
+from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
 from tfgail.data.conform import conform_to_specs
-from tfgail.networks.augmentation import Augmentation
 from tfgail.networks.builder import EncoderFactory, HeadFactory, NetworkBuilder, default_head
 from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
 from tfgail.networks.heads.base import Head
@@ -29,28 +24,14 @@ from tfgail.networks.heads.mixture import MixtureHead
 from tfgail.networks.heads.normal import NormalHead
 from tfgail.networks.heads.relative import RelativeHead
 from tfgail.networks.preprocessor import Preprocessor, Splitter
-from tfgail.ops import replicas
-from tfgail.policies.chunk_policy import policy_of
 
 _INITIAL_STD = 0.5
 # That of gail_ppo.gin while it clones.
 _FITTING_STD = 0.3
 
 
-class BCLossInfo(NamedTuple):
-    """The metrics of cloning. A generative head reports neither while it trains.
-
-    Attributes:
-        action_error: The greedy action's mean squared error, or its rate of wrong choices.
-        energy_score: The energy score of a generative head's chunks, and otherwise ().
-    """
-
-    action_error: Any
-    energy_score: Any = ()
-
-
 @documented
-class BCAgent(ActorAgent):
+class BCAgent(CloningAgent):
     """Maximises the likelihood of the expert's actions.
 
     `train` takes one gradient step on a `Trajectory` of shape [B] or [B, T]. The loss is the
@@ -73,6 +54,9 @@ class BCAgent(ActorAgent):
             where demonstrations are few, and needs `demonstrations`.
         relative_actions: Whether the built-in head learns position targets as offsets from the
             numbers of the state that follow them in the `demonstrations`.
+        state_noise: The standard deviation of the noise that training adds to standardised numbers.
+        augmentation: Training shifts images by up to this fraction of their size, and changes their
+            brightness by up to this fraction.
     """
 
     def __init__(
@@ -96,14 +80,20 @@ class BCAgent(ActorAgent):
         observation_and_action_constraint_splitter: Splitter | None = None,
         weight_prior: bool = False,
         relative_actions: bool = False,
+        state_noise: float = 0.0,
+        augmentation: float = 0.0,
     ) -> None:
-        check_numbers(0, learning_rate=learning_rate or 0)
+        check_numbers(0, learning_rate=learning_rate or 0, state_noise=state_noise)
         check_integers(1, mixture_components=mixture_components, sequence_length=sequence_length)
-        check_limits(gradient_clipping=gradient_clipping)
         if demonstrations is not None:
             require_actions(demonstrations)
         elif weight_prior:
             raise UserError("weight_prior needs demonstrations, whose number of steps weighs it.")
+        if actor_network is not None and (state_noise or augmentation):
+            raise UserError(
+                "An actor_network is given the observations as they are, so state_noise and "
+                "augmentation cannot be set beside it."
+            )
         weight_prior = weight_prior and actor_network is None and mixture_components == 1
         observation_spec, action_spec = tensor_spec.from_spec(
             (time_step_spec.observation, action_spec)
@@ -130,76 +120,20 @@ class BCAgent(ActorAgent):
             memory_size=memory_size,
             network=actor_network,
         )()
-        traits = Traits(
-            data="offline",
-            learns_from_reward=False,
-            lookahead=actor.lookahead,
-            validation_metrics=stock.action_error_of,
-            validation_score=stock.usual_score(action_spec, actor.head),
-        )
         history = (actor.encoder.max_history or sequence_length) if actor.is_recurrent else 0
-        frames = max(history, 1) + actor.lookahead
-        super().__init__(
-            time_step_spec,
-            actor,
-            traits,
-            collect_policy=policy_of(time_step_spec, actor, greedy=False),
-            cloning=CloningConfig(demonstrations),
-            train_sequence_length=frames if history or actor.lookahead else None,
-            train_step_counter=train_step_counter,
-        )
-        self._prior_steps = demonstrations.num_steps if demonstrations and weight_prior else 0
+        frames = max(history, 1) + actor.lookahead if history or actor.lookahead else None
+        super().__init__(time_step_spec, actor, demonstrations, frames, train_step_counter)
         if learning_rate is None:
             learning_rate = 1e-3 if preprocessor.spec.images else 3e-3
-        schedule = tf.keras.optimizers.schedules.InverseTimeDecay(learning_rate, 2000, 1.0)
-        self._updater = GradientUpdater.of(optimizer or adam(schedule), [actor], gradient_clipping)
-        # Replicas cannot synchronise inside a nested function.
-        is_replicated = tf.distribute.has_strategy()
-        self._compiled_step = self._step if is_replicated else compiled(self._step, actor)
-
-    def stored_parts(self) -> dict[str, Any]:
-        return super().stored_parts() | {"optimizer": self._updater.optimizer}
-
-    def _update(self, experience: Trajectory, weights: Any) -> LossInfo:
-        loss_info = self._compiled_step(experience, weights)
-        self.train_step_counter.assign_add(1)
-        return loss_info
-
-    def _step(self, experience: Trajectory, weights: Any) -> LossInfo:
-        if not self._cloning.fixes_statistics:
-            counted = common.frame_weights(experience.step_type, weights)
-            self._actor.preprocessor.update(
-                *tf.nest.map_structure(replicas.gathered, (experience.observation, counted))
-            )
-
-        def objective() -> tuple[tf.Tensor, LossInfo]:
-            loss_info = self._loss(experience, weights, training=True)
-            if not self._prior_steps:
-                return loss_info.loss, loss_info
-            prior = tf.nn.scale_regularization_loss(prior_loss(self._actor, self._prior_steps))
-            return loss_info.loss + prior, loss_info
-
-        return self._updater.step(objective)
-
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
-        step_type = tf.convert_to_tensor(experience.step_type)
-        if self.train_sequence_length and step_type.shape.rank != 2:
-            raise UserError(
-                f"With memory or chunks, BCAgent takes [B, T] frames, not {step_type.shape}."
-            )
-        seed = Augmentation(0, self.train_step_counter, training).seed()
-        losses = self._actor.cloning_losses(
-            experience.observation, experience.action, step_type, seed, training=training
+        update = LearnerConfig(
+            schedule=schedules.inverse_time(learning_rate),
+            optimizer=optimizer,
+            gradient_clipping=gradient_clipping,
+            prior_steps=demonstrations.num_steps if demonstrations and weight_prior else 0,
         )
-        lookahead = self._actor.lookahead
-        if self._cloning.pulses:
-            flat = self._actor.head.codec.flatten(experience.action)
-            pulses = self._cloning.pulses(experience.observation, flat)
-            weights = common.frame_weights(step_type, weights) * tf.reshape(
-                pulses, tf.shape(step_type)
-            )
-        loss, *metrics = common.supervised_means(losses[:3], step_type, weights, lookahead)
-        return LossInfo(loss, BCLossInfo(*metrics))
+        self._learn_with(
+            update, state_noise=state_noise, augmentation=augmentation, pulses=self._cloning.pulses
+        )
 
 
 def _relative_head(

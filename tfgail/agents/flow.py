@@ -1,34 +1,28 @@
 """Cloning with a generative head over chunks of actions, for demonstrations by people."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents import common, flow_sizes, stock
+from tfgail.agents import common, flow_sizes
 from tfgail.agents.arguments import documented
-from tfgail.agents.base import ActorAgent
-from tfgail.agents.bc import BCLossInfo
-from tfgail.agents.cloning import CloningConfig
+from tfgail.agents.cloning.agent import CloningAgent
+from tfgail.agents.cloning.learner import LearnerConfig
+from tfgail.agents.cloning.schedules import WarmupCosineDecay
 from tfgail.agents.flow_actor import ActorConfig, build_actor
-from tfgail.agents.gradient_updater import GradientUpdater, WarmupCosineDecay, adam, compiled
-from tfgail.core import ends, specs
+from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.errors import LOGGER, UserError, check_integers, check_limits, check_numbers
-from tfgail.core.traits import Traits
+from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
 from tfgail.data.conform import conform_to_specs
-from tfgail.networks.augmentation import Augmentation
 from tfgail.networks.frozen_images import FrozenImagePreprocessor
 from tfgail.networks.heads.flow import FlowHead
 from tfgail.networks.preprocessor import Splitter
-from tfgail.policies.chunk_policy import policy_of
 
 # An image costs far more than the head does, so each is trained on with several noises.
 _NOISE_DRAWS_PER_IMAGE = 4
@@ -37,7 +31,7 @@ _STATE_NOISE_WITH_CHUNKS = 1.5
 
 
 @documented
-class FlowAgent(ActorAgent):
+class FlowAgent(CloningAgent):
     """Learns to generate chunks of the expert's actions by flow matching (Lipman et al. 2023).
 
     `train` takes one gradient step on a `Trajectory` of shape [B, train_sequence_length]: the
@@ -124,9 +118,8 @@ class FlowAgent(ActorAgent):
     ) -> None:
         if demonstrations is None:
             raise UserError("FlowAgent needs demonstrations, from tfgail.load_demonstrations.")
-        check_numbers(0, learning_rate=learning_rate, weight_decay=weight_decay or 0)
+        check_numbers(0, learning_rate=learning_rate)
         check_numbers(0, 0.9, augmentation=augmentation)
-        check_limits(gradient_clipping=gradient_clipping)
         observation_spec, action_spec = tensor_spec.from_spec(
             (time_step_spec.observation, action_spec)
         )
@@ -166,112 +159,46 @@ class FlowAgent(ActorAgent):
         actor, changes = build_actor(config, demonstrations, observation_spec, action_spec)
         frames, preprocessor = history + actor.lookahead, actor.preprocessor
         frames_read = _frames_read(observation_spec, history, actor.encoder.reads_past_images)
-        traits = Traits(
-            data="offline",
-            learns_from_reward=False,
-            lookahead=actor.lookahead,
-            frames_read=frames_read if frames > 1 else None,
-            batch_size=sizes.batch_size,
-            default_steps=total_steps,
-            usual_steps=sizes.total_steps,
-            validation_metrics=stock.action_error_of,
-            validation_score=stock.usual_score(action_spec, actor.head),
-        )
+        schedule = WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.0)
+        traits: dict[str, Any] = {
+            "frames_read": frames_read if frames > 1 else None,
+            "batch_size": sizes.batch_size,
+            "default_steps": total_steps,
+            "usual_steps": sizes.total_steps,
+            "set_total_steps": schedule.set_total_steps,
+        }
         if isinstance(preprocessor, FrozenImagePreprocessor):
-            traits, augmentation = dataclasses.replace(traits, examples=preprocessor.precompute), 0
+            traits["examples"], augmentation = preprocessor.precompute, 0
+        length = frames if frames > 1 else None
         super().__init__(
-            time_step_spec,
-            actor,
-            traits,
-            collect_policy=policy_of(time_step_spec, actor, greedy=False),
-            cloning=CloningConfig(demonstrations),
-            train_sequence_length=frames if frames > 1 else None,
-            train_step_counter=train_step_counter,
+            time_step_spec, actor, demonstrations, length, train_step_counter, **traits
         )
-        self._history, self._augmentation = history, augmentation
-        self._seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
+        seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
         assert preprocessor.normalizer is not None
         scale = flow_sizes.noise_scale(changes, np.asarray(preprocessor.normalizer.scale))
-        self._state_noise = np.pad(
+        noise = np.pad(
             np.minimum(state_noise * scale, max_state_noise),
             (0, preprocessor.spec.vector.shape[0] - len(scale)),
         )
         if isinstance(actor.head, FlowHead):
-            actor.head.scaler.add_anchor_noise(self._state_noise)
-        self._schedule = WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.0)
-        self._weight_decay = 0.0 if optimizer else weight_decay
-        self._updater = GradientUpdater.of(
-            optimizer or adam(self._schedule), [actor], gradient_clipping
+            actor.head.scaler.add_anchor_noise(noise)
+        update = LearnerConfig(
+            schedule=schedule,
+            optimizer=optimizer,
+            gradient_clipping=gradient_clipping,
+            weight_decay=weight_decay,
         )
-        # Replicas cannot synchronise inside a nested function.
-        is_replicated = tf.distribute.has_strategy()
-        self._compiled_step = self._step if is_replicated else compiled(self._step, actor)
+        self._learn_with(
+            update, history=history, state_noise=noise, augmentation=augmentation, seed=seed
+        )
         LOGGER.info(
             "The policy reads %d frames and plans %d steps, with a network %d wide.",
             *(history, actor.head.chunk_size, width),
         )
 
-    def stored_parts(self) -> dict[str, Any]:
-        return super().stored_parts() | {"optimizer": self._updater.optimizer}
-
-    def _update(self, experience: Trajectory, weights: Any) -> LossInfo:
-        loss_info = self._compiled_step(experience, weights)
-        self.train_step_counter.assign_add(1)
-        return loss_info
-
-    def _step(self, experience: Trajectory, weights: Any) -> LossInfo:
-        def objective() -> tuple[tf.Tensor, LossInfo]:
-            loss_info = self._loss(experience, weights, training=True)
-            return loss_info.loss, loss_info
-
-        gradients, loss_info = self._updater.gradients(objective)
-        if self._weight_decay:
-            self._updater.shrink_kernels(
-                self._weight_decay * self._schedule(self.train_step_counter)
-            )
-        self._updater.apply(gradients)
-        return loss_info
-
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
-        step_type = tf.convert_to_tensor(experience.step_type)
-        counted = common.frame_weights(step_type, weights)
-        frames = experience.observation, experience.action, step_type, counted
+    def _check(self, experience: Trajectory) -> None:
         if self.train_sequence_length:
             common.check_time_axis(self, experience, self.train_sequence_length)
-        else:
-            outer_rank = step_type.shape.rank
-            frames = tf.nest.map_structure(
-                lambda x: tf.reshape(x, [-1, 1, *x.shape[outer_rank:]]), frames
-            )
-        observation, action, step_type, counted = frames
-        augmentation = Augmentation(self._seed, self.train_step_counter, training)
-        output, now = self._head_input(observation, step_type, augmentation), self._history - 1
-        targets, valid = self._actor.chunk_targets(
-            *tf.nest.map_structure(lambda x: x[:, now:], (action, step_type))
-        )
-        losses = self._actor.losses_of(output, targets, valid, augmentation.seed(), training)
-        loss, *metrics = common.supervised_means(
-            losses[:3], tf.fill(tf.shape(output)[:1], ends.MID), counted[:, now], 0
-        )
-        return LossInfo(loss, BCLossInfo(*metrics))
-
-    def _head_input(
-        self, observation: Any, step_type: tf.Tensor, augmentation: Augmentation
-    ) -> tf.Tensor:
-        """Steps through the history as the policy does, with one augmentation for all frames."""
-        actor, state, seeds = self._actor, None, augmentation.fork()
-        for time in range(self._history):
-            # A feed may give only the present frame of an image whose past is not read.
-            frame = tf.nest.map_structure(
-                lambda x, t=time: x[:, min(t, x.shape[1] - 1)], observation
-            )
-            features, changes = actor.preprocessor(frame), seeds()
-            features = features._replace(
-                vector=changes.add_noise(features.vector, self._state_noise),
-                images=tuple(changes.jitter(x, self._augmentation, 1) for x in features.images),
-            )
-            output, state = actor.on_features(features, step_type[:, time, None], state)
-        return output
 
 
 def _frames_read(spec: Any, history: int, reads_past_images: bool) -> list[range]:

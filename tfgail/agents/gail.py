@@ -11,7 +11,7 @@ from tf_agents.specs.tensor_spec import from_spec
 
 from tfgail.agents import common
 from tfgail.agents.base import ActorAgent, Agent
-from tfgail.agents.cloning import Cloning, CloningConfig
+from tfgail.agents.cloning.generator import Cloning, CloningConfig
 from tfgail.agents.discriminator_learner import (
     DiscriminatorConfig,
     DiscriminatorLearner,

@@ -1,6 +1,5 @@
 """Gradient descent, as it runs inside compiled code."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,6 @@ from tfgail.storage import names, tracking
 
 # Returns the loss to minimise, and the metrics to report.
 Objective = Callable[..., tuple[tf.Tensor, Any]]
-_WARMUP_STEPS = 100
 
 
 def compiled(function: Callable[..., Any], *models: Model) -> Any:
@@ -27,19 +25,6 @@ def compiled(function: Callable[..., Any], *models: Model) -> Any:
 def adam(learning_rate: Any) -> Any:
     # The legacy class is one fused operation for each variable, and traces much faster.
     return tf.keras.optimizers.legacy.Adam(learning_rate, epsilon=1e-6)
-
-
-class WarmupCosineDecay(tf.keras.optimizers.schedules.LearningRateSchedule):
-    """Rises linearly to `rate`, and falls along a cosine to a fraction of it at `total_steps`."""
-
-    def __init__(self, rate: float, total_steps: int | None, *, final_fraction: float) -> None:
-        self._rate, self._total_steps, self._final = rate, total_steps or math.inf, final_fraction
-
-    def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        step = tf.cast(step, tf.float32)
-        warmup = tf.minimum((step + 1) / min(_WARMUP_STEPS, self._total_steps / 10), 1.0)
-        cosine = tf.cos(math.pi * tf.minimum(step / self._total_steps, 1.0))
-        return self._rate * warmup * (1 + self._final + (1 - self._final) * cosine) / 2
 
 
 def trainable_variables(*modules: Any) -> list[tf.Variable]:

@@ -14,7 +14,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
 from tfgail.agents.base import ActorAgent
-from tfgail.agents.cloning import CloningConfig, InferenceSchedule
+from tfgail.agents.cloning.generator import CloningConfig, InferenceSchedule
 from tfgail.agents.gradient_updater import compiled
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations

@@ -10,9 +10,9 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents import cloning, common
+from tfgail.agents import common
 from tfgail.agents.base import ActorAgent
-from tfgail.agents.cloning import CloningConfig, InferenceSchedule
+from tfgail.agents.cloning.generator import BATCH_SIZE, CloningConfig, InferenceSchedule
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
@@ -191,7 +191,7 @@ class OnPolicyAgent(ActorAgent):
 
     def _fit(self, experience: Trajectory, weights: Any) -> list[tf.Tensor]:
         """Trains both networks, and returns the fields of `PolicyGradientLossInfo`."""
-        expert_indices = self._cloning.sample_indices([cloning.BATCH_SIZE])
+        expert_indices = self._cloning.sample_indices([BATCH_SIZE])
         return self._compiled_step(experience, weights, expert_indices, self._bc_weight())
 
     def _step(

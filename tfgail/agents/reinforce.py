@@ -9,7 +9,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
 from tfgail.agents.arguments import documented
-from tfgail.agents.cloning import InferenceSchedule
+from tfgail.agents.cloning.generator import InferenceSchedule
 from tfgail.agents.gradient_updater import GradientUpdater, Objective
 from tfgail.agents.on_policy import OnPolicyAgent, OnPolicyConfig, Samples, flat
 from tfgail.core.demonstrations import Demonstrations

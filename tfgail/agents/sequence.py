@@ -1,7 +1,7 @@
 """Cloning with a network that reads a history of frames (Brohan et al. 2022)."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -13,16 +13,19 @@ from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 from tf_agents.utils import nest_utils
 
-from tfgail.agents import common, stock
+from tfgail.agents import common
 from tfgail.agents.base import Agent
-from tfgail.agents.gradient_updater import GradientUpdater, WarmupCosineDecay, adam
-from tfgail.agents.targets import PulseWeights
+from tfgail.agents.cloning.agent import cloning_traits
+from tfgail.agents.cloning.learner import CloningLearner, LearnerConfig, Loss, Losses
+from tfgail.agents.cloning.losses import ActorLoss, Frames
+from tfgail.agents.cloning.protocol import ProtocolLoss
+from tfgail.agents.cloning.schedules import WarmupCosineDecay
+from tfgail.agents.cloning.targets import PulseWeights
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import (
     LOGGER,
     UserError,
     check_integers,
-    check_limits,
     check_numbers,
     nearest,
 )
@@ -73,6 +76,8 @@ class SequenceAgent(Agent):
         gradient_clipping: The greatest global norm of the gradients, or None.
         observation_and_action_constraint_splitter: Maps an observation to the network's input and
             the mask of legal actions, as in TF-Agents. The network must name this argument too.
+        weight_decay: The fraction of each dense kernel that a step of the default optimiser
+            removes, over the learning rate.
         **kwargs: Further arguments of `TFAgent`, such as `train_step_counter`.
     """
 
@@ -91,11 +96,11 @@ class SequenceAgent(Agent):
         total_steps: int | None = None,
         gradient_clipping: float | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        weight_decay: float = 0.0,
         **kwargs: Any,
     ) -> None:
         check_integers(1, time_sequence_length=time_sequence_length, total_steps=total_steps or 1)
         check_numbers(0, learning_rate=learning_rate)
-        check_limits(gradient_clipping=gradient_clipping)
         known = parameters_of(TFAgent).keys() | parameters_of(SequenceAgent).keys()
         for name in kwargs.keys() - known:
             raise UserError(f"SequenceAgent has no setting {name!r}.{nearest(name, known)}")
@@ -141,96 +146,93 @@ class SequenceAgent(Agent):
             train_step_counter=counter,
             **kwargs,
         )
-        self._actor_network, self._train_policy, self.lookahead = network, train_policy, lookahead
-        self._pulses = None
-        if isinstance(network, RoboticsTransformer) and not network.actor.head.is_generative:
-            shown = optional.get("demonstrations")
-            self._pulses = shown and PulseWeights(shown, network.actor.preprocessor)
+        self._actor_network, self.lookahead = network, lookahead
+        self._actor = network.actor if isinstance(network, RoboticsTransformer) else None
         context = data_converter.DataContext(
             time_step_spec, action_spec, (), use_half_transition=True
         )
         self.as_transition = data_converter.AsHalfTransition(context, squeeze_time_dim=False)
-        if actor_optimizer is None:
-            actor_optimizer = adam(
-                WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.05)
-            )
         variables = network.trainable_weights
         if isinstance(network, RoboticsTransformer):
             variables = version_1.optimizer_order(flat_parts(network), variables)
-        self._updater = GradientUpdater(actor_optimizer, variables, gradient_clipping)
         self.nonfinite_gradients = tf.Variable(
             0, dtype=tf.int64, trainable=False, name="nonfinite", aggregation=replicas.IDENTICAL
         )
+        self._schedule = WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.05)
+        update = LearnerConfig(
+            schedule=self._schedule,
+            optimizer=actor_optimizer,
+            gradient_clipping=gradient_clipping,
+            weight_decay=weight_decay,
+            nonfinite_gradients=self.nonfinite_gradients,
+        )
+        loss: Loss = ProtocolLoss(train_policy, network, lookahead, debug_summaries)
+        self._uses_protocol = not _is_built_in(train_policy, network)
+        if not self._uses_protocol:
+            actor, shown = network.actor, optional.get("demonstrations")
+            # A generative head draws a pulse as often as it was demonstrated.
+            weighs_pulses = shown is not None and not actor.head.is_generative
+            pulses = PulseWeights(shown, actor.preprocessor) if weighs_pulses else None
+            loss = ActorLoss(actor, pulses=pulses, counter=counter)
+        self._learner = CloningLearner(loss, variables, update)
         self.parameter_count = sum(math.prod(variable.shape) for variable in variables)
         LOGGER.info("The network has %s parameters.", f"{self.parameter_count:,}")
 
     @property
     def traits(self) -> Traits:
         """What the training loop needs to know of this agent."""
-        network = self._actor_network
-        head = network.actor.head if isinstance(network, RoboticsTransformer) else None
-        return Traits(
-            data="offline",
-            learns_from_reward=False,
+        return cloning_traits(
+            self.action_spec,
+            self._actor,
             lookahead=self.lookahead,
-            validation_metrics=stock.action_error_of,
-            validation_score=stock.usual_score(self.action_spec, head),
             counters={"nonfinite_gradients": self.nonfinite_gradients},
-            actor=(lambda: network.actor) if isinstance(network, RoboticsTransformer) else None,
+            set_total_steps=self._schedule.set_total_steps,
         )
 
     def stored_parts(self) -> dict[str, Any]:
         return super().stored_parts() | {
-            "optimizer": self._updater.optimizer,
+            "optimizer": self._learner.optimizer,
             "nonfinite_gradients": self.nonfinite_gradients,
         }
 
     def _update(self, experience: Any, weights: Any) -> LossInfo:
-        def objective() -> tuple[tf.Tensor, LossInfo]:
-            loss_info = self._loss(experience, weights, training=True)
-            return loss_info.loss, loss_info
-
-        gradients, loss_info = self._updater.gradients(objective)
-        # One sum tells whether there is anything to zero, which there seldom is.
-        gradients, count = tf.cond(
-            tf.math.is_finite(tf.add_n([tf.cast(tf.reduce_sum(g), tf.float32) for g in gradients])),
-            lambda: (gradients, tf.zeros((), tf.int64)),
-            lambda: _zero_nonfinite(gradients),
-        )
-        self._updater.apply(gradients)
+        losses = self._learner.step(self._batch(experience), weights)
         self.train_step_counter.assign_add(1)
-        total = replicas.once(tf.identity(self.nonfinite_gradients.assign_add(count)))
-        return loss_info._replace(extra=loss_info.extra._replace(nonfinite_gradients=total))
+        return _loss_info(losses, replicas.once(tf.identity(self.nonfinite_gradients)))
 
     def _loss(self, experience: Any, weights: Any, training: bool = False) -> LossInfo:
+        losses = self._learner.loss(self._batch(experience), weights, training)
+        return _loss_info(losses, tf.identity(self.nonfinite_gradients))
+
+    def _batch(self, experience: Any) -> Any:
+        """Returns a half `Transition` for RT-1's protocol, and otherwise the frames."""
         if isinstance(experience, Trajectory):
             experience = _conformed(experience, self.time_step_spec.observation, self.action_spec)
-        time_steps, policy_steps, _ = self.as_transition(experience)
-        step_type = time_steps.step_type
-        if step_type.shape.rank != 2:
-            raise UserError(
-                f"SequenceAgent takes experience of shape [B, {self.train_sequence_length}], "
-                f"not {step_type.shape}."
-            )
-        policy, network = self._train_policy, self._actor_network
-        policy.set_actions(policy_steps.action)
-        policy.set_training(training=training)
-        try:
-            policy.action(time_steps, policy.get_initial_state(tf.shape(step_type)[0]))
-            values, aux_info = [policy.get_actor_loss()], policy.get_aux_info()
-        finally:
-            policy.set_actions(None)
-        if hasattr(network, "add_summaries"):
-            network.add_summaries(time_steps.observation, aux_info, self.debug_summaries, training)
-        reported = aux_info if isinstance(aux_info, Mapping) else {}
-        values += [reported.get(name, ()) for name in ("action_error", "energy_score")]
-        if self._pulses:
-            flat = network.actor.head.codec.flatten(policy_steps.action)
-            pulses = tf.reshape(self._pulses(time_steps.observation, flat), tf.shape(step_type))
-            weights = common.frame_weights(step_type, weights) * pulses
-        loss, error, score = common.supervised_means(values, step_type, weights, self.lookahead)
-        count = tf.identity(self.nonfinite_gradients)
-        return LossInfo(loss, SequenceLossInfo(loss, error, count, score))
+            if not self._uses_protocol:
+                return experience
+        transition = now, taken, _ = self.as_transition(experience)
+        if self._uses_protocol:
+            return transition
+        return Frames(now.observation, taken.action, now.step_type)
+
+
+def _is_built_in(policy: Any, network: Network) -> bool:
+    """Returns whether RT-1's protocol would reach nothing but the `Actor` of our own network."""
+    if hasattr(network, "add_summaries"):
+        return False
+    return all(
+        getattr(type(part), name, None) is getattr(base, name)
+        for part, base, entry in (
+            (policy, SequencePolicy, "_action"),
+            (network, RoboticsTransformer, "call"),
+        )
+        for name in (entry, "set_actions", "get_actor_loss", "get_aux_info")
+    )
+
+
+def _loss_info(losses: Losses, nonfinite_gradients: tf.Tensor) -> LossInfo:
+    loss, action_error, energy_score = losses
+    return LossInfo(loss, SequenceLossInfo(loss, action_error, nonfinite_gradients, energy_score))
 
 
 def _conformed(experience: Trajectory, *specs: Any) -> Trajectory:
@@ -244,11 +246,3 @@ def _conformed(experience: Trajectory, *specs: Any) -> Trajectory:
     values = nest_utils.prune_extra_keys(specs, (experience.observation, experience.action))
     observation, action = tf.nest.map_structure(conform, values, specs, check_types=False)
     return experience.replace(observation=observation, action=action)
-
-
-def _zero_nonfinite(gradients: list[tf.Tensor]) -> tuple[list[tf.Tensor], tf.Tensor]:
-    finite = [tf.math.is_finite(gradient) for gradient in gradients]
-    return (
-        [tf.where(ok, g, tf.zeros_like(g)) for ok, g in zip(finite, gradients, strict=True)],
-        tf.add_n([tf.math.count_nonzero(~ok) for ok in finite]),
-    )

@@ -40,6 +40,12 @@ class Traits:
         on_clone: If it fine-tunes a frozen clone, is called with that clone's episodes before
             `initialize`. The untrained policy then stays a candidate for export.
         holds_last_state: Whether the state in which an episode ends counts as lasting for ever.
+        reducers: By the index of an observation's array, functions that shrink its frames as the
+            networks do. `train` and `loss` also take frames that they have shrunk.
+        set_total_steps: Changes the number of steps over which the learning rate falls, as a
+            budget of time requires.
+        sized: The values that it took from the data, by the names of its arguments. A run stores
+            them, and passes them when it is resumed or loaded.
     """
 
     data: str | None = None
@@ -61,6 +67,9 @@ class Traits:
     on_warm_start: Callable[[], Any] = lambda: None
     on_clone: Callable[[Any], Any] | None = None
     holds_last_state: bool = False
+    reducers: Mapping[int, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    set_total_steps: Callable[[int], Any] = lambda steps: None
+    sized: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.data not in _DATA:

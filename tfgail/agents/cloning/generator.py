@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfgail.agents import common
-from tfgail.agents.action_inference import InverseDynamics
+from tfgail.agents.cloning import schedules
+from tfgail.agents.cloning.action_inference import InverseDynamics
+from tfgail.agents.cloning.learner import CloningLearner, LearnerConfig
+from tfgail.agents.cloning.losses import ActorLoss, Frames
+from tfgail.agents.cloning.targets import PulseWeights
 from tfgail.agents.experience import without_rewards
 from tfgail.agents.expert import ExpertSteps
-from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled, trainable_variables
+from tfgail.agents.gradient_updater import compiled, trainable_variables
 from tfgail.agents.random_stream import RandomStream
-from tfgail.agents.targets import PulseWeights
 from tfgail.core import ends
 from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
@@ -22,8 +25,7 @@ from tfgail.networks.actor import Actor
 from tfgail.networks.angles import use_angles
 from tfgail.networks.channels_last import has_large_images
 from tfgail.networks.heads.categorical import CategoricalHead
-from tfgail.networks.mlp import MLP
-from tfgail.ops.moments import weighted_mean
+from tfgail.networks.layers import static_shape
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.storage.names import Module
 
@@ -31,21 +33,12 @@ BATCH_SIZE, _IMAGE_BATCH_SIZE = 256, 32
 _LEARNING_RATE, _IMAGE_LEARNING_RATE = 3e-3, 1e-3
 # Python regains control, and so notices Ctrl-C, after this many steps.
 _STEPS_PER_CALL = 500
-# A Gaussian prior on the weights smooths a continuous policy between a few demonstrated steps.
-_PRIOR_VARIANCE = 0.25
 # A convolutional network learns a few choices by heart, and would then explore no other. A bonus
 # for entropy (Pereyra et al. 2017) leaves each of the others a chance of about 1%.
 _CONFIDENCE_PENALTY = 0.25
 # A recurrent policy is cloned on windows, which hold about four times a batch's steps in all.
 _WINDOW_LENGTH, _WINDOW_OVERLAP = 32, 4
 _MAX_EVALUATED_STEPS = 4096
-
-
-def prior_loss(actor: Actor, steps: int) -> Any:
-    """Returns one of `steps` steps' share of the prior on the weights, or 0 if there is none."""
-    if not (actor.head.weight_prior and isinstance(actor.projection, MLP)):
-        return 0.0
-    return tf.nn.l2_loss(actor.projection.parameters) / _PRIOR_VARIANCE / steps
 
 
 class InferenceSchedule(NamedTuple):
@@ -127,21 +120,23 @@ class Cloning(Module):
             )
         if config.bc_steps:
             rate = _IMAGE_LEARNING_RATE if self._has_images else _LEARNING_RATE
-            schedule = tf.keras.optimizers.schedules.CosineDecay(rate, config.bc_steps)
+            update = LearnerConfig(
+                schedule=schedules.cosine(rate, config.bc_steps), prior_steps=self._expert.count
+            )
             exploration = {id(v) for v in actor.head.variables if v.name.startswith("log_std")}
             variables = [v for v in trainable_variables(actor) if id(v) not in exploration]
-            self._updater = GradientUpdater(adam(schedule), variables, None, [actor])
+            self._learner = CloningLearner(self._loss_of(actor), variables, update, actor)
             self._compiled_fit = compiled(self._fit, actor)
 
     def stored_parts(self) -> dict[str, Any]:
         """Only pretraining in stages spans checkpoints, so only its optimiser is stored."""
         is_staged = self.inference and self._config.bc_steps
-        return {"steps": self._steps_taken, "optimizer": is_staged and self._updater.optimizer}
+        return {"steps": self._steps_taken, "optimizer": is_staged and self._learner.optimizer}
 
     @property
     def pretraining_optimizer(self) -> Any:
         """The optimiser of the pretraining, which only an unfinished start's checkpoint holds."""
-        return self._updater.optimizer if self._config.bc_steps else None
+        return self._learner.optimizer if self._config.bc_steps else None
 
     @property
     def fixes_statistics(self) -> bool:
@@ -171,7 +166,7 @@ class Cloning(Module):
             indices = self._expert.spaced_indices(min(self._expert.count, _MAX_EVALUATED_STEPS))
         elif self._has_images and not actor.is_recurrent:
             indices = indices[:_IMAGE_BATCH_SIZE]
-        return self._loss(actor, indices, training=False)
+        return self._loss_of(actor)(*self._batch(indices), False).loss
 
     def pretrain(self, then: Callable[[], Any] = lambda: None) -> None:
         """Pretrains and calls `then`, unless that is done or waits for inferred actions."""
@@ -211,30 +206,29 @@ class Cloning(Module):
             tf.cond(self._steps_taken < self._config.bc_steps, run, lambda: None)
 
     def _fit(self, batches: tf.Tensor, max_steps: tf.Tensor) -> None:
-        actor = self._actor
-
-        def objective(index: tf.Tensor) -> tuple[tf.Tensor, Any]:
-            loss = self._loss(actor, batches[index], training=True)
-            return loss + prior_loss(actor, self._expert.count), []
-
         steps = tf.minimum(self._config.bc_steps - self._steps_taken, max_steps)
-        self._updater.run(objective, steps)
+        self._learner.run(lambda index: self._batch(batches[index]), steps)
         self._steps_taken.assign_add(steps)
 
-    def _loss(self, actor: Actor, indices: tf.Tensor, *, training: bool) -> tf.Tensor:
-        weights, step_type = tf.ones(tf.shape(indices)), None
+    def _loss_of(self, actor: Actor) -> ActorLoss:
+        is_overconfident = self._has_images and isinstance(actor.head, CategoricalHead)
+        return ActorLoss(
+            actor,
+            pulses=self.pulses,
+            keeps_exploration=True,
+            entropy_bonus=_CONFIDENCE_PENALTY * is_overconfident,
+        )
+
+    def _batch(self, indices: tf.Tensor) -> tuple[Frames, Any]:
+        """Returns those steps, or with memory the windows that lead up to some, and the weights."""
+        actor, weights, step_types = self._actor, None, [ends.MID]
         if actor.is_recurrent:
             length = min(self._expert.max_length, actor.encoder.max_history or _WINDOW_LENGTH)
             last_steps = indices[:: max(length // _WINDOW_OVERLAP, 1)]
             indices, weights = self._expert.windows(last_steps, length)
-            step_type = tf.zeros_like(indices) + ([ends.FIRST] + [ends.MID] * (length - 1))
+            step_types = [ends.FIRST] + [ends.MID] * (length - 1)
         steps = self._expert.gather(indices)
-        action = self.inference(steps) if self.inference else actor.head.codec.flatten(steps.action)
-        output = actor(steps.observation, step_type, training=training)
-        losses = actor.head.cloning_loss(output, tf.stop_gradient(action))
-        if self._has_images and isinstance(actor.head, CategoricalHead):
-            losses -= _CONFIDENCE_PENALTY * actor.head.entropy(output)
-        weights = tf.reshape(weights, [-1])
-        if self.pulses:
-            weights *= self.pulses(steps.observation, action)
-        return weighted_mean(losses, weights)
+        action = steps.action
+        if self.inference:
+            action = actor.head.codec.unflatten(self.inference(steps), static_shape(indices))
+        return Frames(steps.observation, action, tf.zeros_like(indices) + step_types), weights

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgail.agents import common
-from tfgail.agents.gradient_updater import GradientUpdater, adam
+from tfgail.agents.cloning.learner import CloningLearner, LearnerConfig, Losses
 from tfgail.agents.random_stream import RandomStream
 from tfgail.core.transitions import Transitions
 from tfgail.networks.builder import default_head
@@ -44,7 +44,8 @@ class InverseDynamics(Module):
         self._change.update(change, tf.ones(len(change)))
         inputs, outputs = 2 * self._features.size, self._head.size
         self._mlp = MLP(inputs, _LAYERS, outputs, output_gain=0.01, activation="relu")
-        self._updater = GradientUpdater(adam(_LEARNING_RATE), self._mlp.trainable_variables)
+        config = LearnerConfig(schedule=_LEARNING_RATE)
+        self._learner = CloningLearner(self._loss, self._mlp.trainable_variables, config)
         self._random = RandomStream()
         self._compiled_fit = tf.function(self._fit, jit_compile=True, autograph=False)
 
@@ -54,7 +55,7 @@ class InverseDynamics(Module):
             "change": self._change,
             "mlp": self._mlp,
             "head": self._head,
-            "optimizer": self._updater.optimizer,
+            "optimizer": self._learner.optimizer,
             "random": self._random,
         }
 
@@ -65,21 +66,18 @@ class InverseDynamics(Module):
 
     def update(self, steps: Transitions, weights: tf.Tensor, updates: Any, most: int) -> None:
         """Takes `updates` gradient steps, of at most `most`, on the policy's paired `steps`."""
-        samples = (
-            self._inputs(steps),
-            self._head.codec.flatten(steps.action),
-            tf.reshape(weights, [-1]),
-        )
+        examples = self._inputs(steps), self._head.codec.flatten(steps.action)
+        samples = examples, tf.reshape(weights, [-1])
         self._compiled_fit(
             samples, self._random.indices([most, _BATCH_SIZE], tf.size(weights)), updates
         )
 
     def _fit(self, samples: Any, batches: tf.Tensor, updates: tf.Tensor) -> None:
-        def objective(index: tf.Tensor) -> tuple[tf.Tensor, Any]:
-            inputs, action, weight = common.gather(samples, batches[index])
-            return weighted_mean(self._head.cloning_loss(self._mlp(inputs), action), weight), []
+        self._learner.run(lambda index: common.gather(samples, batches[index]), updates)
 
-        self._updater.run(objective, updates)
+    def _loss(self, examples: Any, weights: tf.Tensor, training: bool) -> Losses:
+        inputs, action = examples
+        return Losses(weighted_mean(self._head.cloning_loss(self._mlp(inputs), action), weights))
 
     def _inputs(self, steps: Transitions) -> tf.Tensor:
         before, after = self._features(steps.observation), self._features(steps.next_observation)
