@@ -14,7 +14,7 @@ from tfgail.core.demonstrations import transitions_of
 from tfgail.data.cleaning.stage import clean
 from tfgail.data.infer import infer_specs
 from tfgail.networks.heads.relative import RelativeHead
-from tfgail.policies.py_policies import NumpyActorPolicy, as_py_policy
+from tfgail.policies.py_policies import as_py_policy
 from tfgail.storage.names import policy_variables
 
 
@@ -62,7 +62,7 @@ def test_an_agent_that_clones_at_its_start_learns_an_angle_and_its_mirror_agrees
     found = actions_of(agent.policy, steps.observation).numpy()
     assert np.abs(found[:, 0]).max() <= 180 and turns(found, steps.action, 360).max() < 12
     mirror = as_py_policy(agent.policy, 0)
-    assert isinstance(mirror, NumpyActorPolicy)
+    assert mirror.mirror
     mirrored = mirror.action(time_step.restart(steps.observation, len(found)), ()).action
     assert turns(mirrored, found, 360).max() < 0.01
 

@@ -6,7 +6,7 @@ from tf_agents.trajectories import time_step as ts
 
 import tfgail
 from tests.helpers import CONTINUOUS, DISCRETE, FIRST, MID, STEP_SPEC
-from tfgail.policies.py_policies import GraphPolicy, as_py_policy
+from tfgail.policies.py_policies import BatchedPyPolicy, as_py_policy
 
 AGENTS = {
     "categorical": lambda: tfgail.PPOAgent(STEP_SPEC, DISCRETE),
@@ -23,14 +23,14 @@ AGENTS = {
 def both_kinds(policy):
     """Returns the NumPy and the graph policy, made before the weights and statistics change."""
     mirror = as_py_policy(policy, 0)
-    assert not isinstance(mirror, GraphPolicy)
+    assert mirror.mirror
     for variable in policy.variables():
         if variable.name.startswith(("parameters", "mean")):
             variable.assign(tf.random.normal(variable.shape, stddev=0.2))
         elif variable.name.startswith(("variance", "moments")):
             variable.assign(tf.random.uniform(variable.shape, 0.1, 0.5))
     mirror.update_weights()
-    return mirror, GraphPolicy(policy)
+    return mirror, BatchedPyPolicy(policy)
 
 
 def first_step(policy, time_step):
@@ -61,7 +61,7 @@ def test_the_numpy_policy_explores_in_the_same_way(kind):
     )
 
 
-@pytest.mark.parametrize("make", [lambda policy: as_py_policy(policy, 0), GraphPolicy])
+@pytest.mark.parametrize("make", [lambda policy: as_py_policy(policy, 0), BatchedPyPolicy])
 def test_ou_noise_is_each_rows_own_and_restarts_with_its_episode(make):
     agent = tfgail.DDPGAgent(STEP_SPEC, CONTINUOUS, ou_stddev=0.1, ou_damping=0.2)
     policy, start = make(agent.collect_policy), ts.restart(np.zeros((20_000, 2), "f"), 20_000)

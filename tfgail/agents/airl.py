@@ -22,7 +22,7 @@ from tfgail.networks.builder import EncoderFactory, NetworkBuilder
 from tfgail.networks.discriminator import AIRLDiscriminator, InputKind
 from tfgail.networks.mlp import MLP
 from tfgail.networks.preprocessor import merge_outer_axes, zeros_of
-from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.acting_policy import ActingPolicy
 
 
 @documented
@@ -116,7 +116,7 @@ class AIRLAgent(GAILAgent):
             make_mlp,
             gamma=self._gamma,
             log_probability=log_probability,
-            jit_compile=not isinstance(policy, ActorPolicy) or policy.actor.jit_compile,
+            jit_compile=not isinstance(policy, ActingPolicy) or policy.actor.jit_compile,
             # A critic that had to learn the entropy term would lag behind the policy, and diverge.
             rewards_entropy=not isinstance(self._generator, SACAgent),
         )
@@ -125,7 +125,7 @@ class AIRLAgent(GAILAgent):
 def _log_probability(policy: TFPolicy, observation: Any, action: Any) -> tf.Tensor:
     if tf.nest.flatten(policy.policy_state_spec):
         raise NotImplementedError
-    if isinstance(policy, ActorPolicy):
+    if isinstance(policy, ActingPolicy):
         return policy.log_probability(observation, action)
     specs = policy.time_step_spec.observation, policy.action_spec
     observation, action = merge_outer_axes((observation, action), specs)

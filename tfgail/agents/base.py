@@ -16,7 +16,8 @@ from tfgail.agents.random_stream import RandomStream
 from tfgail.core.errors import UserError
 from tfgail.core.traits import Traits
 from tfgail.networks.actor import Actor
-from tfgail.policies.chunk_policy import policy_of
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.noise import Sampling
 from tfgail.storage.names import StoredByName
 
 
@@ -110,7 +111,7 @@ class ActorAgent(Agent):
                 "FlowAgent, BCAgent and RoboticsTransformer can train it."
             )
         time_step_spec = tensor_spec.from_spec(time_step_spec)
-        policy = policy_of(time_step_spec, actor, greedy=greedy)
+        policy = ActingPolicy(time_step_spec, actor, None if greedy else Sampling())
         super().__init__(
             time_step_spec,
             policy.action_spec,

@@ -27,7 +27,8 @@ from tfgail.networks.builder import EncoderFactory, default_head
 from tfgail.networks.critic import Critic
 from tfgail.networks.heads.squashed import TanhHead
 from tfgail.ops.moments import weighted_mean
-from tfgail.policies.noisy_policy import OUNoisePolicy
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.noise import OUNoise
 from tfgail.storage.names import Module
 
 # Keeps the actor out of tanh's flat tails, from which no gradient could bring it back.
@@ -150,7 +151,8 @@ class DDPGAgent(OffPolicyAgent):
             for _ in range(num_pairs)
         ]
         actors = [pair.actor.online for pair in pairs]
-        collect_policy = OUNoisePolicy(time_step_spec, actors, stddev=ou_stddev, damping=ou_damping)
+        noise = OUNoise(actors, stddev=ou_stddev, damping=ou_damping)
+        collect_policy = ActingPolicy(time_step_spec, actors[0], noise)
         super().__init__(
             time_step_spec, config, [actors[0], pairs[0].critics[0].online], collect_policy
         )

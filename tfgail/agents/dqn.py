@@ -22,7 +22,8 @@ from tfgail.networks.builder import EncoderFactory
 from tfgail.networks.heads.categorical import QHead
 from tfgail.networks.preprocessor import Splitter
 from tfgail.ops.moments import weighted_mean
-from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.noise import Sampling
 
 
 class DQNLossInfo(NamedTuple):
@@ -98,7 +99,7 @@ class DQNAgent(OffPolicyAgent):
         actor = network.online
         if actor.head is not head:
             raise UserError("q_network must give a tensor of values, and not a distribution.")
-        collect_policy = ActorPolicy(time_step_spec, actor, greedy=False)
+        collect_policy = ActingPolicy(time_step_spec, actor, Sampling())
         super().__init__(time_step_spec, config, [actor], collect_policy)
         self._network, self._head, self._double = network, head, double
         self._updater = GradientUpdater.of(

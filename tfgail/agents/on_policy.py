@@ -26,7 +26,8 @@ from tfgail.networks.normalizer import Normalizer
 from tfgail.networks.preprocessor import Preprocessor, Splitter, zeros_of
 from tfgail.ops import likelihoods, returns
 from tfgail.ops.moments import weighted_mean, weighted_moments
-from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.noise import Sampling
 
 _STD_FROM_SCRATCH, _STD_AFTER_CLONING = 0.6, 0.1
 
@@ -142,7 +143,7 @@ class OnPolicyAgent(ActorAgent):
             Traits(
                 data="on_policy", learns_from_reward=True, discount_factor=config.discount_factor
             ),
-            collect_policy=ActorPolicy(time_step_spec, actor, greedy=False, emit_info=True),
+            collect_policy=ActingPolicy(time_step_spec, actor, Sampling(emit_info=True)),
             cloning=cloning_config,
             greedy=greedy,
             train_step_counter=config.train_step_counter,

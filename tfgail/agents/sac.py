@@ -26,7 +26,8 @@ from tfgail.networks.builder import EncoderFactory, default_head
 from tfgail.networks.critic import Critic
 from tfgail.networks.heads.squashed import SquashedNormalHead
 from tfgail.ops.moments import weighted_mean
-from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.noise import Sampling
 
 # The standard deviation that exploration starts from, if the user's actor gives only the action.
 _INITIAL_STD = 0.5
@@ -106,7 +107,7 @@ class SACAgent(OffPolicyAgent):
         )
         critics = [WithTarget(make_critic) for _ in range(2)]
         online = [critic.online for critic in critics]
-        collect_policy = ActorPolicy(time_step_spec, actor, greedy=False)
+        collect_policy = ActingPolicy(time_step_spec, actor, Sampling())
         super().__init__(time_step_spec, config, [actor, *online], collect_policy)
         self._critics = critics
         self._log_temperature = tf.Variable(math.log(initial_temperature), name="log_temperature")

@@ -11,9 +11,9 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import ends
 from tfgail.networks.action_codec import ActionCodec
+from tfgail.networks.planner import outer_shape
 from tfgail.networks.preprocessor import Splitter, merge_outer_axes
 from tfgail.networks.residual import Residual
-from tfgail.policies.actor_policy import outer_shape
 from tfgail.storage.names import StoredByName
 
 

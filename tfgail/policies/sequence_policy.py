@@ -13,7 +13,6 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfgail.core import specs
 from tfgail.core.ends import MID
 from tfgail.core.queue_options import QueueOptions
-from tfgail.networks.actor import Actor
 from tfgail.networks.planner import Planner
 from tfgail.networks.preprocessor import Splitter, zeros_of
 from tfgail.networks.transformer.network import RoboticsTransformer
@@ -66,24 +65,19 @@ class SequencePolicy(ActorPolicy):
             observation_and_action_constraint_splitter,
             name,
         )
-        self._acts_on_batches = True if self.actor is not None else None
+        self._acts_on_batches = True if self.planner is not None else None
 
     @property
-    def actor(self) -> Actor | None:
-        """The `Actor` inside a `RoboticsTransformer`, or None for any other network."""
+    def planner(self) -> Planner | None:
+        """What acts inside a `RoboticsTransformer`, or None for any other network."""
         network = self._actor_network
         is_ours = isinstance(network, RoboticsTransformer) and not self._observation_normalizer
-        return network.actor if is_ours else None
-
-    @property
-    def planner(self) -> Planner:
-        """The planner of `actor`, if there is one."""
-        return self._actor_network.planner
+        return network.planner if is_ours else None
 
     @property
     def queue_options(self) -> QueueOptions | None:
-        """How it plays the chunks of `actor`, if there is one."""
-        return self.actor.head.queue_options if self.actor else None
+        """How its `planner` plays chunks, if it has one that does."""
+        return self.planner.queue.options if self.planner and self.planner.queue else None
 
     def set_actions(self, actions: Any) -> None:
         """Gives the network its targets for the next call; None takes them away."""

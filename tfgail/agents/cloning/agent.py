@@ -17,7 +17,8 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.traits import Traits
 from tfgail.networks.actor import Actor
 from tfgail.ops import replicas
-from tfgail.policies.chunk_policy import policy_of
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.noise import Sampling
 
 
 class BCLossInfo(NamedTuple):
@@ -71,7 +72,7 @@ class CloningAgent(ActorAgent):
             time_step_spec,
             actor,
             cloning_traits(actor.head.codec.spec, actor, **traits),
-            collect_policy=policy_of(time_step_spec, actor, greedy=False),
+            collect_policy=ActingPolicy(time_step_spec, actor, Sampling()),
             cloning=CloningConfig(demonstrations),
             train_sequence_length=sequence_length,
             train_step_counter=train_step_counter,
