@@ -18,7 +18,7 @@ from tf_agents.train.ppo_learner import PPOLearner
 from tf_agents.utils.common import Checkpointer
 
 import tfgail
-from benchmarks.stock_agents import stock_dqn, stock_ppo
+from benchmarks.tasks.stock_agents import stock_dqn, stock_ppo
 from tests import helpers
 from tests.helpers import DISCRETE, ROOT, STEP_SPEC, same, values_of
 from tfgail.data.builtin import builtin_demonstrations

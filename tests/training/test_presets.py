@@ -10,7 +10,7 @@ from tfgail.data.builtin import builtin_demonstrations
 QUICK = tuple(
     f"tfgail.train.{x}" for x in ("final_episodes = 20", "evaluations = 4", "eval_episodes = 16")
 )
-RECALL = "benchmarks.memory_task:Recall-v0"
+RECALL = "benchmarks.tasks.recall:Recall-v0"
 
 # Random play scores about 20 on CartPole and -1200 on Pendulum. Reverb's samplers take no seed, so
 # the margins are wide.

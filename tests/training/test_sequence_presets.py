@@ -18,7 +18,7 @@ from tfgail.data.convert import convert
 from tfgail.data.recording import one_episode
 from tfgail.envs.make import make
 
-RECALL = "benchmarks.memory_task:Recall-v0"
+RECALL = "benchmarks.tasks.recall:Recall-v0"
 TINY = [
     f"tfgail.RoboticsTransformer.{setting}"
     for setting in (

@@ -40,7 +40,7 @@ class Traits:
         on_clone: If it fine-tunes a frozen clone, is called with that clone's episodes before
             `initialize`. The untrained policy then stays a candidate for export.
         holds_last_state: Whether the state in which an episode ends counts as lasting for ever.
-        reducers: By the index of an observation's array, functions that shrink its frames as the
+        cameras: By the index of an observation's array, the `Camera` that shrinks its frames as the
             networks do. `train` and `loss` also take frames that they have shrunk.
         set_total_steps: Changes the number of steps over which the learning rate falls, as a
             budget of time requires.
@@ -67,7 +67,7 @@ class Traits:
     on_warm_start: Callable[[], Any] = lambda: None
     on_clone: Callable[[Any], Any] | None = None
     holds_last_state: bool = False
-    reducers: Mapping[int, Callable[[Any], Any]] = dataclasses.field(default_factory=dict)
+    cameras: Mapping[int, Any] = dataclasses.field(default_factory=dict)
     set_total_steps: Callable[[int], Any] = lambda steps: None
     sized: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
