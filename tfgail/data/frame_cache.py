@@ -22,7 +22,7 @@ from tfgail.core.episode import leaves
 from tfgail.core.errors import LOGGER
 from tfgail.core.frames import DecodedFrames, Frames
 from tfgail.core.version import __version__
-from tfgail.runtime import cache
+from tfgail.runtime import cache, machine
 from tfgail.runtime.amounts import size_text
 
 # It is part of every key, so an entry of another format is never read, and is evicted in time.
@@ -84,7 +84,7 @@ class _Video(NamedTuple):
     def blocks(self) -> Iterator[np.ndarray]:
         """Yields all frames in order, a few at a time."""
         frame_bytes = self.frames.nbytes // len(self.frames)
-        count, at_once = _DECODED_BYTES // _cores() // frame_bytes, _REDUCED_BYTES // frame_bytes
+        count, at_once = _DECODED_BYTES // machine.cores() // frame_bytes, _REDUCED_BYTES // frame_bytes
         for start in range(0, len(self.frames), count + 1):
             block = np.asarray(self.frames[start : start + count + 1])
             for part in np.split(block, range(at_once + 1, len(block), at_once + 1)):
@@ -130,7 +130,7 @@ class Decoding:
 
     def expected_seconds(self) -> float:
         """Times the first frames of a few videos on all cores, and scales that to all of them."""
-        videos = [self._videos[key] for key in self._missing[: max(_cores(), len(self._cameras))]]
+        videos = [self._videos[key] for key in self._missing[: max(machine.cores(), len(self._cameras))]]
         if not videos:
             return 0.0
         for video in videos:  # A camera's first call builds its graph.
@@ -200,15 +200,11 @@ def _bar_options() -> dict[str, Any]:
     return {"delay": 1, "mininterval": 0.2 if os.isatty(2) else 10, "dynamic_ncols": True}
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 def _on_all_cores(
     function: Callable[[Any], Any], items: Iterable[Any], stop: threading.Event | None = None
 ) -> list[Any]:
     """Maps in threads. The first error, or Ctrl-C, sets `stop` and drops what has not begun."""
-    pool = ThreadPoolExecutor(_cores())
+    pool = ThreadPoolExecutor(machine.cores())
     try:
         futures = [pool.submit(function, item) for item in items]
         for future in as_completed(futures):

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-import reverb
 
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
@@ -13,7 +12,7 @@ from tfgail.core.episode import leaves
 from tfgail.core.errors import UserError, check_integers, check_limits
 from tfgail.core.frames import is_image
 from tfgail.feeds.feed import Batch, FeedContext
-from tfgail.feeds.server import TableClient, serve_table
+from tfgail.feeds.queue import PassThrough, open_queue
 from tfgail.feeds.windows import ShuffleBuffer, WindowSampler
 
 # One call into TensorFlow runs several updates, within these limits.
@@ -21,7 +20,7 @@ _MAX_UPDATES, _MAX_BYTES = 50, 8_000_000
 
 
 class DemonstrationFeed:
-    """Serves shuffled steps, or windows for an agent that reads a history, through a Reverb queue.
+    """Serves shuffled steps, or windows for an agent that reads a history, through a queue.
 
     The order depends only on the seed, so a resumed run continues where it stopped.
 
@@ -59,10 +58,10 @@ class DemonstrationFeed:
 
     @contextlib.contextmanager
     def open(self, context: FeedContext) -> Iterator[Iterator[Batch]]:
-        with serve_table(reverb.Table.queue("demonstrations", 1), context.scratch) as client:
-            yield self._batches(context, client)
+        with open_queue("demonstrations", context) as pass_through:
+            yield self._batches(context, pass_through)
 
-    def _batches(self, context: FeedContext, client: TableClient) -> Iterator[Batch]:
+    def _batches(self, context: FeedContext, pass_through: PassThrough) -> Iterator[Batch]:
         assert context.demonstrations is not None
         windows = WindowSampler.for_agent(context.agent, context.demonstrations, self._memory)
         large_examples = _has_images(context.demonstrations) or context.agent.train_sequence_length
@@ -87,10 +86,7 @@ class DemonstrationFeed:
             for call in calls:
                 with context.clock.measure("read"):
                     experience = gather(np.split(call, count, 1)[index])
-                with context.clock.measure("reverb"):
-                    client.put(experience)
-                    (experience,) = client.take()
-                yield Batch(experience, 0, updates)
+                yield Batch(pass_through(experience), 0, updates)
 
 
 def _buffers(windows: WindowSampler, seed: int, call_size: int) -> Iterator[ShuffleBuffer]:
