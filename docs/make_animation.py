@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw, ImageFont
 from tf_agents.trajectories.time_step import TimeStep
 
 import tfgail
-from benchmarks import people_tasks, pixels
+from benchmarks.tasks import pendulum_video, people
 from tfgail.data.builtin import SCRIPTS
 from tfgail.export.served import ServedPolicy
 
@@ -60,8 +60,8 @@ def hopper(data: Path, run: str) -> tuple[list[np.ndarray], Pictures]:
 
 
 def push_t(data: Path, run: str) -> tuple[list[np.ndarray], Pictures]:
-    env: Any = people_tasks.push_t_states().unwrapped
-    states, shown = people_tasks.push_t_recordings(data, "states").episodes[0].observations, []
+    env: Any = people.push_t_states().unwrapped
+    states, shown = people.push_t_recordings(data, "states").episodes[0].observations, []
 
     def place(state: np.ndarray) -> None:
         env.reset(seed=0)
@@ -79,7 +79,7 @@ def push_t(data: Path, run: str) -> tuple[list[np.ndarray], Pictures]:
 
 def pendulum(run: str) -> tuple[Pictures, Pictures]:
     def episode(act_in: Callable[[Any], Callable]) -> Pictures:
-        env = pixels.pendulum_video()
+        env = pendulum_video.pendulum_video()
         return played(env, env.reset(seed=0)[0], act_in(env.unwrapped), 2, env.unwrapped.render)
 
     script = SCRIPTS["Pendulum-v1"][0]

@@ -1,4 +1,3 @@
-import dataclasses
 import re
 import runpy
 import shlex
@@ -10,8 +9,8 @@ from tests import helpers
 from tests.helpers import ROOT, served
 from tfgail import UserError
 from tfgail.cli import roles, train
+from tfgail.config.settings import GROUP_OF
 from tfgail.data.builtin import builtin_demonstrations
-from tfgail.training.train_config import TrainConfig
 
 
 def test_the_pipeline_example_runs_and_imitates(tmp_path, monkeypatch):
@@ -58,10 +57,9 @@ def test_the_other_pages_flags_are_real(command, monkeypatch, page):
 
 def test_every_run_setting_and_preset_is_documented():
     manual = (ROOT / "docs/configuration.md").read_text()
-    names = [field.name for field in dataclasses.fields(TrainConfig)]
+    names = list(GROUP_OF)
     presets = ROOT / "gin_configs"
     names += [path.relative_to(presets) for path in presets.rglob("*.gin")]
-    names = [name for name in names if not str(name).startswith("released/")]
     assert not [name for name in names if f"`{name}`" not in manual]
 
 

@@ -3,36 +3,33 @@
     python -m benchmarks.suite --data FOLDER --simulators FOLDER [--verdicts]
 
 The folders hold the recordings and the simulators that docs/results.md lists. Finished trials are
-reused, so several processes can share the work by --tasks.
+reused, and --rows with no names prints only the tables.
 """
 
-import argparse
-import itertools
-import sys
+import os
 from pathlib import Path
+
+from benchmarks import harness
 
 # A flawed policy's level need only be placed roughly.
 _FLAWED_EPISODES = 50
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--simulators", required=True)
-    parser.add_argument("--runs", type=Path, default=Path("runs/suite"))
-    parser.add_argument("--gin_file", default="flow.gin")
-    parser.add_argument("--tasks", nargs="*", help="default: all; with none, only the tables")
-    parser.add_argument("--policies", nargs="+", help="default: all")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--verdicts", action="store_true", help="also train flawed policies")
-    options = parser.parse_args()
-    sys.path.append(options.simulators)
     from tfgail.cli.quiet import quiet_start
 
     quiet_start()
     from benchmarks.suite import tables
     from benchmarks.suite.tasks import TASKS
-    from benchmarks.suite.trials import Recipe, Trials
+    from benchmarks.suite.trials import Recipe, measure
+
+    parser = harness.parser(__doc__, TASKS)
+    parser.add_argument("--simulators", required=True)
+    parser.add_argument("--gin_file", default="flow.gin")
+    parser.add_argument("--policies", nargs="+", help="default: all")
+    parser.add_argument("--verdicts", action="store_true", help="also train flawed policies")
+    options = parser.parse_args()
+    os.environ["PYTHONPATH"] = os.pathsep.join([os.getenv("PYTHONPATH", ""), options.simulators])
 
     preset, no_contest = options.gin_file, ("contest", False)
     name = Path(preset).stem
@@ -53,17 +50,16 @@ def main() -> None:
             preset, ("tfgail.FlowAgent.chunk_size = 32", "tfgail.FlowAgent.chunk_steps = 32"), short
         ),
     }
-    recipes = compared | (flawed if options.verdicts else {})
-    trials, tasks = Trials(options.data, options.runs), options.tasks
-    for seed, task, policy in itertools.product(
-        options.seeds, TASKS if tasks is None else tasks, options.policies or recipes
-    ):
-        if policy == name or seed == options.seeds[0]:
-            episodes = _FLAWED_EPISODES if policy in flawed else None
-            trials.run(task, policy, recipes[policy], seed, episodes)
-    print("\n".join(tables.scores(trials, list(compared), options.seeds)))
+    options.recipes = compared | {
+        key: recipe._replace(episodes=_FLAWED_EPISODES) for key, recipe in flawed.items()
+    }
+    methods = options.policies or [*compared, *(flawed if options.verdicts else ())]
+    wanted = harness.trials(options, methods)
+    wanted = [x for x in wanted if x.method == name or x.seed == options.seeds[0]]
+    record = harness.complete(measure, wanted, options)
+    print("\n".join(tables.scores(record, list(compared), options.seeds)))
     if options.verdicts:
-        print("", *tables.verdicts(trials, [name, "mlp", *flawed], options.seeds), sep="\n")
+        print("", *tables.verdicts(record, [name, "mlp", *flawed], options.seeds), sep="\n")
 
 
 if __name__ == "__main__":

@@ -6,18 +6,21 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
+from benchmarks.harness import Record, Trial, table
 from benchmarks.suite.tasks import TASKS
-from benchmarks.suite.trials import Trials
 
 # Below the first fraction of the demonstrators' level a policy is bad, and above the second good.
 _BAD, _GOOD = 0.3, 0.8
 
 
-def scores(trials: Trials, names: Sequence[str], seeds: Sequence[int]) -> Iterator[str]:
+def scores(record: Record, names: Sequence[str], seeds: Sequence[int]) -> Iterator[str]:
     """Yields a Markdown table of every seed, with the first policy's worst task on top."""
     rows, notes = [], []
     for task, row in TASKS.items():
-        found = [[x for seed in seeds if (x := trials.stored(task, name, seed))] for name in names]
+        found = [
+            [x for seed in seeds if (x := record.trials.get(Trial(task, name, seed)))]
+            for name in names
+        ]
         if not found[0]:
             continue
         cells = [", ".join(_number(x["score"]) for x in each) for each in found]
@@ -30,15 +33,20 @@ def scores(trials: Trials, names: Sequence[str], seeds: Sequence[int]) -> Iterat
             pairs = (f"{x['success']:.1%} and {x['entropy']:.2f}" for x in sampled)
             notes.append(f"{task} by sample, success and entropy: {'; '.join(pairs)}")
     header = ["Task", "Worst seed, of the level", "Level", *names, "Minutes"]
-    yield from _table(header, [cells for _, cells in sorted(rows)])
+    yield table(header, [cells for _, cells in sorted(rows)])
     yield from ("", *notes)
 
 
-def verdicts(trials: Trials, names: Sequence[str], seeds: Sequence[int]) -> Iterator[str]:
+def verdicts(record: Record, names: Sequence[str], seeds: Sequence[int]) -> Iterator[str]:
     """Yields a table of how often bad and good policies got a warning, and how well they ranked."""
     rows, totals = [], np.zeros(5, int)
     for task, row in TASKS.items():
-        found = [x for name in names for seed in seeds if (x := trials.stored(task, name, seed))]
+        found = [
+            x
+            for name in names
+            for seed in seeds
+            if (x := record.trials.get(Trial(task, name, seed)))
+        ]
         if not found:
             continue
         levels = np.array([x["score"] for x in found]) / row.level
@@ -48,7 +56,7 @@ def verdicts(trials: Trials, names: Sequence[str], seeds: Sequence[int]) -> Iter
         totals += counts
         rows.append([task, *_counts(counts), _rank_correlation(found)])
     header = ["Task", "Policies", "Bad ones warned of", "Good ones warned of", "Rank correlation"]
-    yield from _table(header, [*rows, ["All", *_counts(totals), ""]])
+    yield table(header, [*rows, ["All", *_counts(totals), ""]])
 
 
 def _rank_correlation(found: list[dict[str, Any]]) -> str:
@@ -65,7 +73,3 @@ def _counts(counts: Any) -> list[str]:
 
 def _number(value: float) -> str:
     return f"{value:.3f}" if 0 < value < 1 else f"{value:.0f}"
-
-
-def _table(header: list[str], rows: list[list[str]]) -> Iterator[str]:
-    yield from (f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))

@@ -8,31 +8,30 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 import tfgail
-from benchmarks import people_tasks
+from benchmarks.harness import Played
+from benchmarks.tasks import people
 from tfgail.envs.make import make
-from tfgail.evaluation.measurement import Measurement
 
 # D4RL's returns of random play and of its expert, which its score puts at 0 and 100.
 _PEN_RANDOM, _PEN_EXPERT = 96.26, 3076.83
 
 
-def mean_return(played: Measurement) -> float:
-    return played.metrics()["return_mean"]
+def mean_return(played: Played) -> float:
+    return played.returns.mean()
 
 
-def success(played: Measurement) -> float:
-    return 100 * played.metrics()["success_rate"]
+def success(played: Played) -> float:
+    return 100 * played.successes.mean()
 
 
-def pen_score(played: Measurement) -> float:
+def pen_score(played: Played) -> float:
     return 100 * (mean_return(played) - _PEN_RANDOM) / (_PEN_EXPERT - _PEN_RANDOM)
 
 
-def best_reward(played: Measurement) -> float:
-    return float(np.mean([np.max(e.rewards) for e in played.episodes.episodes]))  # type: ignore[arg-type]
+def best_reward(played: Played) -> float:
+    return played.best_rewards.mean()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +48,7 @@ class SuiteTask:
 
     recordings: str | Callable[[Path], Any]
     make_env: Callable[[], gymnasium.Env]
-    measure: Callable[[Measurement], float]
+    measure: Callable[[Played], float]
     level: float
     episodes: int = 200
 
@@ -95,16 +94,16 @@ TASKS = {
     ),
     "pen": SuiteTask("adroit_pen/pen_human.npz", functools.partial(_loaded, "pen"), pen_score, 89),
     "push_t": SuiteTask(
-        lambda data: people_tasks.push_t_recordings(data, "states"),
-        people_tasks.push_t_states,
+        lambda data: people.push_t_recordings(data, "states"),
+        people.push_t_states,
         best_reward,
         0.947,
     ),
     # Only 8 of the 25 recordings reach the angle that counts, so the level is a whole success.
     "door": SuiteTask(
-        "minari/D4RL/door/human-v2", lambda: _EndOnSuccess(people_tasks.door()), success, 100
+        "minari/D4RL/door/human-v2", lambda: _EndOnSuccess(people.door()), success, 100
     ),
-    "mt10": SuiteTask(lambda _: people_tasks.mt10_recordings(), people_tasks.MT10, success, 100),
+    "mt10": SuiteTask(lambda _: people.mt10_recordings(), people.MT10, success, 100),
     "hopper": _machine_expert("Hopper-v4", 3717.5),
     "half_cheetah": _machine_expert("HalfCheetah-v4", 4034.8),
     "walker": _machine_expert("Walker2d-v4", 5383.3),

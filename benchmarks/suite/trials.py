@@ -1,7 +1,6 @@
-"""Trains one policy on one task with no simulator, plays its export, and keeps the figures."""
+"""Trains one policy on one task with no simulator, and plays its export."""
 
 import collections
-import json
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,12 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-import tfgail
+from benchmarks import harness
 from benchmarks.suite.baselines import NearestNeighbour
 from benchmarks.suite.tasks import TASKS
-from tfgail.evaluation.measurement import evaluate_policy
-from tfgail.export.served import ServedPolicy
-from tfgail.policies.function_policy import FunctionPolicy
 
 # Training's seeds are below this, so these episodes are new.
 _FIRST_SEED, _MAX_STEPS = 2**30, 1000
@@ -27,42 +23,30 @@ class Recipe(NamedTuple):
     preset: str | None
     bindings: tuple[str, ...] = ()
     settings: tuple[tuple[str, Any], ...] = ()
+    episodes: int | None = None
 
 
-class Trials:
-    """Runs each trial once, and keeps its figures in a file of its own under `runs`."""
-
-    def __init__(self, data: Path, runs: Path) -> None:
-        self._data, self._runs = data, runs
-
-    def stored(self, task: str, name: str, seed: int) -> dict[str, Any] | None:
-        path = self._runs / f"{task}-{name}-{seed}.json"
-        return json.loads(path.read_text()) if path.exists() else None
-
-    def run(self, task: str, name: str, recipe: Recipe, seed: int, episodes: int | None) -> None:
-        if self.stored(task, name, seed):
-            return
-        row, folder = TASKS[task], self._runs / f"{task}-{name}-{seed}"
-        figures: dict[str, Any] = {}
-        if recipe.preset is None:
-            policy: Any = NearestNeighbour(row.load(self._data), seed)
-        else:
-            given = {"demos": row.demos(self._data), "root_dir": folder, "seed": seed}
-            run = tfgail.train(recipe.preset, recipe.bindings, **given, **dict(recipe.settings))
-            figures = {key: run.summary[key] for key in ("warnings", "predicted_completion")}
-            figures["minutes"], policy = run.summary["wall_seconds"] / 60, ServedPolicy(folder)
-        seeds = range(_FIRST_SEED, _FIRST_SEED + min(episodes or row.episodes, row.episodes))
-        played = evaluate_policy(FunctionPolicy(policy), row.make_env, seeds, _MAX_STEPS)
-        figures |= {"score": row.measure(played), "success": played.metrics()["success_rate"]}
-        if task == "avoiding" and recipe == Recipe("flow.gin"):
-            figures["sampled"] = _sampled_routes(policy, len(seeds))
-        self._runs.mkdir(parents=True, exist_ok=True)
-        folder.with_name(f"{folder.name}.json").write_text(json.dumps(figures))
-        print(folder.name, json.dumps(figures), flush=True)
+def measure(trial: harness.Trial, options: harness.Options) -> harness.Figures:
+    """`options.recipes` holds the recipe of each method."""
+    row, recipe, figures = TASKS[trial.row], options.recipes[trial.method], dict[str, Any]()
+    if recipe.preset is None:
+        act: Any = NearestNeighbour(row.load(options.data), trial.seed)
+    else:
+        given = {"demos": row.demos(options.data), **dict(recipe.settings)}
+        run = harness.train(trial, options, recipe.preset, recipe.bindings, **given)
+        figures = {key: run.summary[key] for key in ("warnings", "predicted_completion")}
+        figures["minutes"], act = run.summary["wall_seconds"] / 60, harness.acting(run)
+    seeds = range(_FIRST_SEED, _FIRST_SEED + min(recipe.episodes or row.episodes, row.episodes))
+    played = harness.play(act, row.make_env, seeds, _MAX_STEPS)
+    figures |= {"score": row.measure(played), "success": played.successes.mean()}
+    if trial.row == "avoiding" and recipe == Recipe("flow.gin"):
+        figures["sampled"] = _sampled_routes(run.root_dir / "policy", len(seeds))
+    return figures
 
 
-def _sampled_routes(policy: ServedPolicy, episodes: int) -> dict[str, float]:
+def _sampled_routes(export: Path, episodes: int) -> dict[str, float]:
     """Plays Avoiding by the signature `sample`: its success, and the entropy of its routes."""
+    policy = tf.saved_model.load(str(export))
     envs = [TASKS["avoiding"].make_env() for _ in range(episodes)]
     observations = np.stack([env.reset()[0] for env in envs])
     state = policy.signatures["initial_state"](batch_size=tf.constant(episodes))

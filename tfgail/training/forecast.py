@@ -6,6 +6,7 @@ import numpy as np
 from tf_agents.policies.py_policy import PyPolicy
 from tf_agents.policies.tf_policy import TFPolicy
 
+from tfgail.config.settings import Settings
 from tfgail.core.acting import Acting
 from tfgail.core.demonstrations import has_actions
 from tfgail.core.errors import LOGGER
@@ -14,11 +15,10 @@ from tfgail.evaluation.forecast.progress import Outcomes
 from tfgail.evaluation.forecast.replayed import Replayed
 from tfgail.evaluation.forecast.rollouts import Rollouts
 from tfgail.evaluation.measurement import Measurement
-from tfgail.policies.chunk_policy import ChunkPolicy
-from tfgail.policies.drawing_policy import DrawingPolicy
-from tfgail.policies.py_policies import GraphPolicy
-from tfgail.training.assembly import Components
-from tfgail.training.train_config import TrainConfig
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.fixed_noise import with_fixed_noise
+from tfgail.policies.py_policies import BatchedPyPolicy
+from tfgail.training.components import Components
 
 _EPISODES = 48
 
@@ -27,20 +27,24 @@ class Forecast:
     """Judges a run that imitates. No reward and no flag of success has a say in its contest.
 
     Args:
-        config: The run's settings.
+        settings: The run's settings.
         components: The run's agent and task.
         seed: The first episode's seed.
     """
 
-    def __init__(self, config: TrainConfig, components: Components, seed: int) -> None:
+    def __init__(self, settings: Settings, components: Components, seed: int) -> None:
         self._policy, self._seed, task = components.agent.policy, seed, components.task
-        recorded = task.demonstrations if config.imitation else None
+        recorded = task.demonstrations if settings.algorithm.imitation else None
         # A simulator whose steps are counted, or that may be a real machine, is left in peace.
-        is_free = task.source and not (task.source.is_single or config.step_budget)
+        is_free = task.source and not (task.source.is_single or settings.length.step_budget)
         self._rollouts = None
         if recorded and Rollouts.are_possible(task):
-            self._rollouts = Rollouts(task, in_simulator=bool(is_free and config.final_episodes))
-        self._recorded = recorded if recorded and config.contest and has_actions(recorded) else None
+            self._rollouts = Rollouts(
+                task, in_simulator=bool(is_free and settings.evaluation.final_episodes)
+            )
+        self._recorded = (
+            recorded if recorded and settings.evaluation.contest and has_actions(recorded) else None
+        )
         self._contest: contest.Contest | None = None
 
     @property
@@ -53,16 +57,16 @@ class Forecast:
         policy = self._policy
         if self._recorded is None:
             return None
-        if isinstance(policy, ChunkPolicy) and self._rollouts:
+        if isinstance(policy, ActingPolicy) and policy.queue_options and self._rollouts:
             return self._best(policy, contest.ways_to_play(policy), 0.0)
         if has_chunks or not (replayed := Replayed.of(greedy, self._recorded)).misses_variety:
             return None
         ways = contest.ways_to_draw(has_numbers=replayed.has_numbers)
         if self._rollouts:
-            return self._best(DrawingPolicy(policy, *replayed), ways, contest.MARGIN_FOR_NOISE)
+            return self._best(with_fixed_noise(policy, *replayed), ways, contest.MARGIN_FOR_NOISE)
         if not replayed.waits_too_much:
             return None
-        drawing = DrawingPolicy(policy, *replayed)
+        drawing = with_fixed_noise(policy, *replayed)
         drawing.change_acting(ways[1])
         LOGGER.info(
             "The greedy policy takes the commonest action far more often than the recordings do, "
@@ -95,10 +99,8 @@ class Forecast:
             found["contest"] = {"judge": rollouts.name, "rows": self._contest.rows}
         return found
 
-    def _best(
-        self, policy: ChunkPolicy | DrawingPolicy, ways: list[Acting], min_gain: float
-    ) -> TFPolicy | None:
-        rollouts, player = self._rollouts, GraphPolicy(policy)
+    def _best(self, policy: ActingPolicy, ways: list[Acting], min_gain: float) -> TFPolicy | None:
+        rollouts, player = self._rollouts, BatchedPyPolicy(policy)
         assert rollouts is not None
 
         def trial(acting: Acting, episodes: int, seed: int) -> Outcomes:

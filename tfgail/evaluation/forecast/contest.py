@@ -7,7 +7,7 @@ import numpy as np
 
 from tfgail.core.acting import Acting
 from tfgail.evaluation.forecast.progress import Outcomes
-from tfgail.policies.chunk_policy import ChunkPolicy
+from tfgail.policies.acting_policy import ActingPolicy
 
 _HEAT_EPISODES, _FINAL_EPISODES = 24, 48
 # A policy that completes this many of its episodes is left as it is.
@@ -71,9 +71,10 @@ def hold_contest(
     return Contest(winner, (heat | final)[winner], rows)
 
 
-def ways_to_play(policy: ChunkPolicy) -> list[Acting]:
+def ways_to_play(policy: ActingPolicy) -> list[Acting]:
     """Returns the policy's own acting, and variants that differ only in what the user left open."""
     own, options = policy.acting, policy.queue_options
+    assert options is not None and policy.actor is not None
     often, seldom = max(own.chunk_steps // 2, 1), options.chunk_size
     changes: list[dict[str, Any]] = [
         {"temperature": 0.0},
