@@ -10,11 +10,6 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE))
 
 
-@pytest.fixture(params=sorted((HERE / "releases").iterdir()), ids=lambda path: path.name)
-def release(request):
-    return request.param
-
-
 @pytest.fixture
 def unpack(tmp_path, monkeypatch):
     """Unpacks a release's files into the current folder, and returns what it did with them."""

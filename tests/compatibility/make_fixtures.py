@@ -11,7 +11,6 @@ stores them all, with the pipelines and a server. Never run it again for a relea
 import contextlib
 import json
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -20,10 +19,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import gin
 import gymnasium
 import numpy as np
-import pinned_interface
 import pinned_runs
 import pinned_tasks
 import tensorflow as tf
@@ -113,18 +110,6 @@ def store_server():
     shutil.rmtree("learner")
 
 
-def interface():
-    names = sorted(name for name, _ in gin.config._REGISTRY.items() if name.startswith("tfgail."))
-    presets = Path(tfgail.__file__).parent / "gin_configs"
-    presets = presets if presets.exists() else presets.parents[1] / "gin_configs"
-    return {
-        "python": {name: pinned_interface.python_name(name) for name in tfgail.__all__},
-        "gin": {name: pinned_interface.gin_name(name) for name in names},
-        "commands": pinned_interface.commands(),
-        "presets": sorted(str(path.relative_to(presets)) for path in presets.rglob("*.gin")),
-    }
-
-
 def write_archive(path):
     """Archives the current folder, without anything that identifies the machine."""
     for events in list(Path().rglob("events.out.tfevents.*")):
@@ -158,11 +143,7 @@ def store_all(names):
 
 def make_fixtures(release, *names):
     target = HERE / "releases" / release
-    target.mkdir(parents=True)
-    # Each innermost list or dict goes on one line.
-    text = json.dumps(interface(), indent=1)
-    text = re.sub(r'[\[{](?:"[^"]*"|[^][{}"])*[\]}]', lambda m: json.dumps(json.loads(m[0])), text)
-    (target / "interface.json").write_text(text + "\n")
+    target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         store_all(names)
         write_archive(target / "stored.tar.xz")
