@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfgail.agents import common
-from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
-from tfgail.agents.random_stream import RandomStream
+from tfgail.agents.cloning import schedules
+from tfgail.agents.cloning.learner import CloningLearner, LearnerConfig
+from tfgail.agents.cloning.losses import ActorLoss, Frames
+from tfgail.agents.gradient_updater import compiled
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.feeds.windows import WindowSampler
 from tfgail.networks.actor import Actor
@@ -30,18 +31,18 @@ def distil(
     length = history + actor.lookahead if actor.is_recurrent or actor.lookahead else None
     is_costly = actor.is_recurrent or actor.preprocessor.spec.images
     steps, batch_size = _IMAGES_OR_WINDOWS if is_costly else _VECTORS
-    schedule = tf.keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
-    updater = GradientUpdater(adam(schedule), variables, _MAX_NORM)
-    stream = RandomStream()
+    config = LearnerConfig(
+        schedule=schedules.cosine(_LEARNING_RATE, steps), gradient_clipping=_MAX_NORM
+    )
+    counter = common.step_counter(None)
+    learner = CloningLearner(ActorLoss(actor, seed=seed, counter=counter), variables, config, actor)
 
-    def fit(batches: Any) -> None:
-        def objective(index: tf.Tensor) -> tuple[tf.Tensor, Any]:
-            observation, action, step_type = tf.nest.map_structure(lambda x: x[index], batches)
-            noise_seed = stream.seed()
-            losses = actor.cloning_losses(observation, action, step_type, noise_seed, training=True)
-            return common.supervised_means([losses.loss], step_type, None, actor.lookahead)[0], []
+    def fit(batches: Frames) -> None:
+        def batch_at(index: tf.Tensor) -> tuple[Frames, None]:
+            counter.assign_add(1)
+            return common.gather(batches, index), None
 
-        updater.run(objective, _STEPS_PER_CALL)
+        learner.run(batch_at, _STEPS_PER_CALL)
 
     # XLA's CPU kernels are slow for attention and convolutions.
     compiled_fit = tf.function(fit, autograph=False) if is_costly else compiled(fit, actor)
@@ -50,4 +51,4 @@ def distil(
     buffers = itertools.chain.from_iterable(map(sampler.epoch, itertools.repeat(random)))
     for indices, gather in itertools.islice(buffers, steps // _STEPS_PER_CALL):
         batches = gather(np.resize(indices, (_STEPS_PER_CALL, batch_size)))
-        compiled_fit((batches.observation, batches.action, batches.step_type))
+        compiled_fit(Frames(batches.observation, batches.action, batches.step_type))

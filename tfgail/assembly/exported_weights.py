@@ -12,7 +12,7 @@ from tfgail.core.episode import leaves
 from tfgail.evaluation.replay import relabel
 from tfgail.export.served import ServedPolicy
 from tfgail.networks.transformer.text_embedding import TextEmbedding
-from tfgail.policies.actor_policy import ActorPolicy
+from tfgail.policies.acting_policy import ActingPolicy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import as_py_policy
 from tfgail.storage import names
@@ -51,8 +51,8 @@ def acts_like(agent: TFAgent, source: ServedPolicy, episodes: Demonstrations) ->
     policy = agent.policy
     with source.acting_as(policy):
         episodes = relabel(FunctionPolicy(source), episodes)
-    if isinstance(policy, ActorPolicy) and not policy.greedy:
-        policy = ActorPolicy(policy.time_step_spec, policy.actor, greedy=True)
+    if isinstance(policy, ActingPolicy):
+        policy = policy.greedy()
     found = relabel(as_py_policy(policy, 0), episodes)
     return np.isclose(_actions(found), _actions(episodes), 1e-3, 1e-3).mean() > 0.99
 

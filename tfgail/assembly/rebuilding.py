@@ -21,7 +21,7 @@ from tfgail.evaluation.replay import leading_steps
 from tfgail.export.exported_py_policy import exported_specs
 from tfgail.export.served import ServedPolicy
 from tfgail.networks.pretrained import pinned
-from tfgail.policies.chunk_policy import ChunkPolicy
+from tfgail.policies.acting_policy import acting_of
 from tfgail.storage import named_code, names
 from tfgail.storage.stored_run import StoredRun
 from tfgail.training import training_data
@@ -98,7 +98,7 @@ def restore_exported(agent: TFAgent, folder: RunFolder, served: ServedPolicy) ->
         if name in weights or not variable.name.startswith(EXPLORATION)
     }
     names.assign_by_name(variables, weights)
-    if isinstance(agent.policy, ChunkPolicy) and (drawing := served.card.get("drawing")):
+    if acting_of(agent.policy) and (drawing := served.card.get("drawing")):
         played = {name: served.card["queue"][name] for name in ("chunk_steps", "blend")}
         agent.policy.change_acting(Acting(**drawing, **played))
     return agent
