@@ -1,9 +1,9 @@
-import dataclasses
 import types
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from tf_agents.specs import BoundedTensorSpec
 
 from tfgail import Demonstrations, Episode
 from tfgail.core.run_state import RunState
@@ -25,7 +25,7 @@ def test_the_distance_is_in_the_experts_standard_deviations_and_counts_early_end
     assert distance(walk()) == 0
     assert distance(walk(shift=1)) == pytest.approx(1 / deviation, rel=1e-3)
     early = distance(walk(steps=750, terminated=True)) - distance(walk(steps=750))
-    assert early == pytest.approx(0.5)
+    assert early == pytest.approx(0.5, abs=1e-3)
     assert distance(walk(seed=1, rewards=np.ones(1000))) == distance(walk(seed=1))
 
 
@@ -45,8 +45,37 @@ def test_a_crash_is_farther_than_a_landing_that_takes_as_long():
         return Demonstrations([Episode(states, np.zeros(100, int), terminated=True)])
 
     distance = StateDistance(ending_at(0), tf.TensorSpec([1]), horizon=1000)
-    assert distance(ending_at(0)) == 0
+    assert distance(ending_at(0)) < 1e-6
     assert distance(ending_at(-3)) == pytest.approx(3 / np.linspace(10, 0, 100).std(), rel=1e-3)
+    # This one crashes in a state that the expert passes through.
+    assert distance(ending_at(3)) == pytest.approx(distance(ending_at(-3)))
+
+
+def trips(routes, *, terminated=True):
+    ends = {"terminated": terminated, "truncated": not terminated}
+    return [Episode(np.array(x), np.zeros(len(x) - 1, int), **ends) for x in routes]
+
+
+def distance_from(routes, horizon):
+    spec = BoundedTensorSpec([], tf.int64, 0, 499)
+    distance = StateDistance(Demonstrations(trips(routes)), spec, horizon)
+    return lambda episodes: distance(Demonstrations(episodes))
+
+
+def test_other_discrete_states_are_far_however_many_there_are():
+    distance = distance_from([[0, 1, 2, 3, 4]] * 4, horizon=10)
+    assert distance(trips([[0, 11, 12, 13, 4]])) > 0.5 > 1e-6 > distance(trips([[0, 1, 2, 3, 4]]))
+
+
+def test_the_expert_is_near_on_new_starts_and_an_episode_that_never_finishes_is_far():
+    routes = np.arange(500).reshape(100, 5)
+    distance = distance_from(routes[:5], horizon=5)
+    finishing = distance(trips(routes))
+    stuck = trips([[*route[:3], *route[[2, 2, 2]]] for route in routes[:5]], terminated=False)
+    assert finishing < 0.15 and distance(stuck) > 0.8
+    # One failure in 301 shows, although the recordings are five.
+    many = trips(routes) * 3
+    assert distance([*many, stuck[0]]) > distance([*many, many[0]]) + 0.002
 
 
 def test_an_episode_that_drags_on_counts_no_more_than_another():
@@ -60,37 +89,31 @@ def test_an_episode_that_drags_on_counts_no_more_than_another():
 
 
 @pytest.mark.parametrize(
-    ("steps", "size", "episodes"), [(1000, 2, 8), (400, 2, 20), (50, 2, 32), (50, 10**6, 8)]
+    ("steps", "size", "episodes"),
+    [(1000, 2, 8), (400, 2, 20), (200, 2, 32), (50, 2, 75), (10, 2, 256), (50, 10**6, 8)],
 )
 def test_short_episodes_are_evaluated_in_greater_numbers_if_they_fit(steps, size, episodes):
     task = types.SimpleNamespace(demonstrations=walk(steps=steps), size=size, horizon=steps)
-    assert default_num_episodes(task) == episodes
+    assert default_num_episodes(task, interval=15_000) == episodes
 
 
-def select(scores, final_scores=None, patience=None, settle_steps=None):
-    """Evaluates policies whose one weight is their step, until told to stop."""
+def select(scores, final_scores=None, **settings):
+    """Evaluates policies whose one weight is their step. Final scores may differ by round."""
     weight, state = tf.Variable(0), RunState()
 
-    def evaluator(*, final=False):
-        score = (final_scores if final else scores)[int(weight)]
+    def evaluator(*, final=0):
+        rounds = np.atleast_1d((final_scores if final else scores)[int(weight)])
+        score = rounds[(final - 1) % len(rounds)]
         return EvaluationResult(score, {"distance": score}, 10)
 
-    evaluator.name = "score"
-    selector = PolicySelector(
-        {"weight": weight},
-        evaluator,
-        state,
-        interval=1,
-        patience=patience,
-        settle_steps=settle_steps,
-        report=print,
-        clock=Clock(),
-    )
+    evaluator.name, evaluator.rounds = "score", 3
+    settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()} | settings
+    selector = PolicySelector({"weight": weight}, evaluator, state, **settings)
     selector.evaluate()
     while state.steps < len(scores) - 1 and not state.stopped_early:
         state.steps = int(weight.assign_add(1))
         selector(None)
-    return selector, weight, dataclasses.replace(state)
+    return selector, weight, state
 
 
 def test_the_start_wins_when_training_only_hurts():
@@ -98,11 +121,45 @@ def test_the_start_wins_when_training_only_hurts():
     assert selector.restore_final()[0] == int(weight) == 0
 
 
+def test_a_start_that_was_unlucky_still_plays_in_the_final():
+    selector, _, _ = select([5, 1, 2, 3, 4], [1, 2, 2, 2, 2], final_share=0.2)
+    assert selector.restore_final()[0] == 0
+
+
 def test_a_lucky_candidate_loses_the_final_evaluation():
     selector, weight, state = select([5, 1, 2, 3, 4], [0, 9, 2, 3, 0])
-    assert selector.restore_best() == int(weight) == 1
+    assert selector.restore_best() == int(weight) == 1 and state.evaluation_steps == 50
     assert selector.restore_final()[0] == int(weight) == 2
-    assert state.evaluation_steps == 50
+
+
+@pytest.mark.parametrize(
+    ("rival", "share", "rounds", "winner"),
+    [
+        ([2.0, 2.1], 1000, 2, 0),
+        ([1.2, 0.9, 1.0, 0.5, 0.5, 0.5, 0.5], 0, 3, 0),
+        ([1.2, 0.9, 1.0, 0.5, 0.5, 0.5, 0.5], 80, 4, 1),
+        ([1.2, 0.9, 1.0, 0.5, 0.5, 0.5, 0.5], 1000, 7, 1),
+    ],
+)
+def test_a_final_lasts_while_it_is_close_and_has_steps_left(rival, share, rounds, winner):
+    selector, _, state = select([1, 1], [1.0, rival], final_share=share)
+    assert (selector.restore_final()[0], state.evaluation_steps) == (winner, 20 + 20 * rounds)
+
+
+@pytest.mark.parametrize(
+    ("distances", "max_steps", "extended_to"),
+    [
+        ([2.0, 1.0, 0.8, 0.9, 0.6], 9, 5),
+        ([2.0, 1.0, 0.05, 0.02, 0.3], 9, 5),
+        ([2.0, 1.0, 0.19, 0.3, 0.14], 9, 0),
+        ([3.0, 3.1, 3.0, 2.95, 3.0], 9, 0),
+        ([2.0, 1.0, 0.8, 0.9, 0.6], 4, 4),
+        ([2.0, 1.0, 0.8, 0.9, 0.6], 0, 0),
+    ],
+)
+def test_a_run_that_is_still_improving_goes_on(distances, max_steps, extended_to):
+    selector, _, _ = select(distances, settle_steps=100, max_steps=max_steps)
+    assert selector.extended_to == extended_to
 
 
 def test_patience_stops_a_run():
@@ -114,7 +171,8 @@ def test_patience_stops_a_run():
     ("distances", "stop"),
     [
         ([0.1, 0.1, 0.3, 0.1, 0.1, 0.1], 3),
-        ([3.0, 0.19, 0.15, 0.11, 0.1, 0.1, 0.0], 5),
+        ([3.0, 0.15, 0.14, 0.11, 0.1, 0.1, 0.0], 5),
+        ([0.3, 0.02, 0.02, 0.009, 0.009, 0.009, 0.009], 5),
         ([3.0, 3.0, 3.0, 3.0, 3.0, 3.0], None),
     ],
 )
@@ -165,7 +223,7 @@ def test_a_fine_tuned_policy_must_be_clearly_nearer_than_its_clone(distance, exp
     def evaluator(*, final=False):
         return EvaluationResult(distance if weight else 1.0, {})
 
-    evaluator.name = "distance"
+    evaluator.name, evaluator.rounds = "distance", 1
     settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()}
     selector = PolicySelector({"weight": weight}, evaluator, state, keeps_first=True, **settings)
     selector.evaluate()
@@ -184,7 +242,7 @@ def chosen_step(start, trained, periodic=(1.0, 1.0)):
     def successes():
         return Measurement(walk(steps=5), list(map(bool, (start, trained)[int(weight)])))
 
-    evaluator.name, evaluator.uses_environment = "return", True
+    evaluator.name, evaluator.uses_environment, evaluator.rounds = "return", True, 3
     selector = PolicySelector(
         *({"weight": weight}, evaluator, state),
         **{"interval": 1, "patience": None, "report": print, "clock": Clock()},

@@ -15,11 +15,13 @@ from tfgail.core.errors import UserError
 from tfgail.envs.task import Task
 from tfgail.policies.py_policies import stack_in_time
 
+_MAX_COPIES = 32
+
 
 def play_task(task: Task, policy: PyPolicy, count: int, seed: int) -> Demonstrations:
-    """Plays `count` episodes: as one batch, or in turns if the environment has fewer copies."""
+    """Plays `count` episodes, in turns if they are more than the environment has copies."""
     episodes: list[Episode] = []
-    with task.make_environment(count, seed, for_evaluation=True) as env:
+    with task.make_environment(min(count, _MAX_COPIES), seed, for_evaluation=True) as env:
         while len(episodes) < count:
             env.seed(seed + len(episodes))
             played = play_episodes(env, policy, task.horizon).episodes

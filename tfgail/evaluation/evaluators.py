@@ -9,18 +9,22 @@ from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.agents.stock import traits_of
 from tfgail.core import ends
-from tfgail.core.demonstrations import Demonstrations, returns_of
+from tfgail.core.demonstrations import Demonstrations, has_actions, returns_of
 from tfgail.core.episode import duration, rows
 from tfgail.envs.task import Task
+from tfgail.evaluation.as_exported import AsExported
 from tfgail.evaluation.distance import StateDistance
 from tfgail.evaluation.episodes import play_task
 from tfgail.evaluation.measurement import Measurement, evaluate_policy
 from tfgail.feeds.windows import WindowSampler
 from tfgail.policies.py_policies import as_py_policy
 
+FINAL_ROUNDS = 3
 # These limit the sample on which the held-out error is measured, and the size of its batches.
 _MAX_WINDOWS, _MAX_BYTES, _BYTES_PER_CALL = 50_000, 100_000_000, 4_000_000
-_MIN_EPISODES, _MAX_EPISODES, _TARGET_STEPS = 8, 32, 8000
+_MIN_EPISODES, _USUAL_EPISODES, _MAX_EPISODES, _TARGET_STEPS = 8, 32, 256, 8000
+# More than the usual episodes may take this fraction of the steps between two evaluations.
+_SHARE_OF_INTERVAL = 0.25
 # Episodes run as one batch and are kept whole, so few fit in memory if observations are large.
 _MAX_NUMBERS = 150_000_000
 
@@ -45,56 +49,80 @@ class Evaluator(Protocol):
     Attributes:
         name: What the score measures, as `selected_by` in the summary gives it.
         uses_environment: Whether an evaluation plays episodes.
+        rounds: The number of rounds in which the last candidates are compared, at the least.
     """
 
     name: str
     uses_environment: bool
+    rounds: int
 
-    def __call__(self, *, final: bool = False) -> EvaluationResult:
-        """Evaluates the policy; with `final`, more thoroughly, to rank the last candidates."""
+    def __call__(self, *, final: int = 0) -> EvaluationResult:
+        """Evaluates the policy: periodically, or for the final round of that number, from 1."""
 
 
-def default_num_episodes(task: Task) -> int:
+def default_num_episodes(task: Task, interval: int) -> int:
     """Returns the episodes per evaluation: more where they are short, and so cheap and noisy."""
     if task.demonstrations is None:
         return _MIN_EPISODES
     length = np.mean([duration(episode) for episode in task.demonstrations.episodes])
     wanted = min(_TARGET_STEPS / float(length), _MAX_NUMBERS / (task.horizon * task.size))
-    return int(np.clip(wanted, _MIN_EPISODES, _MAX_EPISODES))
+    affordable = np.clip(_SHARE_OF_INTERVAL * interval / length, _USUAL_EPISODES, _MAX_EPISODES)
+    return int(np.clip(wanted, _MIN_EPISODES, affordable))
 
 
 class EpisodeEvaluator:
     """Scores a policy by playing episodes.
 
-    Every candidate gets the same initial states. The final evaluation uses new ones, since the best
-    of several noisy scores is partly luck.
+    Every candidate gets the same initial states. Each final round uses new ones, since the best of
+    several noisy scores is partly luck.
 
     Args:
         name: The score: "distance" from the expert's states, "return", or "latest", which records
             metrics but selects nothing.
-        agent: The agent whose greedy policy is evaluated.
+        agent: The agent whose policy is evaluated.
         task: The environment, and the demonstrations that the distance is measured from.
         episodes: The number of episodes in a periodic evaluation.
-        final_episodes: The number in a final evaluation.
+        final_episodes: The number in the first `rounds` final rounds together.
         seed: The first episode's seed.
+        contest_steps: The steps that it may take to find out how the policy's export would act, or
+            None if that is always greedily.
     """
 
     uses_environment = True
 
     def __init__(
-        self, name: str, agent: TFAgent, task: Task, episodes: int, final_episodes: int, seed: int
+        self,
+        name: str,
+        agent: TFAgent,
+        task: Task,
+        episodes: int,
+        final_episodes: int,
+        seed: int,
+        contest_steps: int | None = None,
     ) -> None:
         self.name = name
         self._task = task
         self._episodes, self._final_episodes = episodes, final_episodes
+        self.rounds = max(min(FINAL_ROUNDS, final_episodes), 1)
         self._seed = seed
         self._policy = as_py_policy(agent.policy, seed)
-        self._distance = StateDistance.of(task, traits_of(agent)) if name == "distance" else None
+        traits, recorded = traits_of(agent), task.demonstrations
+        self._distance = StateDistance.of(task, traits) if name == "distance" else None
+        self._as_exported = None
+        # A residual acts as its clone does.
+        may_draw = self._distance and traits.on_clone is None and recorded and has_actions(recorded)
+        if may_draw and recorded and contest_steps is not None:
+            self._as_exported = AsExported(agent.policy, task, recorded, contest_steps, seed)
 
-    def __call__(self, *, final: bool = False) -> EvaluationResult:
-        count = self._final_episodes if final else self._episodes
+    def __call__(self, *, final: int = 0) -> EvaluationResult:
+        count, seed = self._episodes, self._seed
+        if final:
+            count = self._final_episodes // self.rounds
+            seed += self._episodes + (final - 1) * count
         self._policy.update_weights()
-        episodes = play_task(self._task, self._policy, count, self._seed + final * self._episodes)
+        policy, steps = self._as_exported(self._policy) if self._as_exported else (self._policy, 0)
+        episodes = play_task(self._task, policy, count, seed)
+        steps += episodes.num_steps
         metrics = {
             "return": float(returns_of(episodes).mean()),
             "length": episodes.num_steps / count,
@@ -104,9 +132,9 @@ class EpisodeEvaluator:
         if self.name == "return" and any(flag is not None for flag in flags):
             metrics["success"] = float(np.mean(list(map(bool, flags))))
         if self._distance is None:
-            return EvaluationResult(-metrics["return"], metrics, episodes.num_steps)
+            return EvaluationResult(-metrics["return"], metrics, steps)
         distance = self._distance(episodes)
-        return EvaluationResult(distance, metrics | {"distance": distance}, episodes.num_steps)
+        return EvaluationResult(distance, metrics | {"distance": distance}, steps)
 
     def measure(self, count: int) -> Measurement:
         """Plays `count` episodes that no evaluation has used. Every call has the same seeds."""
@@ -126,7 +154,7 @@ class HeldOutEvaluator:
         name: "held_out", or "latest" to record metrics but select nothing.
     """
 
-    uses_environment = False
+    uses_environment, rounds = False, 1
 
     def __init__(
         self,
@@ -141,7 +169,7 @@ class HeldOutEvaluator:
         self._traits = traits_of(agent)
         self._batches: list[Any] = []
 
-    def __call__(self, *, final: bool = False) -> EvaluationResult:
+    def __call__(self, *, final: int = 0) -> EvaluationResult:
         """Evaluates the agent. With `final`, the metrics include those of the training data."""
         self._batches = self._batches or self._sample(self._held_out, 1.0)
         means = self._means(self._batches)

@@ -1,8 +1,9 @@
-"""Periodic evaluation, early stopping, and the choice of the policy to export."""
+"""Periodic evaluation, and the choice of the policy to export."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfgail.core.errors import notice
 from tfgail.core.run_state import Candidate, RunState
 from tfgail.evaluation.evaluators import EvaluationResult, Evaluator
 from tfgail.evaluation.measurement import Measurement
+from tfgail.evaluation.stopping import StoppingRule
 from tfgail.export.saved_model import check_finite
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
@@ -20,8 +22,9 @@ from tfgail.storage.names import Weights, assign_by_name, values_of
 
 NUM_CANDIDATES = 3
 _MAX_PENDING = 3
-# These distances are in units of the expert's standard deviation.
-_SETTLED_DISTANCE, _MIN_IMPROVEMENT = 0.2, 0.02
+# A finalist drops out once a paired t-test is this sure that it is no better than the leader.
+_CONFIDENCE = 0.95
+_MAX_ROUNDS = 12
 # The distance is noisy, so a fine-tuned policy must come below this fraction of its clone's.
 _CLONE_ADVANTAGE = 0.8
 _KEPT_START = (
@@ -54,6 +57,9 @@ class PolicySelector:
         patience: The number of evaluations without a new best after which the run stops, or None.
         settle_steps: The number of steps after which the run stops if the distance is small and has
             barely fallen, or None.
+        max_steps: The length up to which the run goes on if the distance is still falling.
+        final_share: The fraction of the training's steps up to which a close final goes on. If it
+            is not 0, the policy of step 0 also plays in the final, however it ranks.
         keeps_first: Whether the policy of step 0 stays a candidate, however it ranks. Where the
             evaluator reports success, no policy that succeeds less often is chosen over it.
         successes: Plays further episodes with the current weights, on the same seeds at each call.
@@ -62,6 +68,9 @@ class PolicySelector:
         clock: Records the time that evaluations take.
         async_evaluator: Takes over the periodic evaluations. Any candidate for which it returns no
             result is evaluated in this process.
+
+    Attributes:
+        interval: The steps between evaluations, which a budget of time may change.
     """
 
     def __init__(
@@ -73,6 +82,8 @@ class PolicySelector:
         interval: int,
         patience: int | None,
         settle_steps: int | None = None,
+        max_steps: int = 0,
+        final_share: float = 0.0,
         keeps_first: bool = False,
         successes: Callable[[], Measurement] | None = None,
         report: Callable[[dict[str, float]], None],
@@ -82,9 +93,9 @@ class PolicySelector:
         self._variables = variables
         self._evaluator = evaluator
         self._state = state
-        self._interval = interval
-        self._patience = patience
-        self._settle_steps = settle_steps
+        self.interval = interval
+        self._stopping = StoppingRule(state, patience, settle_steps)
+        self._max_steps, self._final_share = max_steps, final_share
         self._keeps_first = keeps_first
         self._successes = successes
         self._report = report
@@ -93,9 +104,16 @@ class PolicySelector:
         self._pending: dict[int, Weights] = {}
         self._latest_step = state.history[-1]["step"] if state.history else -1
 
+    @property
+    def extended_to(self) -> int:
+        """The step of the next evaluation if the run is still improving and may go on, or 0."""
+        if not (self._max_steps and self._stopping.is_improving()):
+            return 0
+        return min((self._latest_step // self.interval + 1) * self.interval, self._max_steps)
+
     def __call__(self, loss_info: LossInfo) -> None:
         self._poll()
-        if self._state.steps // self._interval > self._latest_step // self._interval:
+        if self._state.steps // self.interval > self._latest_step // self.interval:
             self._add_candidate(self._async_evaluator)
         if self._async_evaluator and len(self._pending) > _MAX_PENDING:
             self._async_evaluator.mark_unavailable()
@@ -126,7 +144,7 @@ class PolicySelector:
         if async_evaluator and async_evaluator.submit(self._latest_step, weights):
             self._pending[self._latest_step] = weights
         else:
-            self._record(self._latest_step, weights, self._run_evaluator(final=False))
+            self._record(self._latest_step, weights, self._run_evaluator())
 
     def _poll(self) -> None:
         for step, result in self._async_evaluator.poll() if self._async_evaluator else ():
@@ -143,7 +161,7 @@ class PolicySelector:
         current = values_of(self._variables)
         try:
             assign_by_name(self._variables, weights)
-            return self._run_evaluator(final=False)
+            return self._run_evaluator()
         finally:
             with uninterrupted():
                 assign_by_name(self._variables, current)
@@ -153,15 +171,13 @@ class PolicySelector:
         score = 0.0 if self._evaluator.name == "latest" else result.score
         added = Candidate(step, score, weights, result.metrics.get("success"))
         ranked = self._ranked([added, *state.candidates])
-        first = [x for x in ranked[NUM_CANDIDATES:] if self._keeps_first and x.step == 0]
+        stays = self._keeps_first or self._final_share
+        first = [x for x in ranked[NUM_CANDIDATES:] if stays and x.step == 0]
         state.candidates = ranked[:NUM_CANDIDATES] + first
         state.history.append({"step": step, **result.metrics})
         state.history.sort(key=lambda entry: entry["step"])
         self._report(result.metrics)
-        best_step = max(state.candidates[0].step, state.changed_at)
-        since_best = sum(entry["step"] > best_step for entry in state.history)
-        out_of_patience = self._patience is not None and since_best >= self._patience
-        state.stopped_early = state.may_stop_early and (out_of_patience or self._has_settled())
+        state.stopped_early = state.may_stop_early and self._stopping.should_stop()
 
     def _first(self, candidates: list[Candidate]) -> Candidate | None:
         return next((x for x in candidates if self._keeps_first and x.step == 0), None)
@@ -174,24 +190,6 @@ class PolicySelector:
             candidates, key=lambda x: ((x.success or 0.0) < floor, x.score, -x.step * ties_by_step)
         )
 
-    def _has_settled(self) -> bool:
-        """Returns whether the distance is small and has stopped falling.
-
-        All candidates must be near the expert, since one may have been lucky. A policy that is
-        still far away keeps training, because learning often starts slowly.
-        """
-        history, candidates = self._state.history, self._state.candidates
-        if self._settle_steps is None or len(candidates) < NUM_CANDIDATES:
-            return False
-        cutoff = history[-1]["step"] - self._settle_steps
-        if cutoff < self._state.changed_at:
-            return False
-        earlier = min((e["distance"] for e in history if e["step"] <= cutoff), default=np.inf)
-        return (
-            candidates[NUM_CANDIDATES - 1].score <= _SETTLED_DISTANCE
-            and earlier - candidates[0].score <= _MIN_IMPROVEMENT
-        )
-
     def restore_best(self) -> int:
         """Assigns the best candidate's weights without re-evaluating, and returns its step."""
         candidates = self._state.candidates
@@ -202,22 +200,50 @@ class PolicySelector:
         if self._evaluator.name == "latest":
             step = self.restore_best()
             is_free = not self._evaluator.uses_environment
-            return step, self._run_evaluator(final=True).metrics if is_free else {}
+            return step, self._run_evaluator(final=1).metrics if is_free else {}
         candidates, metrics = self._state.candidates, dict[int, dict[str, float]]()
         if not candidates:
             return self._state.steps, {}
         if reevaluates or not self._evaluator.uses_environment:
-            scored = []
-            for candidate in candidates:
-                self._restore(candidate)
-                result = self._run_evaluator(final=True)
-                score, metrics[candidate.step] = result.score, result.metrics
-                score, success = score * self._advantage(candidate), result.metrics.get("success")
-                scored.append(dataclasses.replace(candidate, score=score, success=success))
-            # A tie goes to the candidate that ranked higher before.
-            candidates = self._ranked(scored, ties_by_step=False)
+            candidates, metrics = self._hold_final(candidates)
         best = self._no_worse_than_first(candidates)
         return self._restore(best), metrics.get(best.step, {})
+
+    def _hold_final(
+        self, finalists: list[Candidate]
+    ) -> tuple[list[Candidate], dict[int, dict[str, float]]]:
+        """Plays rounds on shared starts until one finalist is clearly best, or the steps are spent.
+
+        Returns:
+            The finalists that lasted, best first, and each one's mean metrics by its step.
+        """
+        state = self._state
+        scores: dict[int, list[float]] = {x.step: [] for x in finalists}
+        results: dict[int, list[dict[str, float]]] = {x.step: [] for x in finalists}
+        limit = state.evaluation_steps + self._final_share * state.steps
+        for number in itertools.count(1):
+            for x in finalists:
+                self._restore(x)
+                result = self._run_evaluator(final=number)
+                scores[x.step].append(result.score * self._advantage(x))
+                results[x.step].append(result.metrics)
+            metrics = {step: _means(rounds) for step, rounds in results.items()}
+            scored = [
+                dataclasses.replace(
+                    x, score=float(np.mean(scores[x.step])), success=metrics[x.step].get("success")
+                )
+                for x in finalists
+            ]
+            # A tie goes to the candidate that ranked higher before.
+            leader, *others = self._ranked(scored, ties_by_step=False)
+            rivals = [x.step for x in others if _may_beat(scores[x.step], scores[leader.step])]
+            finalists = [leader, *(x for x in others if x.step in rivals or self._first([x]))]
+            is_spent = state.evaluation_steps >= limit or number >= _MAX_ROUNDS
+            if len(finalists) == 1 or (
+                number >= self._evaluator.rounds and (is_spent or not rivals)
+            ):
+                break
+        return finalists, metrics
 
     def _no_worse_than_first(self, ranked: list[Candidate]) -> Candidate:
         """Returns the best candidate, or the first if paired episodes show it to succeed more."""
@@ -253,7 +279,7 @@ class PolicySelector:
         is_clone = self._keeps_first and candidate.step == 0
         return _CLONE_ADVANTAGE if is_clone and self._evaluator.name == "distance" else 1.0
 
-    def _run_evaluator(self, *, final: bool) -> EvaluationResult:
+    def _run_evaluator(self, *, final: int = 0) -> EvaluationResult:
         with self._clock.measure("evaluate"):
             result = self._evaluator(final=final)
         self._state.evaluation_steps += result.env_steps
@@ -262,3 +288,17 @@ class PolicySelector:
     def _restore(self, candidate: Candidate) -> int:
         assign_by_name(self._variables, candidate.weights)
         return candidate.step
+
+
+def _may_beat(scores: Sequence[float], leaders: Sequence[float]) -> bool:
+    """Returns whether the scores' lag behind the leader's, in the same rounds, may be chance."""
+    from scipy import stats  # It is slow to import.
+
+    lags = np.subtract(scores, leaders)
+    return len(lags) < 2 or lags.mean() < stats.t.ppf(_CONFIDENCE, len(lags) - 1) * stats.sem(lags)
+
+
+def _means(rounds: Sequence[dict[str, float]]) -> dict[str, float]:
+    """A task may report its flag of success only where it is set, so a missing metric is 0."""
+    names = dict.fromkeys(itertools.chain(*rounds))
+    return {name: float(np.mean([x.get(name, 0.0) for x in rounds])) for name in names}
