@@ -84,7 +84,10 @@ class _Video(NamedTuple):
     def blocks(self) -> Iterator[np.ndarray]:
         """Yields all frames in order, a few at a time."""
         frame_bytes = self.frames.nbytes // len(self.frames)
-        count, at_once = _DECODED_BYTES // machine.cores() // frame_bytes, _REDUCED_BYTES // frame_bytes
+        count, at_once = (
+            _DECODED_BYTES // machine.cores() // frame_bytes,
+            _REDUCED_BYTES // frame_bytes,
+        )
         for start in range(0, len(self.frames), count + 1):
             block = np.asarray(self.frames[start : start + count + 1])
             for part in np.split(block, range(at_once + 1, len(block), at_once + 1)):
@@ -130,7 +133,9 @@ class Decoding:
 
     def expected_seconds(self) -> float:
         """Times the first frames of a few videos on all cores, and scales that to all of them."""
-        videos = [self._videos[key] for key in self._missing[: max(machine.cores(), len(self._cameras))]]
+        videos = [
+            self._videos[key] for key in self._missing[: max(machine.cores(), len(self._cameras))]
+        ]
         if not videos:
             return 0.0
         for video in videos:  # A camera's first call builds its graph.

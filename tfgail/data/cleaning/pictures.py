@@ -9,6 +9,8 @@ from tfgail.core.frames import Frames
 from tfgail.data.cleaning.signals import is_tabled
 
 _CELLS = 24
+# From this size of a frame on, summing band by band is many times faster than `reduceat`.
+_MANY_VALUES = 100_000
 # A cell's mean changes by less than this fraction of full brightness through noise and compression.
 _MIN_CHANGE = 0.02
 
@@ -17,12 +19,16 @@ def thumbnails(array: Any, steps: Any) -> np.ndarray:
     """Returns those frames as means of cells, which are less noisy than pixels; white is 1."""
     small = frames = np.asarray(array[np.asarray(steps)])
     if frames.ndim > 2:
-        small = (frames[..., None] if frames.ndim == 3 else frames).astype(np.float32)
+        small = frames[..., None] if frames.ndim == 3 else frames
         small = small.reshape(len(frames), -1, *small.shape[-2:])
         for axis in (1, 2):
             edges = np.unique(np.linspace(0, small.shape[axis], _CELLS + 1).astype(int))
-            sizes = np.diff(edges).reshape(-1, *[1] * (3 - axis))
-            small = np.add.reduceat(small, edges[:-1], axis) / sizes
+            if small[0].size < _MANY_VALUES:
+                sums = np.add.reduceat(small, edges[:-1], axis, np.float32)
+            else:
+                bands = np.split(small, edges[1:-1], axis)
+                sums = np.stack([band.sum(axis, np.float32) for band in bands], axis)
+            small = sums / np.diff(edges).reshape(-1, *[1] * (3 - axis))
     white = 255 if frames.dtype == np.uint8 else float(np.abs(small).max()) or 1
     return small.reshape(len(frames), -1) / white
 
