@@ -126,7 +126,7 @@ def assemble(
         name = "distance" if settings.algorithm.imitation else "return"
         name = "latest" if queries_expert or settings.evaluation.export_latest else name
         episodes = schedule.episodes, schedule.reevaluation_episodes
-        evaluator = EpisodeEvaluator(name, agent, task, *episodes, seed)
+        evaluator = EpisodeEvaluator(name, agent, task, *episodes, seed, schedule.contest_steps)
         if schedule.comparison_episodes:
             successes = functools.partial(evaluator.measure, schedule.comparison_episodes)
     start = own_start(agent)

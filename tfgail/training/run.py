@@ -106,7 +106,7 @@ class Run:
         components, self._state = self.components, RunState()
         components.workers.sync_from_chief(self._state)
         with components.feed.open(self._feed_context()) as batches:
-            self._loop(batches, [])
+            self._loop(batches, [], components.steps)
         return {}
 
     def _run_chief(self, hooks: Sequence[Hook], command: str | None) -> dict[str, Any]:
@@ -211,7 +211,13 @@ class Run:
                     selector.rescore()
                 if selector:
                     selector.evaluate()
-                self._loop(batches, hooks)
+
+                def limit() -> int:
+                    steps = max(components.steps, selector.extended_to if selector else 0)
+                    monitor.set_total(steps)
+                    return steps
+
+                self._loop(batches, hooks, limit)
                 if selector:
                     selector.evaluate()
                 # After this the policy holds a candidate's weights, which must not be checkpointed.
@@ -279,7 +285,9 @@ class Run:
             clear_replay=clear_replay,
         )
 
-    def _loop(self, batches: Iterator[Batch], hooks: Sequence[Hook]) -> None:
+    def _loop(
+        self, batches: Iterator[Batch], hooks: Sequence[Hook], steps: int | Callable[[], int]
+    ) -> None:
         components, state = self.components, self._state
         with components.workers.synchronized_stop(state) as last_hooks:
             run_loop(
@@ -287,7 +295,7 @@ class Run:
                 batches,
                 [*hooks, *last_hooks],
                 state,
-                components.steps,
+                steps,
                 self.clock,
                 online=components.feed.online,
             )
@@ -327,6 +335,8 @@ class Run:
             interval=components.schedule.interval,
             patience=settings.length.patience,
             settle_steps=settle_steps,
+            max_steps=components.schedule.max_steps,
+            final_share=components.schedule.final_share,
             keeps_first=improves_a_start or traits_of(components.agent).on_clone is not None,
             successes=components.successes,
             report=report,
