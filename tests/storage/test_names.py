@@ -11,7 +11,7 @@ import tensorflow as tf
 import tfgail
 from tests import helpers
 from tests.helpers import CONTINUOUS, DISCRETE, STEP_SPEC
-from tfgail.storage import names, tracking
+from tfgail.storage import names, optimizers, tracking
 
 FORMAT_2 = json.loads(Path(__file__).with_name("format_2.json").read_text())
 PICTURES = helpers.ts.time_step_spec({"camera": tf.TensorSpec([16, 16, 3], tf.uint8)})
@@ -86,6 +86,25 @@ def test_weights_that_do_not_fit_assign_nothing(weights, message):
     with pytest.raises(tfgail.UserError, match=message):
         names.assign_by_name(variables, weights)
     assert names.values_of(variables) == {"low": 1, "high": 2}
+
+
+def test_an_optimisers_slots_follow_their_variables_when_attributes_swap(tmp_path):
+    def optimised(attributes):
+        pair, adam = Pair(attributes, [1.0, 2.0]), tf.keras.optimizers.Adam(0.1)
+        optimizers.build(adam, pair.trainable_variables, [pair])
+        return tf.train.Checkpoint(pair=pair, adam=adam)
+
+    def step(each, low, high):
+        parts = each.pair.stored_parts()
+        each.adam.apply_gradients(
+            [(tf.constant(low), parts["low"]), (tf.constant(high), parts["high"])]
+        )
+        return names.values_of(parts)
+
+    first, renamed = optimised("ab"), optimised("ba")
+    step(first, 1.0, -5.0)
+    renamed.read(first.write(str(tmp_path / "c"))).assert_consumed()
+    assert step(renamed, 0.0, 0.0) == step(first, 0.0, 0.0)
 
 
 @pytest.mark.parametrize("adam", [tf.keras.optimizers.Adam, tf.keras.optimizers.legacy.Adam])

@@ -9,10 +9,14 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.adapters import gin_internals
 from tfgail.agents.stock import traits_of
 from tfgail.assembly.agent_factory import make_agent, task_arguments
-from tfgail.assembly.defaults import with_image_defaults, with_pairing_defaults, with_stored_sizes
+from tfgail.assembly.defaults import (
+    usual_steps,
+    with_image_defaults,
+    with_pairing_defaults,
+    with_stored_sizes,
+)
 from tfgail.assembly.fine_tuning import FineTuning, fine_tuning_of
 from tfgail.assembly.inheritance import (
     check_task_is_known,
@@ -93,9 +97,9 @@ def assemble(
         training_data, held_out = split_demonstrations(settings, training_data, folder)
 
     settings = with_stored_sizes(settings, folder, task, training_data)
-    steps = settings.length.steps or feed.default_steps(task.size)
-    if feed.online:  # Offline, the feed's or the agent's own setting holds the length.
-        gin_internals.record_use(("", "tfgail.train"), {"steps": steps})
+    stored = folder.stored
+    usual = (stored and stored.usual_steps) or usual_steps(task, feed)
+    steps = settings.length.steps or usual
     with workers.scope(), pinned(revisions):
         agent, generator = build_agent(settings, task, training_data, steps, fine_tuning)
     traits = traits_of(agent)
@@ -149,6 +153,7 @@ def assemble(
         schedule,
         workers,
         decided_settings(task),
+        {"usual_steps": usual if feed.online else None},
         decided_flags(settings, task, folder),
     )
 

@@ -12,6 +12,7 @@ from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import LOGGER
 from tfgail.core.factories import parameters_of
 from tfgail.envs.task import Task
+from tfgail.feeds.feed import Feed
 from tfgail.networks.channels_last import ChannelsLast, has_large_images
 from tfgail.networks.encoders.patches import PatchEncoder
 from tfgail.training.run_folder import RunFolder
@@ -49,8 +50,13 @@ def with_image_defaults(settings: Settings, task: Task) -> Settings:
         agent=_with_defaults(algorithm.agent, agent),
         generator=_with_defaults(algorithm.generator, agent),
         feed=_with_defaults(algorithm.feed, feed),
-        steps=settings.length.steps or _IMAGE_STEPS.get(data),
     )
+
+
+def usual_steps(task: Task, feed: Feed) -> int | None:
+    """Returns the length of a run whose `steps` is not set, or None if its agent decides."""
+    for_images = _IMAGE_STEPS.get(feed.data) if has_large_images(task.observation_spec) else None
+    return for_images or feed.default_steps(task.size)
 
 
 def with_pairing_defaults(settings: Settings, *, starts_warm: bool) -> Settings:

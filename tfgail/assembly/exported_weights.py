@@ -16,6 +16,7 @@ from tfgail.policies.acting_policy import ActingPolicy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import as_py_policy
 from tfgail.storage import names
+from tfgail.storage.migrations import positions
 
 # Only some agents have these variables, which do not affect the greedy action.
 EXPLORATION = ("log_std", "epsilon")
@@ -23,15 +24,12 @@ EXPLORATION = ("log_std", "epsilon")
 
 def exported_weights(source: ServedPolicy, agent: TFAgent) -> names.Weights:
     """Returns those of the export's weights that have a name in the agent's policy."""
-    own, stored = names.policy_variables(agent), source.variables
-    if (keys := source.card.get("variables")) is None:  # Release 0.1.0 stored them by position.
-        keys = names.names_in_positional_order(agent)
-        if [own[key].name for key in keys] != [variable.name for variable in stored]:
-            keys = [key for key in keys if not own[key].name.startswith(EXPLORATION)]
-            stored = [x for x in stored if not x.name.startswith(EXPLORATION)]
-    if len(keys) != len(stored):
-        return {}
-    return {key: x.numpy() for key, x in zip(keys, stored, strict=True) if key in own}
+    keys, own = source.card.get("variables"), names.policy_variables(agent)
+    if keys is None:
+        stored = positions.exported_variables(agent, source.variables)
+    else:
+        stored = dict(zip(keys, source.variables, strict=False))
+    return {key: x.numpy() for key, x in stored.items() if key in own}
 
 
 def text_embeddings(agent: TFAgent) -> list[TextEmbedding]:

@@ -108,10 +108,12 @@ def policy_variables(agent: Any) -> dict[str, tf.Variable]:
     return {name: x for name, x in variables.items() if x is not agent.train_step_counter}
 
 
-def names_in_positional_order(agent: Any) -> list[str]:
-    """Returns the names of `policy_variables` in the order in which format 1 stored the values."""
-    names = {id(variable): name for name, variable in policy_variables(agent).items()}
-    return [names[id(x)] for x in positional_order(agent.policy) if id(x) in names]
+def in_order_of(
+    listed: Sequence[tf.Variable], variables: Sequence[tf.Variable]
+) -> list[tf.Variable]:
+    """Sorts `variables` by their first place in `listed`. Any others come last, as they were."""
+    place = {id(variable): index for index, variable in reversed(list(enumerate(listed)))}
+    return sorted(variables, key=lambda variable: place.get(id(variable), len(listed)))
 
 
 def positional_order(owner: Any) -> list[tf.Variable]:

@@ -43,6 +43,7 @@ class StoredRun:
         presets: The file names of its presets, or None if they are not known.
         given: The names of the settings that the user chose.
         settings: The text of each setting that a resumed run must share.
+        usual_steps: The length of an online run where no `steps` is set.
         task: All that makes the exported policy's environment again, or None before an export.
     """
 
@@ -53,6 +54,7 @@ class StoredRun:
     presets: list[str] | None
     given: list[str]
     settings: dict[str, Any]
+    usual_steps: int | None
     task: dict[str, Any] | None
 
     @classmethod
@@ -85,7 +87,7 @@ class StoredRun:
 
     def upgraded_config(self, text: str) -> str:
         """Returns the text of the run's operative_config.gin with what its release left unsaid."""
-        return migration.upgraded_config(self.root, self.release, self.settings, text)
+        return migration.upgraded_config(self.release, self.settings, text)
 
     def settings_with(self, demonstrations: Demonstrations | None) -> dict[str, Any]:
         """Returns `settings`, in a form that compares with those of a run on these episodes."""

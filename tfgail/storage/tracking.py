@@ -1,7 +1,7 @@
 """The adapter to TensorFlow's object-based checkpoints, and to the private names that it needs."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -41,27 +41,46 @@ def walk(root: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
 
 
 def create_slots(optimizer: Any, variables: Sequence[tf.Variable]) -> None:
-    """Builds a Keras optimiser now; doing so in the first update traces every caller twice."""
+    """Builds one of Keras' legacy optimisers. Those of `tf.compat.v1` build themselves."""
     if isinstance(optimizer, _LegacyOptimizer):
         optimizer._create_all_weights(variables)
     elif isinstance(optimizer, tf.keras.optimizers.Optimizer):
         optimizer.build(variables)
 
 
-def exclude_settings(optimizer: Any) -> None:
-    """Keeps a Keras optimiser's hyperparameters out of checkpoints, and ignores stored ones."""
-    if not isinstance(optimizer, _OPTIMIZERS[:2]):
+def is_built(optimizer: tf.keras.optimizers.Optimizer) -> bool:
+    return getattr(optimizer, "_built", False)
+
+
+def exclude_settings(optimizer: Any, earlier_places: Callable[[], list[int]] | None = None) -> None:
+    """Keeps a Keras optimiser's hyperparameters out of checkpoints, and ignores stored ones.
+
+    Args:
+        optimizer: Any object. Only a Keras optimiser is changed, and only once.
+        earlier_places: If given, the optimiser's slots are stored as one list named "slots". In a
+            checkpoint that has Keras' own lists, it gives today's index for each position.
+    """
+    if not isinstance(optimizer, _OPTIMIZERS[:2]) or "_trackable_children" in vars(optimizer):
         return
+    kind = type(optimizer)
     settings = {"_learning_rate", "_current_learning_rate", *getattr(optimizer, "_hyper", ())}
+    own = kind._trackable_children(optimizer) if earlier_places else {}
+    lists = {name: child for name, child in own.items() if isinstance(child, list)}
+    reordered = tf.Module()  # TensorFlow holds only weak references to what it is restoring.
 
     def children(*args: Any, **kwargs: Any) -> dict[str, Any]:
-        found = type(optimizer)._trackable_children(optimizer, *args, **kwargs)
-        return {name: child for name, child in found.items() if name not in settings}
+        found = kind._trackable_children(optimizer, *args, **kwargs)
+        kept = {name: x for name, x in found.items() if name not in settings and name not in lists}
+        return kept | ({"slots": lists["_variables"]} if lists else {})
 
     def lookup(name: str, cached_dependencies: Any = None) -> Any:
         if cached_dependencies is not None and name in settings:  # It is being restored.
             return tf.Variable(0.0)
-        return type(optimizer)._lookup_dependency(optimizer, name, cached_dependencies)
+        if cached_dependencies is not None and earlier_places and name in lists:
+            if name != "_variables" and len(lists[name]) == len(places := earlier_places()):
+                setattr(reordered, name, [lists[name][index] for index in places])
+            return getattr(reordered, name, None)
+        return kind._lookup_dependency(optimizer, name, cached_dependencies)
 
     vars(optimizer).update(_trackable_children=children, _lookup_dependency=lookup)
 

@@ -19,6 +19,7 @@ from tfgail.export.saved_model import check_finite
 from tfgail.runtime import checksums, files
 from tfgail.runtime.clock import Clock
 from tfgail.storage import names, tracking
+from tfgail.storage.migrations import positions
 
 # From version 3, a checkpoint may hold an unfinished start, and candidates have a success rate.
 FORMAT_VERSION = 3
@@ -41,6 +42,7 @@ class Checkpoints:
     Attributes:
         state: The run's state, restored or new.
         restored: The restored checkpoint's folder, or None.
+        has_old_scores: Whether the restored candidates were scored by an earlier release.
         savers: Functions that are called with each new checkpoint's folder, to add files to it.
     """
 
@@ -54,6 +56,7 @@ class Checkpoints:
         self._last_saved = time.monotonic()
         self.savers: list[Callable[[Path], None]] = []
         self._start: Any = None
+        self.has_old_scores = False
         self.restored = self._newest_valid()
         self.state = self._restore(self.restored) if self.restored else RunState()
         self._time_zero = started - self.state.wall_seconds
@@ -119,11 +122,12 @@ class Checkpoints:
     def _restore(self, path: Path) -> RunState:
         record = files.read_json(path / "state.json", FORMAT_VERSION)
         version, candidates = record.pop("format_version"), []
+        self.has_old_scores = version < FORMAT_VERSION
         with _mismatch_errors(path):
             tracking.read(self._agent, str(path / "agent"))
             for rank, candidate in enumerate(record.pop("candidates")):
                 with np.load(path / f"candidate-{rank}.npz") as arrays:
-                    keys = names.names_in_positional_order(self._agent) if version < 2 else arrays
+                    keys = positions.policy_names(self._agent) if version < 2 else arrays
                     weights = dict(zip(keys, arrays.values(), strict=True))
                 candidates.append(Candidate(**candidate, weights=weights))
         return RunState(**record, candidates=candidates)

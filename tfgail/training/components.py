@@ -52,6 +52,7 @@ class Components:
         schedule: The length of the run, and the episodes that it plays beside training.
         workers: The processes that train together.
         decisions: What the run has decided about its task, as text, for its record.
+        record: The fields of `StoredRun` that come from building the run.
         role_flags: The flags that give those decisions to a collector or an evaluator.
     """
 
@@ -69,6 +70,7 @@ class Components:
     schedule: Schedule
     workers: Workers
     decisions: dict[str, str]
+    record: dict[str, Any]
     role_flags: list[str]
 
     @property

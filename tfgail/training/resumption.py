@@ -123,7 +123,8 @@ class Resumption:
             changes.apply(agent, initial, state)
         if has_replay and outdated:
             notice("The saved experience belongs to the old settings or data, and is dropped.")
-        state.step_limit, self.rescores, self.keeps_replay = steps, bool(changes), not outdated
+        state.step_limit, self.keeps_replay = steps, not outdated
+        self.rescores = bool(changes) or (checkpoints.has_old_scores and state.steps < steps)
         return checkpoints
 
     def _check_statistics(self) -> None:

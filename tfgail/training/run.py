@@ -134,7 +134,7 @@ class Run:
                     rehearse(settings, components)
             with self.clock.measure("initialize"):
                 self._start_workers()
-            self.folder.write_record(self._description, command)
+            self.folder.write_record(self._description, command, **components.record)
             training_data.write(self.folder.training_data, components.training_data)
             results = Results(settings, components, self.folder, self._checkpoints, self.clock)
             summary = self._train(hooks, results, resumption)

@@ -110,8 +110,11 @@ class RunFolder:
     def read_record(self) -> dict[str, Any] | None:
         return self.stored and dataclasses.asdict(self.stored)
 
-    def write_record(self, description: Description, command: str | None) -> None:
-        """Writes run.json and operative_config.gin. Later files take their permissions."""
+    def write_record(self, description: Description, command: str | None, **decided: Any) -> None:
+        """Writes run.json and operative_config.gin. Later files take their permissions.
+
+        `decided` has the further fields of `StoredRun`.
+        """
         before, mask = self.stored, access.mask_for(self.root, self.sources)
         stored = StoredRun(
             self.root,
@@ -122,6 +125,7 @@ class RunFolder:
             given=description.given,
             settings=description.values,
             task=before.task if before else None,
+            **decided,
         )
         stored.write(mask)
         files.write_text(self.operative_config, description.operative_config, mask)

@@ -48,7 +48,6 @@ _UNSIZED = re.compile(
     r"^(tfgail\.)?FlowAgent\.(chunk_size|history|width|weight_decay|total_steps) = None\n",
     re.MULTILINE,
 )
-_DEFAULT_STEPS = re.compile(r"^((tfgail\.)?train\.steps) = None$", re.MULTILINE)
 _PRESET = re.compile(
     r"(?:(?:.*/)?gin_configs/)?(?:tasks/)?((?:gail_)?(?:a2c|ddpg|dqn|flow|ppo|reinforce|sac)"
     r"|gail_stock_(?:dqn|ppo)|airl|bc|dagger|fine_tune|from_scratch|rt1|rt1_paper|sequence"
@@ -62,6 +61,7 @@ def upgraded_record(root: Path, record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] >= 3:
         return record
     release = _SECOND if record.get("held_out_split") == "by_episode" else _FIRST
+    summary = authorship.json_object(root / "summary.json")
     added = {name: repr(x) for name, x in _added_since(release, record["settings"]).items()}
     return (
         {"directory": ""}
@@ -70,19 +70,17 @@ def upgraded_record(root: Path, record: dict[str, Any]) -> dict[str, Any]:
             "release": release,
             "presets": _presets_in(record["command"]),
             "given": [],
+            "usual_steps": summary.get("step_limit") if summary.get("env_steps") else None,
             "settings": added | record["settings"],
             "task": authorship.json_object(root / "policy" / "tfgail.json").get("task"),
         }
     )
 
 
-def upgraded_config(root: Path, release: str, settings: dict[str, Any], text: str) -> str:
+def upgraded_config(release: str, settings: dict[str, Any], text: str) -> str:
     """Returns the text of operative_config.gin with the settings that the release left open."""
     if release not in (_FIRST, _SECOND):
         return text
-    summary = authorship.json_object(root / "summary.json")
-    if summary.get("env_steps") and isinstance(steps := summary.get("step_limit"), int):
-        text = _DEFAULT_STEPS.sub(rf"\1 = {steps}", text)
     lines = (f"tfgail.{name} = {x!r}\n" for name, x in _added_since(release, settings).items())
     return "".join(lines) + _UNSIZED.sub("", text)
 
