@@ -11,18 +11,13 @@ import tfgail
 from tests import helpers
 from tests.helpers import run_job
 from tfgail import Demonstrations
-from tfgail.data.interpret.layouts import to_channels_last
 from tfgail.data.recording import one_episode
 from tfgail.feeds import frame_stacks
 from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.replay_table import serve_replay
-from tfgail.networks.channels_last import ChannelsLast, has_large_images
 from tfgail.networks.fixed_features import FixedFeatures
 from tfgail.networks.preprocessor import Preprocessor
 from tfgail.runtime.clock import Clock
-
-LAYOUTS = {"hw": (32, 40), "hwc": (32, 40, 3), "chw": (4, 32, 40), "shwc": (2, 32, 40, 3)}
-LAYOUTS["schw"] = (2, 3, 32, 40)
 
 
 class Bar(gymnasium.Env):
@@ -76,21 +71,6 @@ def test_a_preset_learns_from_stacked_frames(tmp_path, presets, steps, bindings)
 
 def _expert(env):
     return lambda _: env.unwrapped.best()
-
-
-@pytest.mark.parametrize(("layout", "shape"), LAYOUTS.items())
-def test_each_layout_reaches_the_network_channels_last(layout, shape):
-    pixels = np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8)
-    spec = {"bytes": tf.TensorSpec(shape, tf.uint8)}
-    spec["floats"] = BoundedTensorSpec(shape, tf.float32, 0, 1)
-    features = Preprocessor(spec, ChannelsLast(spec))({"bytes": pixels, "floats": pixels / 255})
-    assert len(features.images) == 2
-    for image in features.images:
-        np.testing.assert_allclose(image, to_channels_last(pixels, layout) / 255, atol=1e-6)
-
-
-def test_boards_and_unbounded_arrays_are_not_images():
-    assert not has_large_images([tf.TensorSpec((19, 19), tf.uint8), tf.TensorSpec((64, 64, 3))])
 
 
 @pytest.mark.parametrize("join", [np.stack, np.concatenate, np.dstack])

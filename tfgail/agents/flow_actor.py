@@ -1,8 +1,8 @@
-"""Builds the actor of `FlowAgent`."""
+"""Describes the actor of `FlowAgent`, from its settings and the demonstrations."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,30 +11,104 @@ import tensorflow as tf
 from tfgail.agents import flow_sizes
 from tfgail.core import specs
 from tfgail.core.angles import nearest
-from tfgail.core.demonstrations import Demonstrations, metadata_of
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import LOGGER, UserError, check_integers
+from tfgail.core.features import TaskFeatures
+from tfgail.data.cleaning.angles import find_angles
+from tfgail.data.cleaning.signals import Column, Table
+from tfgail.data.cleaning.stage import steps_of
+from tfgail.networks import actor_config, builder
 from tfgail.networks.actor import Actor
-from tfgail.networks.encoders.control import ControlEncoder
-from tfgail.networks.encoders.keypoints import KeypointEncoder, SmallBackbone
-from tfgail.networks.frozen_images import FrozenImagePreprocessor
-from tfgail.networks.heads.base import Head
-from tfgail.networks.heads.categorical import CategoricalHead
-from tfgail.networks.heads.nested import head_for
+from tfgail.networks.backbones.keypoints import PRETRAINED_SIDE
 from tfgail.networks.instructions import read_instruction
-from tfgail.networks.mlp import MLP
-from tfgail.networks.model import Identity
+from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import Preprocessor, Splitter
-from tfgail.networks.resnet import ResNet
-from tfgail.ops import images
 
-_SMALL_SIDE, _PRETRAINED_SIDE = 96, 128
+
+def describe_actor(
+    features: TaskFeatures,
+    demonstrations: Demonstrations,
+    *,
+    head: Part,
+    history: int,
+    width: int,
+    angles: Sequence[int] | None,
+    instruction: str | None,
+    image_encoder: str,
+    tune_image_encoder: bool,
+    image_size: int | None,
+    splitter: Splitter | None,
+) -> actor_config.ActorConfig:
+    """Takes `FlowAgent`'s arguments, and the "flow" head, which a single choice does not need."""
+    check_integers(1, image_size=image_size or 1)
+    place, vocabulary, _ = read_instruction(
+        features.observation, splitter, instruction, None, demonstrations
+    )
+    trunk: str | None = str(image_encoder)
+    preprocessor, projection = Part("plain"), None
+    if features.has_images and trunk != "small" and not tune_image_encoder:
+        side = image_size or PRETRAINED_SIDE
+        preprocessor, trunk = Part("frozen_images", model=trunk, image_size=side), None
+    numbers = Preprocessor(features.observation, None, splitter, instruction=place)
+    encoder = Part(
+        "history",
+        backbone=Part("keypoints", trunk=trunk, side=image_size),
+        history=history,
+        angles=_angles(angles, numbers, demonstrations),
+        vocabulary=vocabulary,
+    )
+    is_discrete = not any(map(specs.is_continuous, tf.nest.flatten(features.action_spec)))
+    if is_discrete and head.options["chunk_size"] == 1:
+        head, projection = Part("categorical"), Part("mlp", layers=[width] * 2)
+    return actor_config.ActorConfig(
+        features,
+        head,
+        encoder,
+        projection,
+        splitter=splitter,
+        preprocessor=preprocessor,
+        instruction=place,
+    )
+
+
+def state_changes(actor: Actor, demonstrations: Demonstrations) -> np.ndarray:
+    """Returns the demonstrated changes of the state's numbers at each step, without any wraps."""
+    table = actor.preprocessor.demonstrated_numbers(demonstrations)
+    periods = np.maximum(actor.preprocessor.periods_going_round, actor.encoder.periods)
+    return nearest(flow_sizes.changes_per_step(table, demonstrations), 0, periods)
+
+
+def _angles(
+    given: Sequence[int] | None, preprocessor: Preprocessor, demonstrations: Demonstrations
+) -> list[int]:
+    """Returns the columns of the state that the encoder reads as a sine and a cosine."""
+    count = len(preprocessor.periods)
+    if given is not None:
+        if not isinstance(given, list | tuple) or not all(x in range(count) for x in given):
+            raise UserError(
+                f"angles must list indices of the state's {count} numbers, not {given!r}."
+            )
+        return sorted(set(given))
+    if preprocessor.periods.any() or not count or "angles" not in steps_of(demonstrations):
+        return np.flatnonzero(preprocessor.periods_going_round).tolist()
+    # In a user's own pipeline the demonstrations have not been cleaned, so none is marked yet.
+    columns = tuple(Column(0, "", index, str(index)) for index in range(count))
+    bounds = np.cumsum([0, *map(len, demonstrations.episodes)])
+    table = Table(preprocessor.demonstrated_numbers(demonstrations), columns, bounds)
+    found = [i for i, x in find_angles(table, "observations").items() if x.period == 2 * math.pi]
+    if found:
+        LOGGER.info(
+            "The state's numbers %s wrap around by 2 pi, so they are read as angles. "
+            "tfgail.FlowAgent.angles = [] reads them as plain numbers.",
+            found,
+        )
+    return found
 
 
 @dataclasses.dataclass(frozen=True)
 class ActorConfig:
     """`FlowAgent`'s arguments of the same names, and a function that makes its head."""
 
-    chunk_size: int
     history: int
     width: int
     angles: Sequence[int] | None
@@ -43,81 +117,15 @@ class ActorConfig:
     tune_image_encoder: bool
     image_size: int | None
     splitter: Splitter | None
-    make_head: Callable[..., Head]
+    make_head: Any
 
 
 def build_actor(
     config: ActorConfig, demonstrations: Demonstrations, observation_spec: Any, action_spec: Any
 ) -> tuple[Actor, np.ndarray]:
     """Returns the actor, and the demonstrated changes of the state's numbers at each step."""
-    check_integers(1, image_size=config.image_size or 1)
-    instruction = read_instruction(
-        observation_spec, config.splitter, config.instruction, None, demonstrations
-    )
-    is_pretrained = config.image_encoder != "small"
-    has_images = any(map(specs.is_image, tf.nest.flatten(observation_spec)))
-    is_frozen = has_images and is_pretrained and not config.tune_image_encoder
-    if is_frozen:
-        preprocessor: Preprocessor = FrozenImagePreprocessor(
-            observation_spec,
-            config.splitter,
-            skip=instruction.skip,
-            backbone=ResNet(config.image_encoder, trainable=False),
-            image_size=config.image_size or _PRETRAINED_SIDE,
-        )
-    else:
-        preprocessor = Preprocessor(observation_spec, None, config.splitter, skip=instruction.skip)
-    preprocessor.use_angles(metadata_of(demonstrations).angles)
-    table = preprocessor.demonstrated_numbers(demonstrations)
-    changes = flow_sizes.changes_per_step(table, demonstrations)
-    periods = preprocessor.periods_going_round
-    changes = nearest(changes, 0, periods) if periods.any() else changes
-    is_off = config.angles is None and "angles" in metadata_of(demonstrations).keep
-    angles = _angles([] if is_off else config.angles, changes)
-    radians = [column for column in angles if not periods[column]]
-    if config.angles is None:
-        angles = sorted({*angles, *np.flatnonzero(periods).tolist()})
-    encoder = ControlEncoder(
-        preprocessor,
-        history=config.history,
-        angles=angles,
-        instruction=instruction,
-        make_camera=functools.partial(_camera, config, is_frozen),
-    )
-    if config.chunk_size > 1 or any(map(specs.is_continuous, tf.nest.flatten(action_spec))):
-        head, projection = config.make_head(action_spec, context_size=encoder.size), Identity()
-    else:
-        head = head_for(action_spec, CategoricalHead)
-        projection = MLP(encoder.size, [config.width] * 2, head.size, output_gain=0.01)
-    actor = Actor(preprocessor, encoder, projection, head).built()
-    return actor, flow_sizes.unwrapped(changes, radians)
-
-
-def _angles(given: Sequence[int] | None, changes: np.ndarray) -> list[int]:
-    count = changes.shape[1]
-    if given is None:
-        if found := flow_sizes.find_angles(changes):
-            LOGGER.info(
-                "The state's numbers %s wrap around by 2 pi, so they are read as angles. "
-                "tfgail.FlowAgent.angles = [] reads them as plain numbers.",
-                found,
-            )
-        return found
-    if not isinstance(given, list | tuple) or not all(x in range(count) for x in given):
-        raise UserError(f"angles must list indices of the state's {count} numbers, not {given!r}.")
-    return sorted(set(given))
-
-
-def _camera(
-    config: ActorConfig, is_frozen: bool, shape: Sequence[int], instruction_size: int
-) -> KeypointEncoder:
-    height, width, channels = shape
-    if is_frozen:
-        return KeypointEncoder((height, width), channels, None, instruction_size)
-    if config.image_encoder == "small":
-        side = config.image_size or min(max(height, width), _SMALL_SIDE)
-        size = images.fitted_size(height, width, side)
-        return KeypointEncoder(size, channels, SmallBackbone((*size, channels)), instruction_size)
-    size = images.fitted_size(height, width, config.image_size or _PRETRAINED_SIDE)
-    backbone = ResNet(config.image_encoder, trainable=True)
-    return KeypointEncoder(size, channels, backbone, instruction_size)
+    settings = dict(vars(config))
+    head = Part("flow", **settings.pop("make_head").keywords)
+    features = TaskFeatures.of(observation_spec, action_spec, demonstrations)
+    actor = builder.build_actor(describe_actor(features, demonstrations, head=head, **settings))
+    return actor, state_changes(actor, demonstrations)

@@ -45,6 +45,8 @@ class Metadata:
         exclude: The sorted indices of the episodes that the user wants left out.
         angles: The fields of a `core.angles.Angle` for each number that wraps around. Cleaning
             fills this in.
+        images: Under the keys of the observations that have an image's axes, the shape that was
+            recorded and then, unless it is read as numbers, the fields of its `Pixels`.
     """
 
     reading: tuple[tuple[str, str], ...] = ()
@@ -64,6 +66,7 @@ class Metadata:
     keep: tuple[str, ...] = ()
     exclude: tuple[int, ...] = ()
     angles: tuple[tuple[str, str, int, float, float, float, float], ...] = ()
+    images: dict[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A run stores these fields as JSON, which gives tuples back as lists.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgail.core import frames
+from tfgail.core import pixels
 
 
 def numpy_dtype(spec: Any) -> np.dtype:
@@ -18,16 +18,9 @@ def is_text(spec: Any) -> bool:
 
 
 def is_image(spec: Any) -> bool:
-    """An image is [height, width, channels], of bytes or of floats bounded by 0 and 1."""
-    return frames.has_image_shape(tuple(spec.shape)) and holds_pixels(spec)
-
-
-def holds_pixels(spec: Any) -> bool:
-    """Returns whether its values are bytes, or floats that are bounded by 0 and 1."""
-    if not is_continuous(spec):
-        return numpy_dtype(spec) == np.uint8
     low, high = bounds(spec)
-    return bool((low == 0).all() and (high == 1).all())
+    found = pixels.pixels_of("", spec.shape, numpy_dtype(spec), low.min(), high.max())
+    return found is not None
 
 
 def size(spec: Any) -> int:

@@ -10,12 +10,12 @@ import numpy as np
 import tree
 
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, require_actions, with_episodes
+from tfgail.core.demonstrations import Demonstrations, metadata_of, require_actions, with_episodes
 from tfgail.core.episode import Episode, concatenate, leaves, no_actions, shapes
 from tfgail.core.errors import UserError, notice
-from tfgail.core.frames import Frames
+from tfgail.core.frames import Frames, layout_by_shape
+from tfgail.core.pixels import channels_last_shape, from_channels_last, to_channels_last
 from tfgail.data.action_types import is_one_hot
-from tfgail.data.interpret.layouts import from_channels_last
 from tfgail.data.terminations import relabel_time_limits
 
 # The specs that each result was fitted to, so that a run and its agents do the work once.
@@ -59,12 +59,12 @@ def conform_to_specs(
     if _FITTED.get(demonstrations) == target:
         return relabel_time_limits(demonstrations, time_limit)
     actions = functools.partial(_actions, in_bounds=in_bounds)
+    layouts = {tuple(x[0]): x[2] for x in metadata_of(demonstrations).images.values() if x[1:]}
+    observations = functools.partial(_observations, layouts=layouts)
     episodes = [
         dataclasses.replace(
             episode,
-            observations=_each_part(
-                "observations", _observations, episode, observation_spec, index
-            ),
+            observations=_each_part("observations", observations, episode, observation_spec, index),
             actions=no_actions(len(episode))
             if action_spec is None
             else _each_part("actions", actions, episode, action_spec, index),
@@ -132,7 +132,20 @@ def _walk(convert: Callable[..., Any], values: Any, spec: Any, episode: int) -> 
     return convert(values, spec, episode)
 
 
-def _observations(array: Any, spec: Any, episode: int) -> Any:
+def _relaid(rows: np.ndarray, shape: tuple[int, ...], layouts: Mapping[Any, str]) -> np.ndarray:
+    """Returns images in the layout of `shape`. `layouts` holds those recorded, by their shape."""
+    layout = layouts.get(shape) or layout_by_shape(shape)
+    if layout is None:
+        raise _ShapeError
+    wanted = channels_last_shape(shape, layout)
+    if rows.shape[1:] != wanted and (own := layouts.get(rows.shape[1:])):
+        rows = to_channels_last(rows, own)
+    if rows.shape[1:] != wanted:
+        raise _ShapeError
+    return from_channels_last(shape, layout)(rows)
+
+
+def _observations(array: Any, spec: Any, episode: int, *, layouts: Mapping[Any, str]) -> Any:
     dtype, shape = specs.numpy_dtype(spec), tuple(spec.shape)
     if array.shape[1:] == shape and array.dtype == dtype:
         return array
@@ -140,10 +153,8 @@ def _observations(array: Any, spec: Any, episode: int) -> Any:
         raise _ShapeError
 
     def converted(rows: np.ndarray) -> np.ndarray:
-        # The loader moves an image's channels last, and the environment may have them elsewhere.
-        shaped = rows if _same_shape(rows, spec) else from_channels_last(rows, shape)
-        if shaped is None:
-            raise _ShapeError
+        # The loader moves an image's channels last, and the spec may have them elsewhere.
+        shaped = rows if _same_shape(rows, spec) else _relaid(rows, shape, layouts)
         shaped = shaped.reshape(-1, *shape)
         typed = shaped.astype(dtype, copy=False)
         if not specs.is_continuous(spec) and (typed != shaped).any():

@@ -9,17 +9,19 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tfgail.core.demonstrations import Demonstrations, metadata_of, require_actions
 from tfgail.core.episode import leaves
 from tfgail.core.errors import notice
-from tfgail.core.frames import has_image_shape
+from tfgail.core.pixels import Pixels, pixels_in
 from tfgail.data.action_types import ActionType, action_types
 
 
 def infer_specs(demonstrations: Demonstrations) -> tuple[Any, Any]:
-    """Returns the observation and action specs. Actions are bounded by those recorded."""
+    """Returns the observation and action specs.
+
+    Images have the layout that was recorded, and actions are bounded by those recorded.
+    """
     require_actions(demonstrations)
     first = demonstrations.episodes[0]
-    observations = [
-        _observation_spec(demonstrations, index) for index in range(len(leaves(first.observations)))
-    ]
+    names = ("/".join(map(str, path)) for path, _ in tree.flatten_with_path(first.observations))
+    observations = [_observation_spec(demonstrations, *leaf) for leaf in enumerate(names)]
     actions = list(map(_action_spec, action_types(demonstrations)))
     return (
         tree.unflatten_as(first.observations, observations),
@@ -43,24 +45,21 @@ def with_recorded_dtypes(
     return tree.unflatten_as(pair, parts)
 
 
-def _observation_spec(demonstrations: Demonstrations, index: int) -> ArraySpec:
+def _observation_spec(demonstrations: Demonstrations, index: int, name: str) -> ArraySpec:
     parts = [leaves(episode.observations)[index] for episode in demonstrations.episodes]
     types, shape = {part.dtype for part in parts}, parts[0].shape[1:]
     if not shape and all(dtype.kind == "i" for dtype in types):  # The index of a state
         values = np.concatenate(parts)
         return BoundedArraySpec((), np.int64, values.min(), values.max())
-    if _is_unit_image(parts[0]):
-        return BoundedArraySpec(shape, np.float32, 0, 1)
-    kept = types in ({np.dtype(np.uint8)}, {np.dtype(object)})
-    return ArraySpec(shape, parts[0].dtype if kept else np.float32)
-
-
-def _is_unit_image(leaf: Any) -> bool:
-    """Returns whether it holds pixels from 0 to 1, which a network knows by those bounds."""
-    if leaf.dtype.kind != "f" or not has_image_shape(leaf.shape[1:]):
-        return False
-    pixels = leaf[np.array([0, len(leaf) - 1])]
-    return bool(pixels.min() >= 0 and pixels.max() <= 1 and not np.isin(pixels, (0, 1)).all())
+    if recorded := metadata_of(demonstrations).images.get(name):
+        shape, pixels = recorded[0], Pixels(*recorded[1:]) if recorded[1:] else None
+    else:
+        pixels = pixels_in(name, parts[0])
+    kept = [np.uint8, object, np.uint16] if pixels else [np.uint8, object]
+    dtype = parts[0].dtype if len(types) == 1 and parts[0].dtype in kept else np.float32
+    if pixels and pixels.white and dtype == np.float32:
+        return BoundedArraySpec(shape, dtype, 0, pixels.white)
+    return ArraySpec(shape, dtype)
 
 
 def _action_spec(action: ActionType) -> BoundedArraySpec:

@@ -209,6 +209,7 @@ def _load_one(source: Any, request: Request) -> Demonstrations:
         findings=tuple(printable(prefix + text) for text in request.findings),
         action_order_known=is_ordered,
         dtypes=tuple(request.dtypes) if has_specs else (),
+        images=request.decisions.get("images", {}),
         **metadata,
     )
 

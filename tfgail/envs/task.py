@@ -11,6 +11,7 @@ from tf_agents.trajectories import time_step as ts
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, content_hash
 from tfgail.core.episode import duration
+from tfgail.core.features import TaskFeatures
 from tfgail.envs.action_mask import NO_MASK
 from tfgail.envs.environment import Environment
 from tfgail.envs.load import fits_envpool, make_batch
@@ -36,6 +37,7 @@ class Task:
         action_mask: The key of the observation that marks the legal actions, or None.
         revisions: The revision of each pretrained model that the run uses, by its name.
         workers: The processes that step its batches of environments.
+        stored_features: The features of a run that is resumed, which are not decided again.
     """
 
     source: EnvSource | None
@@ -48,6 +50,7 @@ class Task:
     action_mask: str | None = None
     revisions: dict[str, str] = dataclasses.field(default_factory=dict)
     workers: WorkerPool = dataclasses.field(default_factory=WorkerPool)
+    stored_features: TaskFeatures | None = None
 
     def __post_init__(self) -> None:
         if self.action_mask == NO_MASK:
@@ -57,6 +60,12 @@ class Task:
     def env_id(self) -> str | None:
         """The environment's id or its function's `module:name`, or None."""
         return self.source.name if self.source else None
+
+    @functools.cached_property
+    def features(self) -> TaskFeatures:
+        """What each array of an observation and of an action is."""
+        both = self.observation_spec, self.action_spec
+        return self.stored_features or TaskFeatures.of(*both, self.demonstrations)
 
     @property
     def tensor_specs(self) -> tuple[ts.TimeStep, Any]:

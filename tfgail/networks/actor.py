@@ -1,18 +1,23 @@
 """The network behind a policy."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfgail.core import ends
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
 from tfgail.networks.encoders.base import Encoder
 from tfgail.networks.heads.base import Head
+from tfgail.networks.mlp import MLP
 from tfgail.networks.model import Model
 from tfgail.networks.preprocessor import Features, Preprocessor, zeros_of
 from tfgail.ops.scoring import energy_score
+
+if TYPE_CHECKING:
+    from tfgail.networks.actor_config import ActorConfig
 
 _SCORED_SAMPLES = 4
 
@@ -35,7 +40,13 @@ class CloningLosses(NamedTuple):
 
 
 class Actor(Model):
-    """A preprocessor, an encoder, a projection to the head's input, and the head."""
+    """A preprocessor, an encoder, a projection to the head's input, and the head.
+
+    Attributes:
+        config: The description that it was built from. With its weights, that is the whole policy.
+    """
+
+    config: "ActorConfig"
 
     def __init__(
         self,
@@ -57,6 +68,29 @@ class Actor(Model):
         features = zeros_of(self.preprocessor.spec, 2)
         self.head.mode(self.head.condition(tf.zeros([2, self.head.size]), features))
         return self
+
+    def fit(self, demonstrations: Demonstrations) -> None:
+        """Takes the preprocessor's statistics, and then the head's, from conformed data."""
+        self.preprocessor.fit(demonstrations)
+        self.head.fit(demonstrations, self.preprocessor)
+
+    @property
+    def exploration_variables(self) -> list[tf.Variable]:
+        """The variables on which the greedy action does not depend."""
+        return self.head.exploration_variables
+
+    @property
+    def is_plain_mlp(self) -> bool:
+        """Whether it only standardises one array of floats and applies an `MLP`, as NumPy can."""
+        config, seen = self.config, self.preprocessor.features
+        return (
+            config.is_mlp
+            and not (config.observation_fn or config.splitter or config.memory_size)
+            and isinstance(self.projection, MLP)
+            and not tf.nest.is_nested(seen)
+            and seen.is_numeric
+            and seen.spec.dtype.is_floating
+        )
 
     @property
     def lookahead(self) -> int:

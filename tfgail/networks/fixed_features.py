@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgail.core import specs
-from tfgail.networks.channels_last import has_large_images
-from tfgail.networks.encoders.base import FlatEncoder
+from tfgail.networks.encoders.observation import ObservationEncoder
 from tfgail.networks.preprocessor import Features, Preprocessor
 from tfgail.storage.names import Module
 
@@ -33,11 +32,11 @@ class FixedFeatures(Module):
     def __init__(self, preprocessor: Preprocessor, expert: Any) -> None:
         super().__init__()
         spec = preprocessor.spec
-        self._preprocessor, self._flat = preprocessor, FlatEncoder(spec)
+        self._preprocessor, self._flat = preprocessor, ObservationEncoder(spec)
         self._rows_per_call = max(_BYTES_PER_CALL // (4 * specs.size(spec.observation)), 1)
         self._parts: dict[str, tf.Variable] = {}
         self.size = self._flat.size
-        if spec.images and has_large_images(spec.observation):
+        if preprocessor.has_large_images:
             count = len(tf.nest.flatten(expert)[0])
             picks = np.unique(np.linspace(0, count - 1, _MAX_FITTED_ROWS).astype(int))
             blocks = np.array_split(picks, math.ceil(len(picks) / self._rows_per_call))

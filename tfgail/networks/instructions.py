@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 import tree
 
-from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import leaves
 from tfgail.core.errors import UserError
+from tfgail.networks.backbones.text import vocabulary_of
 from tfgail.networks.preprocessor import Preprocessor, Splitter
-from tfgail.networks.transformer.text_embedding import vocabulary_of
 
 
 class Instruction(NamedTuple):
@@ -19,48 +18,45 @@ class Instruction(NamedTuple):
 
     Attributes:
         place: The index of its leaf in the observation without the mask, or None if there is none.
-        skip: The indices of the leaves that the preprocessor should leave alone: it and any text.
         vocabulary: The known words, if it is text.
-        has_state: Whether any leaf is neither skipped nor an image.
+        has_state: Whether any other leaf is neither text nor an image.
     """
 
     place: int | None
-    skip: list[int]
     vocabulary: tuple[str, ...]
     has_state: bool
 
 
 def read_instruction(
-    observation_spec: Any,
+    features: Any,
     splitter: Splitter | None,
     name: str | None,
     vocabulary: Sequence[str] | None,
     demonstrations: Demonstrations | None,
 ) -> Instruction:
-    """Finds the leaf `name`, and the words of `vocabulary` or else of the demonstrations."""
-    seen = Preprocessor(observation_spec, None, splitter, standardize=False).spec.observation
+    """Finds the feature `name`, and the words of `vocabulary` or else of the demonstrations."""
+    seen = Preprocessor(features, None, splitter, standardize=False).features
     parts, index = tf.nest.flatten(seen), _find(seen, name)
-    skip = [i for i, part in enumerate(parts) if i == index or specs.is_text(part)]
-    has_state = any(i not in skip and not specs.is_image(x) for i, x in enumerate(parts))
-    if index is None or not specs.is_text(parts[index]):
-        return Instruction(index, skip, (), has_state)
+    has_state = any(i != index and x.kind != "text" and not x.is_image for i, x in enumerate(parts))
+    if index is None or parts[index].kind != "text":
+        return Instruction(index, (), has_state)
     if vocabulary is None:
         if demonstrations is None:
             raise UserError("To read text, the network needs demonstrations or a vocabulary.")
-        leaf = [id(x) for x in tf.nest.flatten(observation_spec)].index(id(parts[index]))
+        leaf = [x.name for x in tf.nest.flatten(features)].index(parts[index].name)
         vocabulary = [x for e in demonstrations.episodes for x in leaves(e.observations)[leaf]]
-    return Instruction(index, skip, tuple(vocabulary_of(vocabulary)), has_state)
+    return Instruction(index, tuple(vocabulary_of(vocabulary)), has_state)
 
 
-def _find(spec: Any, name: str | None) -> int | None:
+def _find(features: Any, name: str | None) -> int | None:
     """Returns the index of the leaf `name`: by default the text, or else an "embedding"."""
-    parts = [("/".join(map(str, path)), part) for path, part in tree.flatten_with_path(spec)]
+    parts = [("/".join(map(str, path)), part) for path, part in tree.flatten_with_path(features)]
     names = [path for path, _ in parts]
     if name is not None:
         if name not in names:
             raise UserError(f"The instruction {name!r} is none of the observations {names}.")
         return names.index(name)
-    found = [path for path, part in parts if specs.is_text(part)]
+    found = [path for path, part in parts if part.kind == "text"]
     found = found or [path for path in names if "embedding" in path.lower()]
     if len(found) > 1:
         raise UserError(

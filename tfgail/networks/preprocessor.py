@@ -1,7 +1,8 @@
 """The fixed first stage of the stack, which becomes part of every export."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +12,17 @@ from tfgail.core import angles, specs
 from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.episode import each, leaves, rows
 from tfgail.core.errors import UserError
-from tfgail.networks.channels_last import ChannelsLast
+from tfgail.core.features import Feature, features_of, specs_in
+from tfgail.networks.camera import Camera
 from tfgail.networks.normalizer import Normalizer
 from tfgail.ops.text import bag_of_words
 from tfgail.storage.names import Module
 
 # Standardised inputs are clipped to this many standard deviations.
 CLIP = 10.0
-_MAX_ONE_HOT_COLUMNS = 4096
 _WORD_COLUMNS = 256
 _BYTES_PER_FIT = 50_000_000
+_EPISODES_FOR_DEPTH = 16
 
 # Maps an observation to the network's input and the mask of legal actions.
 Splitter = Callable[[Any], tuple[Any, Any]]
@@ -34,23 +36,57 @@ class Features(NamedTuple):
         images: One [N, height, width, channels] tensor of floats in [0, 1] for each image.
         observation: The observations before standardising, with one batch axis.
         mask: The legal actions, or () if all are legal.
+        instruction: The text or the embedding that conditions the encoder, or () if none does.
     """
 
     vector: Any
     images: tuple[Any, ...] = ()
     observation: Any = ()
     mask: Any = ()
+    instruction: Any = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class _Layout:
-    """The specs and leaf indices. A module would convert bare dicts and lists into its own."""
+    """The specs and leaf indices. A module would convert bare dicts and lists into its own.
+
+    Attributes:
+        given: The spec of the observation that the preprocessor is given.
+        seen: The features of what the splitter and `observation_fn` make of that.
+        sources: For each leaf of `seen`, the given leaf that it is, or None if it was computed.
+        mask: The spec of the mask.
+        instruction: The leaf of `seen` that is the instruction, or None.
+    """
 
     given: Any
-    features: Features
-    numbers: list[int]
-    categories: dict[int, range | None]
-    images: list[int]
+    seen: Any
+    sources: list[int | None]
+    mask: Any
+    instruction: int | None
+
+    @functools.cached_property
+    def read(self) -> dict[int, Feature]:
+        """The features that are preprocessed, by leaf. An instruction replaces all other text."""
+        return {
+            index: x
+            for index, x in enumerate(tf.nest.flatten(self.seen))
+            if self.instruction is None or (index != self.instruction and x.kind != "text")
+        }
+
+    @functools.cached_property
+    def numbers(self) -> dict[int, slice]:
+        """The columns of each numeric leaf."""
+        sizes = {index: specs.size(x.spec) for index, x in self.read.items() if x.is_numeric}
+        stops = np.cumsum(list(sizes.values()), dtype=int).tolist()
+        return {i: slice(stop - sizes[i], stop) for i, stop in zip(sizes, stops, strict=True)}
+
+    @functools.cached_property
+    def categories(self) -> dict[int, Feature]:
+        return {index: x for index, x in self.read.items() if x.kind in ("choice", "text")}
+
+    @functools.cached_property
+    def images(self) -> list[int]:
+        return [index for index, x in self.read.items() if x.is_image]
 
 
 def merge_outer_axes(nest: Any, spec: Any) -> Any:
@@ -65,14 +101,15 @@ def zeros_of(spec: Any, *outer_shape: Any) -> Any:
 
 
 class Preprocessor(Module):
-    """Standardises numbers, one-hot encodes categories, scales pixels and counts words.
+    """Standardises numbers, one-hot encodes choices, reduces and scales images, and counts words.
 
     Args:
-        spec: The tensor spec of an observation.
+        features: The features of an observation, or its spec, from which they are then decided.
         observation_fn: Maps a batch of observations to what is preprocessed in their place.
         splitter: Separates the mask of legal actions from the observation, before that.
-        skip: The indices of leaves that an encoder reads from `Features.observation` itself.
+        instruction: The index of the leaf that the encoder embeds by itself, or None.
         standardize: Whether it keeps statistics. Without them, numbers pass unchanged.
+        make_camera: Makes the `Camera` of an image.
 
     Attributes:
         periods: One turn of each of the `numbers` that is an angle, and 0 for the others.
@@ -81,91 +118,136 @@ class Preprocessor(Module):
 
     def __init__(
         self,
-        spec: Any,
+        features: Any,
         observation_fn: Callable[[Any], Any] | None = None,
         splitter: Splitter | None = None,
         *,
-        skip: Collection[int] = (),
+        instruction: int | None = None,
         standardize: bool = True,
+        make_camera: Callable[[Feature], Camera] = Camera,
     ) -> None:
         super().__init__()
         for name, function in (("observation_fn", observation_fn), ("The splitter", splitter)):
             if function is not None and not callable(function):
                 raise UserError(f"{name} must be a function, not {function!r}.")
         self.observation_fn, self.splitter = observation_fn, splitter
-        self._changes_numbers = not isinstance(observation_fn, ChannelsLast | None)
-        self._layout = _layout(spec, *self._transformed_specs(spec), skip)
-        parts = tf.nest.flatten(self.spec.observation)
-        width = sum(specs.size(parts[index]) for index in self._layout.numbers)
+        features = features_of(features)
+        self._layout = layout = _Layout(specs_in(features), *self._traced(features), instruction)
+        self._cameras = [make_camera(layout.read[index]) for index in layout.images]
+        width = max((columns.stop for columns in layout.numbers.values()), default=0)
         self.normalizer = Normalizer([width]) if standardize else None
         self.periods, self.periods_going_round, self._centres = np.zeros((3, width), np.float32)
+        for index, columns in layout.numbers.items():
+            self._mark_angles(layout.read[index].angles, columns)
+        seen = specs_in(layout.seen)
+        spec = Features(
+            tf.TensorSpec([width + sum(map(_one_hot_width, layout.categories.values()))]),
+            tuple(tf.TensorSpec(camera.shape) for camera in self._cameras),
+            seen,
+            layout.mask,
+            () if instruction is None else tf.nest.flatten(seen)[instruction],
+        )
+        self._spec = lambda: spec
 
     def use_angles(self, listed: Iterable[Any]) -> None:
-        """Moves the jump of each of `Metadata.angles` to where the demonstrations never go.
+        """Adds `Metadata.angles` to those of its features. It must come before any statistics."""
+        layout, found = self._layout, angles.angles_of(listed, "observations")
+        for index, columns in layout.numbers.items():
+            if (source := layout.sources[index]) is not None:
+                own = [x for x in found if angles.leaf_of(x, layout.given) == source]
+                self._mark_angles(own, columns)
 
-        It must come before any statistics. A user's `observation_fn` gets angles as recorded.
-        """
-        if self._changes_numbers:
-            return
-        given, parts = tf.nest.flatten(self._layout.given), tf.nest.flatten(self.spec.observation)
-        starts, start = {}, 0
-        for index in self._layout.numbers:
-            starts[id(parts[index] if self.splitter else given[index])] = start
-            start += specs.size(parts[index])
-        for angle in angles.angles_of(listed, "observations"):
-            leaf = angles.leaf_of(angle, self._layout.given)
-            if leaf is not None and id(given[leaf]) in starts:
-                column = starts[id(given[leaf])] + angle.element
-                self.periods[column], self._centres[column] = angle.period, angle.centre
-                self.periods_going_round[column] = angle.period * angle.goes_round
+    def _mark_angles(self, found: Iterable[angles.Angle], columns: slice) -> None:
+        for angle in found:
+            column = columns.start + angle.element
+            self.periods[column], self._centres[column] = angle.period, angle.centre
+            self.periods_going_round[column] = angle.period * angle.goes_round
 
     def unwrapped(self, numbers: Any, floor: Any = tf.floor) -> Any:
-        """Returns the columns of `numbers` with each angle brought nearest to its centre."""
+        """Returns the columns of `numbers` with each angle's jump where the data never goes."""
         if not self.periods.any():
             return numbers
         return angles.nearest(numbers, self._centres, self.periods, floor)
 
     def stored_parts(self) -> dict[str, Any]:
-        return {"normalizer": self.normalizer}
+        return {"normalizer": self.normalizer, "cameras": self._cameras}
 
     @property
     def spec(self) -> Features:
-        """The specs of one row of the result."""
-        return self._layout.features
+        """The specs of one row of the result, with the images at their size before `reduce_to`."""
+        return self._spec()
+
+    @property
+    def features(self) -> Any:
+        """The features of what it reads, which is the observation without its mask."""
+        return self._layout.seen
+
+    @property
+    def has_large_images(self) -> bool:
+        return any(x.is_large_image for x in self._layout.read.values())
 
     @property
     def has_text(self) -> bool:
         return any(map(specs.is_text, tf.nest.flatten(self._layout.given)))
 
+    def reduce_to(self, sizes: Sequence[Sequence[int]]) -> None:
+        """Reduces each image to its height and width, before it is scaled or augmented."""
+        for camera, size in zip(self._cameras, sizes, strict=True):
+            camera.reduce_to(size)
+
+    @property
+    def cameras(self) -> dict[int, Camera]:
+        """The cameras whose frames it also takes reduced, by the index of the observation's leaf.
+
+        There are none if a user's function may read the frames.
+        """
+        sources: list[Any] = self._layout.sources
+        reduced = {sources[index]: x for index, x in self._each_camera() if x.is_reduced}
+        return {} if None in sources else reduced
+
     def __call__(self, observation: Any) -> Features:
         """Preprocesses observations with any outer axes, which become one."""
         observation, mask = self._transform(self._merged(observation))
-        parts = tf.nest.flatten(observation)
+        layout, parts = self._layout, tf.nest.flatten(observation)
         columns = [self._numbers(parts)]
         if self.normalizer is not None:
             columns = [tf.clip_by_value(self.normalizer.normalize(columns[0]), -CLIP, CLIP)]
-        columns += [_one_hot(parts[i], values) for i, values in self._layout.categories.items()]
-        images = tuple(
-            tf.cast(parts[i], tf.float32) * (1 / 255 if parts[i].dtype == tf.uint8 else 1.0)
-            for i in self._layout.images
-        )
-        return Features(tf.concat(columns, -1), images, observation, mask)
+        columns += [_one_hot(parts[index], x) for index, x in layout.categories.items()]
+        images = tuple(camera(parts[index]) for index, camera in self._each_camera())
+        instruction = () if layout.instruction is None else parts[layout.instruction]
+        return Features(tf.concat(columns, -1), images, observation, mask, instruction)
 
     def numbers(self, observation: Any) -> tf.Tensor:
         """Returns the columns that the statistics describe, before standardising."""
-        observation, _ = self._transform(self._merged(observation))
-        return self._numbers(tf.nest.flatten(observation))
+        return self._numbers(self._seen_parts(observation))
 
-    def update(self, observation: Any, weights: tf.Tensor | None = None) -> None:
-        """Adds observations to the statistics. `weights` have their outer shape."""
-        if self.normalizer is not None:
-            numbers = self.numbers(observation)
+    def update(
+        self,
+        observation: Any,
+        weights: tf.Tensor | None = None,
+        normalizer: Normalizer | None = None,
+    ) -> None:
+        """Adds observations to the statistics. `weights` have their outer shape.
+
+        The numbers go to `normalizer` if it is given, for a caller that merges them later.
+        """
+        parts = self._seen_parts(observation)
+        for index, camera in self._each_camera():
+            camera.update(parts[index])
+        if (normalizer := normalizer or self.normalizer) is not None:
+            numbers = self._numbers(parts)
             weights = tf.ones(tf.shape(numbers)[:1]) if weights is None else weights
-            self.normalizer.update(numbers, tf.reshape(weights, [-1]))
+            normalizer.update(numbers, tf.reshape(weights, [-1]))
 
     def fit(self, demonstrations: Demonstrations) -> None:
-        """Adds every demonstrated step to the statistics, and reads images only if it must."""
+        """Adds every demonstrated step to the statistics, and a few frames to depth's scale."""
         self.use_angles(metadata_of(demonstrations).angles)
+        if any(camera.is_measured for camera in self._cameras):
+            episodes = demonstrations.episodes[:: -(-len(demonstrations) // _EPISODES_FOR_DEPTH)]
+            steps = (rows(e.observations, np.array([0, len(e) // 2, len(e) - 1])) for e in episodes)
+            samples = list(map(self._seen_parts, steps))
+            for index, camera in self._each_camera():
+                camera.fit(np.concatenate([parts[index] for parts in samples]))
         if self.normalizer is None or not self._layout.numbers:
             return
         table = self.demonstrated_numbers(demonstrations)
@@ -173,96 +255,90 @@ class Preprocessor(Module):
             self.normalizer.update(block, tf.ones(len(block)))
 
     def demonstrated_numbers(self, demonstrations: Demonstrations) -> np.ndarray:
-        """Returns `numbers` of every demonstrated step, in order."""
+        """Returns `numbers` of every demonstrated step. It reads images only if it must."""
         if not self._layout.numbers:
             return np.zeros((demonstrations.num_steps, 0), np.float32)
         steps = [rows(e.observations, slice(len(e))) for e in demonstrations.episodes]
-        if self.observation_fn or self.splitter:
+        sources: list[Any] = [self._layout.sources[index] for index in self._layout.numbers]
+        if None in sources:
             numbers = [self.numbers(each(np.asarray, episode)) for episode in steps]
         else:
-            picked = ([leaves(episode)[i] for i in self._layout.numbers] for episode in steps)
+            picked = ([leaves(episode)[index] for index in sources] for episode in steps)
             numbers = [np.hstack([np.reshape(x, (len(x), -1)) for x in xs]) for xs in picked]
         return self.unwrapped(np.concatenate(numbers, dtype=np.float32), np.floor)
 
     def mean_observation(self) -> Any:
         """Returns one observation of mean numbers, with zeros wherever no mean is known."""
         parts = tf.nest.flatten(zeros_of(self._layout.given))
-        if self.normalizer is not None and not self._changes_numbers:
-            # A splitter passes arrays on unchanged, so each can be traced back to its leaf.
-            place = {id(part): index for index, part in enumerate(parts)}
-            kept, _ = self._transform(tf.nest.pack_sequence_as(self._layout.given, parts))
-            start = 0
-            for part in (tf.nest.flatten(kept)[index] for index in self._layout.numbers):
-                mean = self.normalizer.mean[start : (start := start + specs.size(part))]
-                if id(part) in place:
-                    parts[place[id(part)]] = tf.cast(tf.reshape(mean, part.shape), part.dtype)
+        for index, columns in self._layout.numbers.items():
+            if self.normalizer is not None and (source := self._layout.sources[index]) is not None:
+                mean = tf.reshape(self.normalizer.mean[columns], parts[source].shape)
+                parts[source] = tf.cast(mean, parts[source].dtype)
         return tf.nest.pack_sequence_as(self._layout.given, parts)
 
+    def _each_camera(self) -> Iterable[tuple[int, Camera]]:
+        return zip(self._layout.images, self._cameras, strict=True)
+
     def _merged(self, observation: Any) -> Any:
-        return merge_outer_axes(observation, self._layout.given)
+        parts, wanted = tf.nest.flatten(observation), tf.nest.flatten(self._layout.given)
+        for index, camera in self.cameras.items():
+            wanted[index] = camera.spec_of(parts[index])
+        return tf.nest.pack_sequence_as(self._layout.given, merge_outer_axes(parts, wanted))
+
+    def _seen_parts(self, observation: Any) -> list[tf.Tensor]:
+        return tf.nest.flatten(self._transform(self._merged(observation))[0])
 
     def _transform(self, observation: Any) -> tuple[Any, Any]:
         observation, mask = self.splitter(observation) if self.splitter else (observation, ())
         return self.observation_fn(observation) if self.observation_fn else observation, mask
 
-    def _transformed_specs(self, spec: Any) -> tuple[Any, Any]:
-        """An array that passes through unchanged keeps its spec, and so its bounds."""
-        if not (self.splitter or self.observation_fn):
-            return spec, ()
-        zeros = zeros_of(spec, 2)
-        known = dict(zip(map(id, tf.nest.flatten(zeros)), tf.nest.flatten(spec), strict=True))
+    def _traced(self, features: Any) -> tuple[Any, list[int | None], Any]:
+        """Returns the features after `_transform`, their given leaves, and the mask's spec.
 
-        def spec_of(x: tf.Tensor) -> tf.TensorSpec:
-            return known.get(id(x)) or tf.TensorSpec(x.shape[1:], x.dtype)
+        An array that a splitter passes on keeps its feature. Whatever a user's `observation_fn`
+        gives is numbers, unless it is text or an image of bytes.
+        """
+        given = tf.nest.flatten(features)
+        if not (self.splitter or self.observation_fn):
+            return features, list(range(len(given))), ()
+        flat = tf.nest.flatten(zeros := zeros_of(specs_in(features), 2))
+        places = {} if self.observation_fn else {id(x): i for i, x in enumerate(flat)}
+
+        def feature_of(x: tf.Tensor) -> Feature:
+            if id(x) in places:
+                return given[places[id(x)]]
+            feature = features_of(tf.TensorSpec(x.shape[1:], x.dtype))
+            return (
+                feature if x.dtype in (tf.uint8, tf.string) else Feature("", "number", feature.spec)
+            )
 
         observation, mask = self._transform(zeros)
-        # A user's function gives numbers, whatever they were before.
-        if self._changes_numbers:
-            known = {}
-        return tf.nest.map_structure(spec_of, (observation, mask))
+        seen, masks = tf.nest.map_structure(feature_of, (observation, mask))
+        return seen, [places.get(id(x)) for x in tf.nest.flatten(observation)], specs_in(masks)
 
     def _numbers(self, parts: list[tf.Tensor]) -> tf.Tensor:
-        leaf_specs = tf.nest.flatten(self.spec.observation)
         columns = [
-            tf.cast(tf.reshape(parts[i], [-1, specs.size(leaf_specs[i])]), tf.float32)
-            for i in self._layout.numbers
+            tf.cast(tf.reshape(parts[index], [-1, place.stop - place.start]), tf.float32)
+            for index, place in self._layout.numbers.items()
         ]
         if not columns:
             return tf.zeros([tf.shape(parts[0])[0], 0])
         return self.unwrapped(tf.concat(columns, -1))
 
 
-def _layout(given: Any, observation: Any, mask: Any, skip: Collection[int]) -> _Layout:
-    numbers, images, width = [], [], 0
-    categories: dict[int, range | None] = {}
-    parts = tf.nest.flatten(observation)
-    for index, spec in enumerate(parts):
-        if index in skip:
-            continue
-        if specs.is_text(spec):
-            categories[index], width = None, width + _WORD_COLUMNS
-        elif specs.is_image(spec):
-            images.append(index)
-        elif values := _category_values(spec):
-            categories[index], width = values, width + specs.size(spec) * len(values)
-        else:
-            numbers.append(index)
-            width += specs.size(spec)
-    image_specs = tuple(tf.TensorSpec(parts[index].shape) for index in images)
-    features = Features(tf.TensorSpec([width]), image_specs, observation, mask)
-    return _Layout(given, features, numbers, categories, images)
+def _values(choice: Feature) -> range:
+    low, high = specs.bounds(choice.spec)
+    return range(int(low.min()), int(high.max()) + 1)
 
 
-def _category_values(spec: Any) -> range | None:
-    low, high = specs.bounds(spec)
-    is_index = specs.numpy_dtype(spec) in (np.int32, np.int64)
-    if is_index and (high.max() - low.min() + 1) * specs.size(spec) <= _MAX_ONE_HOT_COLUMNS:
-        return range(int(low.min()), int(high.max()) + 1)
-    return None
+def _one_hot_width(feature: Feature) -> int:
+    is_text = feature.kind == "text"
+    return _WORD_COLUMNS if is_text else specs.size(feature.spec) * len(_values(feature))
 
 
-def _one_hot(part: tf.Tensor, values: range | None) -> tf.Tensor:
-    if values is None:
+def _one_hot(part: tf.Tensor, feature: Feature) -> tf.Tensor:
+    if feature.kind == "text":
         return bag_of_words(tf.reshape(part, [-1]), _WORD_COLUMNS)
+    values = _values(feature)
     encoded = tf.one_hot(tf.cast(part, tf.int32) - values.start, len(values))
-    return tf.reshape(encoded, [-1, part.shape[1:].num_elements() * len(values)])
+    return tf.reshape(encoded, [-1, _one_hot_width(feature)])

@@ -70,6 +70,13 @@ class ResNet(Module):
     def stored_parts(self) -> dict[str, Any]:
         return {"stem": self._stem, "blocks": self._blocks}
 
+    def check_channels(self, channels: int) -> None:
+        if channels not in (1, 3):
+            raise UserError(
+                f"A pretrained ResNet takes images with 1 or 3 channels, not {channels}. For "
+                "stacked frames, set image_encoder = 'small'."
+            )
+
     def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
         """Takes RGB or grey images."""
         x = tf.nn.relu(self._stem((pixels - _IMAGENET_MEAN) / _IMAGENET_STD))

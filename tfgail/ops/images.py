@@ -1,6 +1,12 @@
 """Changes to batches of images, [N, height, width, channels]."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import tensorflow as tf
+
+# Two interpolations of bytes with weights in 256ths need 24 bits, which float32 holds exactly.
+_WEIGHT_STEPS = 256
 
 
 def fitted_size(height: int, width: int, side: int) -> tuple[int, int]:
@@ -9,14 +15,38 @@ def fitted_size(height: int, width: int, side: int) -> tuple[int, int]:
     return max(round(height * scale), 1), max(round(width * scale), 1)
 
 
-def resized(images: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
-    """Averages blocks first where it shrinks much, so that no pixel is skipped."""
-    if tuple(images.shape[1:3]) == size:
+def resized(images: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    """Returns the images at another size, in the same dtype.
+
+    It averages whole blocks, so that a fine pattern does not alias, and interpolates what is left.
+    On bytes its arithmetic is exact, so TensorFlow, TFLite and ONNX give the very same pixels.
+    """
+    dtype, (height, width, channels) = images.dtype, images.shape[1:]
+    if (height, width) == tuple(size):
         return images
-    block = min(images.shape[1] // size[0], images.shape[2] // size[1])
+    x, block = tf.cast(images, tf.float32), min(height // size[0], width // size[1])
     if block > 1:
-        images = tf.nn.avg_pool2d(images, block, block, "VALID")
-    return tf.image.resize(images, size)
+        rows, columns = height // block, width // block
+        x = x[:, : rows * block] if height % block else x
+        x = tf.reduce_sum(tf.reshape(x, [-1, block, width * channels]), 1)
+        x = x[:, : columns * block * channels] if width % block else x
+        x = tf.reduce_sum(tf.reshape(x, [-1, block, channels]), 1)
+        x = tf.reshape(x, [-1, rows, columns, channels])
+        # The quarter keeps the quotient off whole numbers, where its rounding error would matter.
+        x = tf.floor((x + (block**2 / 2 + 0.25)) / block**2) if dtype.is_integer else x / block**2
+    x = _interpolated(_interpolated(x, 1, size[0]), 2, size[1])
+    return tf.cast(tf.floor(x + 0.5) if dtype.is_integer else x, dtype)
+
+
+def _interpolated(x: tf.Tensor, axis: int, size: int) -> tf.Tensor:
+    count = x.shape[axis]
+    if count == size:
+        return x
+    places = ((np.arange(size) + 0.5) * count / size - 0.5).clip(0, count - 1)
+    lower = places.astype(np.int32)
+    weights = np.round((places - lower) * _WEIGHT_STEPS) / _WEIGHT_STEPS
+    first, second = (tf.gather(x, np.minimum(lower + i, count - 1), axis=axis) for i in (0, 1))
+    return first + np.float32(weights.reshape(-1, *[1] * (3 - axis))) * (second - first)
 
 
 def shifted(images: tf.Tensor, shifts: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,10 @@
-"""The interface of an encoder, and the encoder without weights."""
+"""The interface of an encoder."""
 
 from typing import Any
 
 import tensorflow as tf
 
-from tfgail.core import specs
-from tfgail.networks.preprocessor import Features
+from tfgail.networks.preprocessor import Features, Preprocessor
 from tfgail.storage.names import Module
 
 
@@ -36,6 +35,14 @@ class Encoder(Module):
         super().__init__()
         self.jit_compile = not spec.images
 
+    @property
+    def image_sizes(self) -> list[tuple[int, int]] | None:
+        """The height and the width that each image may be reduced to, or None to get them whole."""
+        return None
+
+    def connect(self, preprocessor: Preprocessor) -> None:
+        """Is given the preprocessor whose features it will read, before it reads any."""
+
     def __call__(self, features: Features, training: bool = False) -> tf.Tensor:
         """Encodes N rows of features."""
         raise NotImplementedError
@@ -54,17 +61,9 @@ class Encoder(Module):
         return []
 
 
-class FlatEncoder(Encoder):
-    """Concatenates the vector and the pixels, scaled to [-1, 1]. It suits only small images."""
+def __getattr__(name: str) -> Any:
+    if name != "FlatEncoder":
+        raise AttributeError(name)
+    from tfgail.networks.encoders.observation import ObservationEncoder
 
-    def __init__(self, spec: Features) -> None:
-        super().__init__(spec)
-        self.size = specs.size((spec.vector, spec.images))
-        self.jit_compile = True
-
-    def stored_parts(self) -> dict[str, Any]:
-        return {}
-
-    def __call__(self, features: Features, training: bool = False) -> tf.Tensor:
-        pixels = [tf.reshape(2 * x - 1, [-1, x.shape[1:].num_elements()]) for x in features.images]
-        return tf.concat([features.vector, *pixels], -1)
+    return ObservationEncoder

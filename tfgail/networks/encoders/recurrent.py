@@ -9,7 +9,7 @@ from tfgail.core.errors import UserError
 from tfgail.networks.encoders.base import Encoder
 from tfgail.networks.layers import static_shape
 from tfgail.networks.mlp import MLP
-from tfgail.networks.preprocessor import Features
+from tfgail.networks.preprocessor import Features, Preprocessor
 
 # Makes a new network keep most of its memory, so that gradients reach far back.
 _UPDATE_GATE_OFFSET = -1.5
@@ -34,6 +34,13 @@ class RecurrentEncoder(Encoder):
 
     def stored_parts(self) -> dict[str, Any]:
         return {"input": self._input, "gates": self._gates, "candidate": self._candidate}
+
+    @property
+    def image_sizes(self) -> list[tuple[int, int]] | None:
+        return self._input.image_sizes
+
+    def connect(self, preprocessor: Preprocessor) -> None:
+        self._input.connect(preprocessor)
 
     def regularization_losses(self) -> list[tf.Tensor]:
         return self._input.regularization_losses()

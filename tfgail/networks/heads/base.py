@@ -58,6 +58,15 @@ class Head(Module):
         """How a policy plays its plans; by default, each to its end."""
         return QueueOptions(self.chunk_size, self.chunk_size)
 
+    @property
+    def exploration_variables(self) -> list[tf.Variable]:
+        """The variables that only `sample` reads, on which the greedy action does not depend."""
+        parts = (part for part in self.submodules if isinstance(part, Head))
+        return list({id(x): x for part in parts for x in part.exploration_variables}.values())
+
+    def connect(self, preprocessor: Preprocessor) -> None:
+        """Is given the preprocessor whose features it will read, before it reads any."""
+
     def fit(self, demonstrations: Demonstrations, preprocessor: Preprocessor) -> None:
         """Takes any statistics that it needs from the data, once `preprocessor` has its own."""
 

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgail.core.errors import UserError
+from tfgail.core.queue_options import QueueOptions
 from tfgail.networks.heads.base import Head
 
 
@@ -94,64 +95,74 @@ class ChunkHead(Head):
     Its loss is the mean over the chunk's numbers. Every other method describes the first action.
     """
 
-    def __init__(self, head: Head, chunk_size: int) -> None:
+    def __init__(self, head: Head, chunk_size: int, chunk_steps: int | None = None) -> None:
         super().__init__(head.codec.spec)
-        self._head, self.chunk_size = head, chunk_size
-        self.size = chunk_size * head.size
+        self.step_head, self.chunk_size = head, chunk_size
+        self.size, self._chunk_steps = chunk_size * head.size, chunk_steps or chunk_size
 
     def stored_parts(self) -> Any:
-        return self._head.stored_parts()
+        return self.step_head.stored_parts()
+
+    @property
+    def queue_options(self) -> QueueOptions:
+        return QueueOptions(self.chunk_size, self._chunk_steps)
 
     @property
     def is_stochastic(self) -> bool:
-        return self._head.is_stochastic
+        return self.step_head.is_stochastic
 
     def read(self, output: tf.Tensor, mask: Any) -> tf.Tensor:
         if not tf.nest.flatten(mask):
             return output
         if self.chunk_size > 1:
             raise UserError("An action mask needs chunk_size = 1, since later masks are unknown.")
-        return self._head.read(output, mask)
+        return self.step_head.read(output, mask)
 
     def plan(self, output: tf.Tensor, index: tf.Tensor | None = None) -> tf.Tensor:
-        actions = self._head.mode(tf.reshape(output, [-1, self._head.size]))
+        actions = self.step_head.mode(tf.reshape(output, [-1, self.step_head.size]))
         return tf.reshape(actions, [-1, self.chunk_size, self.codec.width])
 
     def sample_plan(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        actions = self._head.sample(tf.reshape(output, [-1, self._head.size]), seed)
+        actions = self.step_head.sample(tf.reshape(output, [-1, self.step_head.size]), seed)
         return tf.reshape(actions, [-1, self.chunk_size, self.codec.width])
 
     def plan_loss(
         self, output: tf.Tensor, actions: tf.Tensor, valid: tf.Tensor, seed: tf.Tensor
     ) -> tf.Tensor:
-        each = self._head.loss(
-            tf.reshape(output, [-1, self._head.size]), tf.reshape(actions, [-1, self.codec.width])
+        each = self.step_head.loss(
+            tf.reshape(output, [-1, self.step_head.size]),
+            tf.reshape(actions, [-1, self.codec.width]),
         )
         total = tf.reduce_sum(tf.reshape(each, [-1, self.chunk_size]) * valid, -1)
         return total / (tf.reduce_sum(valid, -1) * self.codec.width)
 
     def mode(self, output: tf.Tensor) -> tf.Tensor:
-        return self._head.mode(self._first(output))
+        return self.step_head.mode(self._first(output))
 
     def sample(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return self._head.sample(self._first(output), seed)
+        return self.step_head.sample(self._first(output), seed)
 
     def loss(self, output: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return self._head.loss(self._first(output), action)
+        return self.step_head.loss(self._first(output), action)
 
     def probabilities(self, output: tf.Tensor) -> list[tf.Tensor | None]:
-        return self._head.probabilities(self._first(output))
+        return self.step_head.probabilities(self._first(output))
 
     def distribution(self, output: tf.Tensor, outer_shape: list[Any]) -> Any:
-        return self._head.distribution(self._first(output), outer_shape)
+        return self.step_head.distribution(self._first(output), outer_shape)
 
     def _first(self, output: tf.Tensor) -> tf.Tensor:
-        return output[:, : self._head.size]
+        return output[:, : self.step_head.size]
 
 
 def joined(spec: Any, heads: Sequence[Head]) -> Head:
     """Returns the head of `spec`, given one head for each of its arrays."""
     return NestedHead(spec, heads) if tf.nest.is_nested(spec) else heads[0]
+
+
+def leaf_heads(head: Head) -> list[Head]:
+    """Undoes `joined`."""
+    return list(head.heads) if isinstance(head, NestedHead) else [head]
 
 
 def head_for(spec: Any, make_head: Callable[[Any], Head]) -> Head:

@@ -14,7 +14,7 @@ from tfgail.core import specs
 from tfgail.core.errors import UserError
 from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.categorical import CategoricalHead
-from tfgail.networks.heads.nested import joined
+from tfgail.networks.heads.nested import joined, leaf_heads
 from tfgail.networks.heads.normal import NormalHead
 from tfgail.networks.heads.squashed import SquashedNormalHead
 
@@ -23,7 +23,7 @@ _NORMALS = (tfd.Normal, tfd.MultivariateNormalDiag)
 
 
 def head_of_network(
-    name: str, example: Any, spec: Any, default: Head | Callable[[Any], Head]
+    name: str, example: Any, spec: Any, default: Head
 ) -> tuple[Head, Callable[..., tf.Tensor]]:
     """Returns the head that suits a network, and the projection from its output to that head's.
 
@@ -33,15 +33,14 @@ def head_of_network(
             categorical, Bernoulli, normal or squashed normal distribution, or a tensor: logits or
             values for a discrete array, and the action itself for a continuous one.
         spec: The action's spec.
-        default: Makes the head of an array for which the network gives a tensor. It may also be
-            the head itself, of an action that has one array.
+        default: The action's head, whose parts serve the arrays that are given as tensors.
     """
     leaves, outputs = tf.nest.flatten(spec), tf.nest.flatten(example)
     if len(leaves) != len(outputs):
         raise UserError(f"{name} gives {len(outputs)} outputs, but the action has {len(leaves)}.")
-    heads = [
-        _head(name, _unwrapped(x), leaf, default) for x, leaf in zip(outputs, leaves, strict=True)
-    ]
+    usual = leaf_heads(default)
+    parts = zip(map(_unwrapped, outputs), leaves, usual, strict=True)
+    heads = [head if tf.is_tensor(x) else _head(name, x, leaf) for x, leaf, head in parts]
     for head, output, leaf in zip(heads, outputs, leaves, strict=True):
         found = sum(x.shape.num_elements() for x in _parameters(_unwrapped(output))) // 2
         if found != head.size:
@@ -53,7 +52,7 @@ def head_of_network(
         pairs = zip(tf.nest.flatten(output), heads, strict=True)
         return tf.concat([_columns(_unwrapped(x), head) for x, head in pairs], -1)
 
-    return default if heads[0] is default else joined(spec, heads), project
+    return default if heads == usual else joined(spec, heads), project
 
 
 def _unwrapped(output: Any) -> Any:
@@ -62,9 +61,7 @@ def _unwrapped(output: Any) -> Any:
     return output.loc if isinstance(output, tfd.Deterministic) else output
 
 
-def _head(name: str, output: Any, spec: Any, default: Any) -> Head:
-    if tf.is_tensor(output):
-        return default if isinstance(default, Head) else default(spec)
+def _head(name: str, output: Any, spec: Any) -> Head:
     if not specs.is_continuous(spec) and isinstance(output, tfd.Categorical | tfd.Bernoulli):
         return CategoricalHead(spec)
     if specs.is_continuous(spec) and isinstance(output, SquashToSpecNormal):

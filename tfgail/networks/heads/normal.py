@@ -51,6 +51,10 @@ class NormalHead(Head):
     def stored_parts(self) -> dict[str, Any]:
         return {"log_std": self._log_std}
 
+    @property
+    def exploration_variables(self) -> list[tf.Variable]:
+        return [] if self._log_std is None else [self._log_std]
+
     def set_std(self, std: Any) -> None:
         if self._log_std is not None:
             self._log_std.assign(tf.fill([self.size], tf.math.log(std)))

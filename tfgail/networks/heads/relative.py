@@ -11,8 +11,7 @@ from tf_agents.specs.tensor_spec import BoundedTensorSpec
 from tfgail.core import specs
 from tfgail.networks.heads.base import Head
 from tfgail.networks.heads.nested import head_for
-from tfgail.networks.normalizer import Normalizer
-from tfgail.networks.preprocessor import Features
+from tfgail.networks.preprocessor import Features, Preprocessor
 
 
 class Anchor(NamedTuple):
@@ -42,7 +41,7 @@ class RelativeHead(Head):
         self,
         spec: Any,
         anchors: Sequence[Anchor],
-        normalizer: Normalizer,
+        normalizer: Any,
         leaf_head: Callable[[Any], Head],
     ) -> None:
         super().__init__(spec)
@@ -69,6 +68,9 @@ class RelativeHead(Head):
 
     def stored_parts(self) -> dict[str, Any]:
         return {"offsets": self._head}
+
+    def connect(self, preprocessor: Preprocessor) -> None:
+        self._statistics = lambda: preprocessor.normalizer
 
     def read(self, output: tf.Tensor, mask: Any) -> tf.Tensor:
         return self._head.read(output, mask)

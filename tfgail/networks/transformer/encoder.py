@@ -1,7 +1,7 @@
 """The transformer as an encoder of the stack."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +10,7 @@ from tfgail.core import ends
 from tfgail.networks.actor import episode_indices
 from tfgail.networks.augmentation import Augmentation
 from tfgail.networks.encoders.base import Encoder
+from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import Features
 from tfgail.networks.transformer.attention import CausalTransformer
 from tfgail.networks.transformer.observation_tokenizer import ObservationTokenizer
@@ -20,14 +21,17 @@ class TransformerEncoder(Encoder):
 
     Without a state it reads whole windows. With one it reads a single new frame, and the state
     holds the tokens of the earlier ones. `RoboticsTransformer` describes the settings.
+
+    Attributes:
+        make_augmentation: Takes whether it is training, and returns that step's random changes.
     """
 
     def __init__(
         self,
         spec: Features,
-        tokenizer: ObservationTokenizer,
-        make_augmentation: Callable[[bool], Augmentation],
+        backbone: Part,
         *,
+        vocabulary: Sequence[str],
         frames: int,
         width: int,
         layers: int,
@@ -39,7 +43,8 @@ class TransformerEncoder(Encoder):
     ) -> None:
         super().__init__(spec)
         self.size, self.max_history, self.jit_compile = width, frames, False
-        self._tokenizer, self._make_augmentation = tokenizer, make_augmentation
+        self._tokenizer = tokenizer = ObservationTokenizer(spec, backbone, vocabulary, width)
+        self.make_augmentation = functools.partial(Augmentation, 0, None)
         self._attention = CausalTransformer(frames, tokenizer.tokens, width, layers, heads, hidden)
         self._dropout, self._state_noise, self._jitter = dropout, state_noise, jitter
         self.state_spec = {}
@@ -51,6 +56,10 @@ class TransformerEncoder(Encoder):
 
     def stored_parts(self) -> dict[str, Any]:
         return {"tokenizer": self._tokenizer, "attention": self._attention}
+
+    @property
+    def image_sizes(self) -> list[tuple[int, int]]:
+        return self._tokenizer.image_sizes
 
     def unroll(
         self, features: Features, step_type: Any, state: Any, training: bool = False
@@ -68,7 +77,7 @@ class TransformerEncoder(Encoder):
         return self._attention(tokens, visible, tf.identity)[:, -1], state
 
     def _encode_window(self, features: Features, step_type: tf.Tensor, training: bool) -> tf.Tensor:
-        frames, augmentation = step_type.shape[1], self._make_augmentation(training)
+        frames, augmentation = step_type.shape[1], self.make_augmentation(training)
         tokens = self._tokenizer(
             features._replace(
                 images=tuple(augmentation.jitter(x, self._jitter, frames) for x in features.images),

@@ -7,28 +7,20 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.networks.network import Network
-from tf_agents.specs import tensor_spec
 
 from tfgail.core import chunking, ends
-from tfgail.core.demonstrations import Demonstrations, metadata_of
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_numbers
-from tfgail.core.queue_options import QueueOptions
-from tfgail.networks.actor import Actor
-from tfgail.networks.angles import use_action_angles
+from tfgail.core.features import TaskFeatures
+from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.augmentation import Augmentation
-from tfgail.networks.builder import HeadFactory, made_by
-from tfgail.networks.heads.base import Head
-from tfgail.networks.heads.nested import ChunkHead, joined
+from tfgail.networks.builder import HeadFactory, build_actor
 from tfgail.networks.instructions import read_instruction
 from tfgail.networks.layers import static_shape
+from tfgail.networks.parts import Part
 from tfgail.networks.planner import Planner
-from tfgail.networks.preprocessor import Preprocessor, Splitter
-from tfgail.networks.transformer.action_tokens import TokenProjection, token_heads
-from tfgail.networks.transformer.encoder import TransformerEncoder
-from tfgail.networks.transformer.image_tokenizer import ImageTokenizer
-from tfgail.networks.transformer.observation_tokenizer import (
-    ObservationTokenizer,
-)
+from tfgail.networks.preprocessor import Splitter
+from tfgail.networks.transformer.action_tokens import bin_ranges
 from tfgail.storage.names import StoredByName
 
 
@@ -77,6 +69,9 @@ class RoboticsTransformer(StoredByName, Network):
             the mask of legal actions, as in TF-Agents. It needs a `chunk_size` of 1.
         head: A subclass of `tfgail.Head` such as `tfgail.FlowHead`, or a function that makes one
             from the action spec. Its own settings replace those from `bins` to `chunk_steps`.
+        features: What each array of the specs is. By default that is decided from the specs and
+            the demonstrations.
+        actor_config: A stored description of the network, which replaces all of its settings.
 
     Attributes:
         actor: The preprocessor, encoder and head that it is made of.
@@ -115,6 +110,8 @@ class RoboticsTransformer(StoredByName, Network):
         chunk_steps: int | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
         head: HeadFactory | None = None,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         if chunk_size is None:
             chunk_size = chunking.chunk_size(demonstrations) if demonstrations else 1
@@ -145,66 +142,64 @@ class RoboticsTransformer(StoredByName, Network):
             raise UserError(f"width must be a multiple of heads, and {width} is not of {heads}.")
         if (chunk_steps or 1) > chunk_size:
             raise UserError(f"chunk_steps must be at most chunk_size, which is {chunk_size}.")
-        observation_spec, action_spec = tensor_spec.from_spec(
-            (input_tensor_spec, output_tensor_spec)
-        )
-        splitter = observation_and_action_constraint_splitter
-        index, skip, words, has_state = read_instruction(
-            observation_spec, splitter, instruction, vocabulary, demonstrations
-        )
-        preprocessor = Preprocessor(
-            observation_spec, None, splitter, skip=skip, standardize=has_state
-        )
-        if demonstrations is not None:
-            preprocessor.fit(demonstrations)
-        make_image_tokenizer = functools.partial(
-            ImageTokenizer,
-            encoder=image_encoder,
-            image_size=image_size,
-            image_weights=image_weights,
-            channels=image_channels,
-            blocks=image_blocks,
-            tokens=image_tokens,
-            width=width,
-        )
-        spec, seed = preprocessor.spec, int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
-        encoder = TransformerEncoder(
-            spec,
-            ObservationTokenizer(
-                spec, index, words, make_image_tokenizer, image_tokens=image_tokens, width=width
-            ),
-            functools.partial(Augmentation, seed, train_step_counter),
-            frames=time_sequence_length,
-            width=width,
-            layers=layers,
-            heads=heads,
-            hidden=hidden,
-            dropout=dropout,
-            state_noise=state_noise,
-            jitter=augmentation,
-        )
-        if head is None:
-            tokens = token_heads(
-                action_spec,
-                demonstrations,
-                bins=bins,
-                quantile=action_quantile,
-                mixtures=bin_mixtures,
+        if actor_config is None:
+            features = features or TaskFeatures.of(
+                input_tensor_spec, output_tensor_spec, demonstrations
             )
-            made: Head = ChunkHead(joined(action_spec, tokens), chunk_size)
-            projection = TokenProjection(width, tokens, chunk_size)
-            options = QueueOptions(chunk_size, chunk_steps or chunk_size)
-        else:
-            made = made_by("head", head, action_spec, Head)
-            projection, options = TokenProjection(width, [made], 1), made.queue_options
+            splitter = observation_and_action_constraint_splitter
+            place, words, has_state = read_instruction(
+                features.observation, splitter, instruction, vocabulary, demonstrations
+            )
+            backbone = Part(
+                "tokens",
+                encoder=image_encoder,
+                image_size=image_size,
+                image_weights=image_weights and str(image_weights),
+                channels=image_channels,
+                blocks=image_blocks,
+                tokens=image_tokens,
+                width=width,
+            )
+            encoder = Part(
+                "transformer",
+                backbone=backbone,
+                vocabulary=words,
+                frames=time_sequence_length,
+                width=width,
+                layers=layers,
+                heads=heads,
+                hidden=hidden,
+                dropout=dropout,
+                state_noise=state_noise,
+                jitter=augmentation,
+            )
+            tokens = head or Part(
+                "bins",
+                ranges=bin_ranges(features.action_spec, demonstrations, action_quantile),
+                bins=bins,
+                mixtures=bin_mixtures,
+                chunk_size=chunk_size,
+                chunk_steps=chunk_steps,
+            )
+            actor_config = ActorConfig(
+                features,
+                tokens,
+                encoder,
+                Part("tokens"),
+                splitter=splitter,
+                instruction=place,
+                standardize=has_state,
+            )
+        seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
+        actor = build_actor(actor_config)
+        actor.encoder.make_augmentation = functools.partial(Augmentation, seed, train_step_counter)
         if demonstrations is not None:
-            use_action_angles(made, metadata_of(demonstrations).angles)
-            made.fit(demonstrations, preprocessor)
-        actor = Actor(preprocessor, encoder, projection, made).built()
-        planner = Planner(actor, options)
+            actor.fit(demonstrations)
+        planner = Planner(actor, actor.head.queue_options)
+        observation_spec = actor_config.features.observation_spec
         super().__init__(observation_spec, planner.state_spec, name="RoboticsTransformer")
         self.actor, self.planner, self.lookahead = actor, planner, actor.lookahead
-        self._frames, self._queue, self._vocabulary = time_sequence_length, planner.queue, words
+        self._frames, self._queue = actor.encoder.max_history, planner.queue
         self._loss_seeds = functools.partial(Augmentation, seed + 2**20, train_step_counter)
         # Keras would track plain attributes as the network's own, and a saver would follow them.
         self._latest = types.SimpleNamespace(actions=None)
@@ -215,7 +210,7 @@ class RoboticsTransformer(StoredByName, Network):
     @property
     def vocabulary(self) -> tuple[str, ...]:
         """The words that it knows, if the instruction is text."""
-        return tuple(self._vocabulary)
+        return self.actor.config.vocabulary
 
     def set_actions(self, actions: Any) -> None:
         """Sets the targets of the next call, with as many frames as its observations, or None."""

@@ -1,4 +1,4 @@
-"""Turns an image and an instruction into a few tokens."""
+"""RT-1's backbone, which turns an image and an instruction into a few tokens."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfgail.core.errors import UserError, chosen
+from tfgail.networks.backbones.base import ImageBackbone
 from tfgail.networks.layers import Conv2D, Dense, LayerNorm, normal_variable
 from tfgail.networks.transformer.efficientnet import NAMES, EfficientNet
 from tfgail.networks.transformer.layers import FiLM, TokenLearner
-from tfgail.ops import images
 from tfgail.storage.names import Module
 
 _PATCH = 8
@@ -49,8 +49,8 @@ class _PatchResNet(Module):
         return x
 
 
-class ImageTokenizer(Module):
-    """Maps [N, height, width, channels] in [0, 1] to [N, tokens, width].
+class TokenBackbone(ImageBackbone):
+    """Gives `tokens` vectors of `width` numbers, side by side.
 
     `RoboticsTransformer` describes the settings.
     """
@@ -68,23 +68,22 @@ class ImageTokenizer(Module):
         tokens: int,
         width: int,
     ) -> None:
-        super().__init__()
         encoder = chosen("image_encoder", encoder, ("small", *NAMES))
+        usual = min(max(shape[:2]), _SMALL_SIDE) if encoder == "small" else _PAPER_SIDE
+        super().__init__(shape, image_size or usual)
+        self.size = tokens * width
         self._backbone: Any
         self._reduce: Any = None
         self._film: Any = None
         if encoder == "small":
             if image_weights is not None:
                 raise UserError("image_weights are for an EfficientNet; set image_encoder too.")
-            side = image_size or min(max(shape[:2]), _SMALL_SIDE)
             self._backbone = _PatchResNet(shape[2], context_size, channels, blocks)
         else:
-            side = image_size or _PAPER_SIDE
             self._backbone = EfficientNet(encoder, shape[2], context_size, image_weights)
             self._reduce, channels = Dense(self._backbone.channels, width), width
             self._film = FiLM(context_size, width)
-        self._size = images.fitted_size(shape[0], shape[1], side)
-        positions = math.prod(math.ceil(side / self._backbone.stride) for side in self._size)
+        positions = math.prod(math.ceil(side / self._backbone.stride) for side in self.image_size)
         # Pooling would otherwise lose where things are.
         self._positions = normal_variable([positions, channels], 0.5, "positions")
         self._mix = Dense(channels, channels, gain=math.sqrt(2))
@@ -104,9 +103,10 @@ class ImageTokenizer(Module):
             "expand": self._expand,
         }
 
-    def __call__(self, pixels: tf.Tensor, context: tf.Tensor | None) -> tf.Tensor:
-        x = self._backbone(images.resized(pixels, self._size), context)
+    def __call__(self, pixels: tf.Tensor, instruction: tf.Tensor | None) -> tf.Tensor:
+        x = self._backbone(pixels, instruction)
         if self._reduce is not None:
-            x = self._film(self._reduce(x), context)
+            x = self._film(self._reduce(x), instruction)
         x = tf.reshape(x, [-1, *self._positions.shape]) + self._positions
-        return self._expand(self._norm(self._token_learner(tf.nn.relu(self._mix(x)))))
+        tokens = self._expand(self._norm(self._token_learner(tf.nn.relu(self._mix(x)))))
+        return tf.reshape(tokens, [-1, self.size])

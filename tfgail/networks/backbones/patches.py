@@ -1,4 +1,4 @@
-"""The encoder that the adversarial and reinforcement presets give to large images."""
+"""The backbone that the adversarial and reinforcement presets give to large images."""
 
 import math
 from collections.abc import Sequence
@@ -6,39 +6,27 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfgail.networks.encoders.base import Encoder
+from tfgail.networks.backbones.base import ImageBackbone
 from tfgail.networks.layers import Conv2D, Dense
-from tfgail.networks.preprocessor import Features
-from tfgail.storage.names import Module
 
 _FILTERS, _FEATURES = 32, 64
 _MIN_PATCH, _MAX_PATCHES, _MAX_FINAL_SIDE = 4, 24, 7
 
 
-class PatchEncoder(Encoder):
-    """Encodes each image by a layer over patches, 3 x 3 convolutions of stride 2, and a dense one.
+class PatchBackbone(ImageBackbone):
+    """Encodes an image by a layer over patches, 3 x 3 convolutions of stride 2, and a dense one.
 
     The first layer is a matrix product, which on a CPU costs far less than a convolution over all
     the pixels. The result is normalised and bounded, as in DrQ (Kostrikov et al. 2021).
     """
 
-    def __init__(self, spec: Features) -> None:
-        super().__init__(spec)
-        self._stacks = [_PatchStack(image.shape) for image in spec.images]
-        self.size = spec.vector.shape[0] + _FEATURES * len(self._stacks)
+    size = _FEATURES
 
-    def stored_parts(self) -> dict[str, Any]:
-        return {"images": self._stacks}
-
-    def __call__(self, features: Features, training: bool = False) -> tf.Tensor:
-        encoded = [stack(x) for stack, x in zip(self._stacks, features.images, strict=True)]
-        return tf.concat([features.vector, *encoded], -1)
-
-
-class _PatchStack(Module):
-    def __init__(self, shape: Sequence[int]) -> None:
-        super().__init__()
-        height, width, channels = shape
+    def __init__(
+        self, shape: Sequence[int], instruction_size: int, max_side: int | None = None
+    ) -> None:
+        super().__init__(shape, max_side and min(max(shape[:2]), max_side))
+        (height, width), channels = self.image_size, shape[2]
         self._patch = max(_MIN_PATCH, math.ceil(max(height, width) / _MAX_PATCHES))
         self._padding = -height % self._patch, -width % self._patch
         self._first = Dense(self._patch**2 * channels, _FILTERS // 2, gain=2.0)
@@ -54,7 +42,7 @@ class _PatchStack(Module):
     def stored_parts(self) -> dict[str, Any]:
         return {"patches": self._first, "convolutions": self._layers, "output": self._last}
 
-    def __call__(self, pixels: tf.Tensor) -> tf.Tensor:
+    def __call__(self, pixels: tf.Tensor, instruction: tf.Tensor | None) -> tf.Tensor:
         if any(self._padding):
             pixels = tf.pad(pixels, [[0, 0], [0, self._padding[0]], [0, self._padding[1]], [0, 0]])
         # This is `space_to_depth`, in half the time.
