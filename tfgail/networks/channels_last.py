@@ -2,4 +2,8 @@
 
 from tfgail.core.features import has_large_images
 
-__all__ = ["has_large_images"]
+__all__ = ["ChannelsLast", "has_large_images"]
+
+
+def ChannelsLast(spec: object) -> None:  # noqa: N802
+    """The preprocessor reads every layout itself, so there is no `observation_fn`."""
