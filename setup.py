@@ -51,13 +51,14 @@ setup(
     package_dir={"tfgail.gin_configs": "gin_configs"},
     package_data={
         "tfgail": ["py.typed", "*.pyi", "reports/templates/*"],
-        "tfgail.gin_configs": ["*.gin", "tasks/*.gin", "released/*/*.gin"],
+        "tfgail.gin_configs": ["*.gin", "tasks/*.gin"],
     },
     install_requires=[
         "tf-agents==0.19.0",
         f"tf-agents[reverb]==0.19.0; {LINUX_X86}",
         "tensorflow==2.15.1",
         "tensorflow-probability>=0.23,<0.24",
+        "beautifulsoup4",  # For UnicodeDammit, which decodes text tables.
         "charset-normalizer",
         "cloudpickle",
         f"dm-reverb==0.14.0; {LINUX_X86}",

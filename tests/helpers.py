@@ -12,7 +12,7 @@ from tf_agents.trajectories import time_step as ts
 from tf_agents.trajectories.trajectory import Trajectory
 
 import tfgail
-from tfgail import config
+from tfgail.api import prepare_run
 from tfgail.evaluation.episodes import play_episodes
 from tfgail.export.served import ServedPolicy
 from tfgail.feeds.collector import Collector
@@ -173,5 +173,5 @@ def served(path, observation):
 def run_job(files, root_dir, *bindings, hooks=(), **flags):
     """Runs presets in this process, as the command line would."""
     flags = {"root_dir": str(root_dir), "animation": False, **flags}
-    run = config.prepare_run(files.split(), bindings, flags)
-    return config.execute(run, hooks)
+    run = prepare_run(files.split(), bindings, flags)
+    return run.execute(hooks)

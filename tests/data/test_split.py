@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import random_demonstrations
 from tfgail import Demonstrations, Episode
-from tfgail.data.split import held_out_split, held_out_split_v1
+from tfgail.data.split import held_out_split
 
 
 def steps_of(demonstrations):
@@ -38,18 +38,11 @@ def test_a_segment_is_held_out_of_a_single_episode(caplog):
     assert [e.actions[-1] for e in (segment, *kept.episodes) if e.terminated] == [99]
 
 
-@pytest.mark.parametrize("split", [held_out_split, lambda *given: held_out_split_v1(*given, 0)])
-def test_segments_keep_the_stride_the_weight_and_the_action_names(split):
+def test_segments_keep_the_stride_the_weight_and_the_action_names():
     episode = dataclasses.replace(random_demonstrations(1).episodes[0], stride=3, weight=2.0)
-    for side in split(Demonstrations([episode], action_names="abc"), 0.1):
+    for side in held_out_split(Demonstrations([episode], action_names="abc"), 0.1):
         assert {(e.stride, e.weight) for e in side.episodes} == {(3, 2.0)}
         assert side.action_names == ("a", "b", "c")
-
-
-def test_the_version_1_split_is_a_seeded_permutation():
-    demonstrations = random_demonstrations(20)
-    held = held_out_split_v1(demonstrations, 0.1, seed=0)[1]
-    assert [demonstrations.episodes.index(e) for e in held.episodes] == [4, 19]
 
 
 @pytest.mark.parametrize("kinds", [2, 30])

@@ -39,6 +39,8 @@ def load(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", ",\n,,,,,\n\n"),
         "Démos of 12 March, take 2\n\n" + CLEAN,
+        CLEAN.replace("\n8", "\n# Second take\n" + CLEAN.split()[0] + "\n8")
+        + "Total,4,5,2,2,1\n\n",
         "Run 5,2024,,,,\n" + CLEAN,
         "# " + CLEAN.replace(",", " "),
         CLEAN.upper().replace("_", " "),
@@ -71,9 +73,24 @@ def test_columns_are_mapped_by_name_or_place(load):
         (CLEAN.replace("obs_1", "obs_0"), "two of its columns are named 'obs_0'"),
         ("0,5\n1,25\n", "two whole numbers, or one with a decimal comma"),
         ("obs_0,obs_1,push\n1,2,3\n", "no 'actions'; it holds"),
+        ("obs_0,action\n#DIV/0!,1\n2,0\n3,1\n", "line 2 has '#DIV/0!'"),
+        ("obs_0;action\n1.470;1\n2;0\n", "line 2 has '1.470'.* --decimal"),
+        (CLEAN.replace(",1\n", ",WAHR\n"), "line 3 has 'WAHR'"),
         ("obs_0,action\n", "no rows of numbers"),
     ],
 )
 def test_faults_and_ambiguities_are_named(load, text, message):
     with pytest.raises(UserError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize("task", ["Faë Vîdö-Saçbüvô", "Lube 👨‍🔬", "total, then stop", "剪礼"])
+def test_unicode_text_is_read_as_written(load, task):
+    table = f'obs.task, obs.x, action\n"{task}", 1, 0\n"{task}", 2, 1\n'
+    for encoding in ("utf-8", "utf-16"):
+        assert list(load(table, encoding).episodes[0].observations["task"]) == [task] * 2
+
+
+def test_text_in_an_encoding_that_can_only_be_guessed_is_refused(load):
+    with pytest.raises(UserError, match=r"line 3 has .* Save it as UTF-8"):
+        load("obs.x,obs.task,action\n1,tea,0\n2,café,1\n", "cp1252")

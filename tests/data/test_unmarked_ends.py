@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tests import reach_task
-from tfgail import Demonstrations, Episode, config
+from tfgail import Demonstrations, Episode
+from tfgail.api import prepare_run
 from tfgail.data.builtin import builtin_demonstrations
 from tfgail.data.unmarked_ends import with_judged_ends
 from tfgail.envs.endings import ends_by_chance, goes_on_at_its_goal
@@ -47,9 +48,7 @@ def test_a_run_reads_arrivals_without_flags_as_terminations(
         **{name: marks[name] for name in columns},
     )
     flags = {"env": reach_task.load, "demos": str(tmp_path / "d.npz"), "unmarked_ends": setting}
-    task = config.prepare_run(
-        [preset], [], flags | {"root_dir": str(tmp_path / "r")}
-    ).components.task
+    task = prepare_run([preset], [], flags | {"root_dir": str(tmp_path / "r")}).components.task
     assert [e.terminated for e in task.demonstrations.episodes] == [expected] * 3
 
 

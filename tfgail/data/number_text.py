@@ -1,7 +1,6 @@
-"""Parses numbers and vectors that were written as text, in any locale."""
+"""Parses numbers and vectors that were written as text, with either decimal mark."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,7 @@ import pyarrow.compute as pc
 
 from tfgail.core.errors import UserError
 
-TRUE = ("true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
-FALSE = ("false", "no", "falsch", "faux", "falso", "onwaar")
+TRUE, FALSE = ("true", "yes"), ("false", "no")
 _SPACES = "[ '\u2019\u00a0\u202f]"
 
 
@@ -40,7 +38,7 @@ class CellError(UserError):
 
 
 def is_number(cell: str) -> bool:
-    """Returns whether a cell is a number in some locale, or a Boolean."""
+    """Returns whether a cell is a number with either decimal mark, or a Boolean."""
     cell = cell.strip().lower().replace("\u2212", "-")
     return bool(_NUMBER.match(cell)) or cell in TRUE or cell in FALSE
 
@@ -67,13 +65,13 @@ def decimal_marks(cells: Any) -> set[str]:
     return {mark for mark, where in shown.items() if where.any()}
 
 
-def parse_numbers(cells: Any, default_mark: Callable[[], str | None]) -> np.ndarray:
+def parse_numbers(cells: Any, default_mark: str | None) -> np.ndarray:
     """Returns a column of text as float64. An empty cell is NaN.
 
     Args:
         cells: An Arrow array of strings.
-        default_mark: A function that returns the decimal mark to assume where the column itself
-            does not show it, as with "1,470", or None if that is not known.
+        default_mark: The decimal mark to assume where the column itself does not show it, as with
+            "1,470", or None if that is not known.
 
     Raises:
         CellError: A cell is not a number, or has two readings.
@@ -89,7 +87,7 @@ def parse_numbers(cells: Any, default_mark: Callable[[], str | None]) -> np.ndar
         raise CellError(int(row), "and other rows of that column have another decimal mark")
     mark: str | None = "point" if point.all() else "comma"
     marked = _matches(cells, "[.,]") if point.all() and comma.all() else np.zeros(1, bool)
-    if marked.any() and (mark := default_mark()) is None:
+    if marked.any() and (mark := default_mark) is None:
         raise CellError(
             int(np.argmax(marked)),
             "which could have a decimal mark or a thousands separator. Say which the file's "
@@ -98,9 +96,7 @@ def parse_numbers(cells: Any, default_mark: Callable[[], str | None]) -> np.ndar
     cells = pc.replace_substring_regex(
         cells, rf"{_SPACES}|^\+|\{',' if mark == 'point' else '.'}", ""
     )
-    return pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()).to_numpy(
-        zero_copy_only=False
-    )
+    return np.asarray(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()))
 
 
 def parse_vector(cell: str) -> np.ndarray:

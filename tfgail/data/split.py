@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import hashlib
-import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -48,32 +47,6 @@ def held_out_split(demonstrations: Demonstrations, fraction: float) -> Split:
             "instead, so the held-out error is optimistic."
         )
     return with_episodes(demonstrations, kept), with_episodes(demonstrations, held)
-
-
-def held_out_split_v1(demonstrations: Demonstrations, fraction: float, seed: int) -> Split:
-    """Returns the seeded split of version 1 run folders, so that they can be resumed.
-
-    With fewer than 5 episodes, each is first cut into 10 segments.
-    """
-    if not fraction or demonstrations.num_steps < 2:
-        return demonstrations, None
-    parts = list(demonstrations.episodes)
-    if len(parts) < 5:
-        notice(
-            "With fewer than 5 episodes, segments of them are held out instead of whole ones, so "
-            "the held-out error is optimistic."
-        )
-        parts = [
-            Episode(*rows((e.observations, e.actions), slice(*x)), stride=e.stride, weight=e.weight)
-            for e in parts
-            for x in itertools.pairwise(np.unique(np.linspace(0, len(e), 11).astype(int)))
-        ]
-    count = min(max(round(fraction * len(parts)), 1), len(parts) - 1)
-    held = set(np.random.default_rng(seed).permutation(len(parts))[:count])
-    return (
-        with_episodes(demonstrations, (x for index, x in enumerate(parts) if index not in held)),
-        with_episodes(demonstrations, (x for index, x in enumerate(parts) if index in held)),
-    )
 
 
 def _uniform_pairs(episodes: Iterable[Episode]) -> Iterator[np.ndarray]:

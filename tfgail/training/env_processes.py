@@ -14,6 +14,7 @@ import tree
 from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.time_step import TimeStep
 
+from tfgail.config.settings import Settings
 from tfgail.core import specs
 from tfgail.core.errors import LOGGER, UserError, notice
 from tfgail.envs.task import Task
@@ -22,7 +23,6 @@ from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import RandomPolicy
 from tfgail.runtime import machine
-from tfgail.training.train_config import TrainConfig
 
 TIMED_STEPS = 8
 # Processes pay if they save more than their messages cost at each step, and than their start.
@@ -32,18 +32,18 @@ _WAITING_PROCESSES = 8
 
 
 def start_workers(
-    config: TrainConfig, task: Task, policy: TFPolicy, num_envs: int, steps: int
+    settings: Settings, task: Task, policy: TFPolicy, num_envs: int, steps: int
 ) -> None:
     """Starts the task's worker processes, if the settings ask for them or if they pay.
 
     Args:
-        config: The run's settings.
+        settings: The run's settings.
         task: The task whose pool is started.
         policy: Gives the specs and the action mask.
         num_envs: The size of the batches that this process will step.
         steps: About how many steps it will take.
     """
-    source, processes = task.source, config.env_processes
+    source, processes = task.source, settings.environment.env_processes
     if source is None or processes == 1 or not steps:
         return
     is_movable = not (source.is_single or source.text_encoder)
@@ -55,11 +55,18 @@ def start_workers(
     if processes:
         return _point_out(task.workers.start(source, processes))
     # A closure, an object or a callback may share state with the caller, and a copy would not.
-    if not is_movable or source.recipe["unrecorded"] or config.callbacks or task.runs_on_envpool:
+    if (
+        not is_movable
+        or source.recipe["unrecorded"]
+        or settings.run.callbacks
+        or task.runs_on_envpool
+    ):
         return
     try:
         seconds, cpu_seconds = _step_cost(task, policy)
-        processes = processes_for(seconds, cpu_seconds, num_envs, steps, config.collectors)
+        processes = processes_for(
+            seconds, cpu_seconds, num_envs, steps, settings.cluster.collectors
+        )
         if processes < 2:
             return
         if changed := task.workers.start(source, processes):

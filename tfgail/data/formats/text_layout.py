@@ -12,14 +12,16 @@ from tfgail.data import images
 from tfgail.data.names import role_of
 from tfgail.data.number_text import is_number, is_vector
 
-_SEPARATORS = ("\t", ";", "|", ",", " ")
-_SAMPLE_ROWS = 400
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 400, 1 << 18
+# What starts a comment, which a spreadsheet's "#DIV/0!" or an episode's "#1" does not.
+COMMENT = r"#(?![^\W_])"
 _NO_ROWS = "it is text with no rows of numbers, so it has no steps or its format is unknown"
 _UNIT = re.compile(
     r"[\[(].*[])]|-?|.*[/°%^²].*|[kcmµn]?[msgnv]|rad|deg|hz|px|nm|bool|int|float|units?", re.I
 )
-# A row's cells, with the numbers of its first and last lines.
-Row = tuple[int, int, list[str]]
+# The number of a row's first line, and its cells.
+Row = tuple[int, list[str]]
 
 
 class NoTableError(UserError):
@@ -51,8 +53,8 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
         lines = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in lines)
     reader, before = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     for cells in reader:
-        if "".join(cells).strip(' "' + "".join(_SEPARATORS)):
-            yield before + 1, reader.line_num, cells
+        if "".join(cells).strip(' "' + "".join(SEPARATORS)):
+            yield before + 1, cells
         before = reader.line_num
 
 
@@ -72,27 +74,25 @@ def is_value(cell: str) -> bool:
     return is_number(cell) or is_vector(cell) or cell.lower().endswith(images.SUFFIXES)
 
 
-def find_layout(
-    text: str, *, is_whole: bool, header: bool | None, decimal: str | None, separator: str = ""
-) -> Layout:
-    """Returns the layout of the table that starts with `text`.
+def find_layout(text: str, header: bool | None, decimal: str | None, separator: str) -> Layout:
+    """Returns the layout of a table, from its first rows.
 
     Args:
-        text: The file's beginning.
-        is_whole: Whether that is all of the file. Otherwise its last row may be cut short.
+        text: The whole file.
         header: Whether the user said that there is a header, or None.
         decimal: The decimal mark that the user gave, or None.
-        separator: The separator, if it is known.
+        separator: The separator, or "" if it is not known.
     """
-    samples = {}
-    for each in _SEPARATORS:
-        rows = list(itertools.islice(rows_of(io.StringIO(text, newline=""), each), _SAMPLE_ROWS))
-        samples[each] = rows if is_whole or len(rows) < 3 else rows[:-1]
+    start, samples = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None], {}
+    for each in SEPARATORS:
+        rows = list(itertools.islice(rows_of(io.StringIO(start), each), _SAMPLE_ROWS))
+        # A last row that spans lines may be cut short.
+        samples[each] = rows if len(start) == len(text) or len(rows) < 3 else rows[:-1]
     if not samples[","]:
         raise NoTableError("its format is unknown")
-    separator = separator or max(_SEPARATORS, key=lambda x: _score(samples[x]))
+    separator = separator or max(SEPARATORS, key=lambda x: _score(samples[x]))
     rows = samples[separator]
-    tail = [cells for _, _, cells in rows[-20:][len(rows[-20:]) // 2 :]]
+    tail = [cells for _, cells in rows[-20:][len(rows[-20:]) // 2 :]]
     width = max(len(trimmed(cells)) for cells in tail)
     typed = [
         i
@@ -102,10 +102,13 @@ def find_layout(
     first = _first_data_row(rows, width, typed)
     if first is None:
         raise NoTableError(_NO_ROWS)
-    above = [cells for _, _, cells in rows[:first]]
+    above = [cells for _, cells in rows[:first]]
     found = [] if header is False else _header_among(above, width)
+    # Below the header, a row with any value is a step, however many of its cells are spoilt.
+    while found and above[-1] is not found and _is_spoilt_step(above[-1], width):
+        first, above = first - 1, above[:-1]
     if not found and (header or (header is None and _is_numbered_header(rows[first:], width))):
-        found, first = rows[first][2], first + 1
+        found, first = rows[first][1], first + 1
     body = rows[first:]
     if not body:
         raise NoTableError(_NO_ROWS)
@@ -113,7 +116,7 @@ def find_layout(
     is_split = separator == "," and width == 2 and _could_be_decimals(body)
     if is_split and (len(names) == 1 or (not found and decimal == "comma")):
         # It is one column with decimal commas.
-        return Layout(";", names[:1], found, [(a, b, [",".join(x)]) for a, b, x in body])
+        return Layout(";", names[:1], found, [(line, [",".join(x)]) for line, x in body])
     if is_split and not found and decimal is None:
         raise UserError(
             f"line {body[0][0]} could be two whole numbers, or one with a decimal comma. Add a "
@@ -122,6 +125,11 @@ def find_layout(
     if len(set(names)) < len(names):
         raise UserError(f"two of its columns are named {max(names, key=names.count)!r}")
     return Layout(separator, names, found, body, _units_among(above, found))
+
+
+def _is_spoilt_step(cells: list[str], width: int) -> bool:
+    is_comment = re.match(COMMENT, cells[0].lstrip())
+    return len(cells) >= width and not is_comment and any(map(is_number, cells))
 
 
 def _units_among(rows: list[list[str]], header: list[str]) -> list[str]:
@@ -133,11 +141,11 @@ def _units_among(rows: list[list[str]], header: list[str]) -> list[str]:
 
 def _score(rows: list[Row]) -> tuple[bool, bool, bool, float, bool]:
     """The right separator cuts no array apart, fits the header, and leaves the most values."""
-    sample = [trimmed(cells) for _, _, cells in rows[-6:]]
+    sample = [trimmed(cells) for _, cells in rows[-6:]]
     cells = [cell.strip() for row in sample for cell in row]
     width = len(sample[-1]) if sample else 0
     is_intact = all(cell.count("[") == cell.count("]") and '"' not in cell for cell in cells)
-    has_header = any(len(x) == width and _role_count(x) for x in (trimmed(y) for *_, y in rows[:9]))
+    has_header = any(len(x) == width and _role_count(x) for x in (trimmed(y) for _, y in rows[:9]))
     values = sum(is_value(cell) and (is_number(cell) or not _is_bare_list(cell)) for cell in cells)
     is_even = len({len(row) for row in sample}) == 1
     return is_intact, width > 1, has_header, values / max(len(cells), 1), is_even
@@ -154,8 +162,8 @@ def _is_bare_list(cell: str) -> bool:
 
 def _first_data_row(rows: list[Row], width: int, typed: list[int]) -> int | None:
     """A title has fewer cells than the table, and a header has no values where the table does."""
-    for index, (_, _, cells) in enumerate(rows):
-        if len(cells) < width or cells[0].lstrip().startswith("#"):
+    for index, (_, cells) in enumerate(rows):
+        if len(cells) < width or re.match(COMMENT, cells[0].lstrip()):
             continue
         if typed and 2 * sum(is_value(cells[i]) for i in typed) > len(typed) - (width > 2):
             if 2 * len(trimmed(cells)) > width:
@@ -166,7 +174,7 @@ def _first_data_row(rows: list[Row], width: int, typed: list[int]) -> int | None
             not typed
             and width == 1
             and len(rows) > 3
-            and len({x[2][0] for x in rows}) <= len(rows) / 2
+            and len({x[1][0] for x in rows}) <= len(rows) / 2
         ):
             return int(bool(role_of(cells[0])))
     return None
@@ -190,7 +198,7 @@ def _header_among(rows: list[list[str]], width: int) -> list[str]:
 
 def _is_numbered_header(rows: list[Row], width: int) -> bool:
     """pandas writes 0, 1, 2 and so on above columns that have no names."""
-    cells = [cell.strip() for cell in trimmed(rows[0][2])]
+    cells = [cell.strip() for cell in trimmed(rows[0][1])]
     has_index = cells[0] == ""
     numbers = cells[has_index:]
     starts = (0, 1) if len(numbers) > 2 else (0,)
@@ -198,7 +206,7 @@ def _is_numbered_header(rows: list[Row], width: int) -> bool:
         numbers == [str(i + x) for i in range(len(numbers))] for x in starts
     ):
         return False
-    marked = [[bool(re.search(r"[^\d\s-]", x)) for x in cells] for _, _, cells in rows[1:]]
+    marked = [[bool(re.search(r"[^\d\s-]", x)) for x in cells] for _, cells in rows[1:]]
     if (
         has_index
         or any(map(all, zip(*marked, strict=False)))
@@ -224,4 +232,4 @@ def _names(header: list[str], width: int) -> list[str]:
 
 
 def _could_be_decimals(body: list[Row]) -> bool:
-    return all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(cells).strip()) for _, _, cells in body)
+    return all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(cells).strip()) for _, cells in body)

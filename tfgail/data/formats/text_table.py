@@ -2,27 +2,39 @@
 
 import csv
 import functools
+import io
 import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
+from bs4.dammit import UnicodeDammit
 
 from tfgail.core.errors import UserError
 from tfgail.data import number_text
-from tfgail.data.formats.text_layout import Layout, NoTableError, Row, find_layout, rows_of, trimmed
+from tfgail.data.formats.text_layout import (
+    COMMENT,
+    SEPARATORS,
+    Layout,
+    Row,
+    find_layout,
+    rows_of,
+    trimmed,
+)
+from tfgail.data.names import role_of
 from tfgail.data.request import Request
 from tfgail.data.table import Columns, Table, to_array
 
-_SAMPLE_BYTES = 1 << 18
-_BATCH_ROWS = 20_000
-_SUMMARY = re.compile(r"(grand )?totals?|sum|summe|mean|average|gesamt", re.I)
-_SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_LONGEST_ROW, _LONGEST_SUMMARY = 1 << 24, 1 << 16
+# A last line whose first word stands alone in its cell.
+_SUMMARY = re.compile(
+    r'\n[ \t,;|]*("?)((grand )?totals?|sum|summe|gesamt|mean|average):?\1( *[\t,;|].*| +[-\d].*| *)\n*\Z',
+    re.I,
+)
 
 
 def read(path: Path, request: Request, *, is_own: bool = False) -> Iterator[Table]:
@@ -31,178 +43,139 @@ def read(path: Path, request: Request, *, is_own: bool = False) -> Iterator[Tabl
     Args:
         path: The file.
         request: The state of the reading.
-        is_own: Whether tfgail wrote the file, and so in UTF-8 with commas and decimal points.
+        is_own: Whether tfgail wrote the file, and so with commas and decimal points.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), _SAMPLE_BYTES * 64))
-    with request.opening(path).open("rb") as file:
-        sample, is_whole = file.read(_SAMPLE_BYTES), not file.read(1)
-    if not is_whole and b"\0" not in sample:
-        sample = sample[: sample.rfind(b"\n") + 1] or sample
-    # Bytes that are valid UTF-8 are UTF-8, however well another encoding scores.
-    matches = charset_normalizer.from_bytes(sample)
-    match = max(matches, key=lambda x: x.encoding == "utf_8", default=None)
-    if match is None:
-        raise NoTableError("its format is unknown")
-    encoding = {"ascii": "utf-8"}.get(match.encoding, match.encoding)
-    options = request.options
-    layout = find_layout(
-        str(match).lstrip("\ufeff"),
-        is_whole=is_whole,
-        header=options.header,
-        decimal="point" if is_own else options.decimal,
-        separator="," if is_own else "",
-    )
-    text = "a sheet with" if is_own else f"text with {_SEPARATOR_NAMES[layout.separator]} and"
-    request.note("Format", f"{text} {'a' if layout.header else 'no'} header (--header)")
-    cells = _Cells(path, encoding, layout, request)
-    if transposed := cells.transposed():
-        yield transposed
-        return
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
+    decoded = UnicodeDammit(request.opening(path).read_bytes(), user_encodings=["utf-8"])
+    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+    is_unicode, options = str(decoded.original_encoding).startswith("utf"), request.options
+    del decoded  # It holds the bytes too.
+    given = ("point", ",") if is_own else (options.decimal, "")
+    layout = find_layout(text, options.header, *given)
+    kind = "a sheet with" if is_own else f"text with {SEPARATORS[layout.separator]} and"
+    request.note("Format", f"{kind} {'a' if layout.header else 'no'} header (--header)")
+    cells = _Cells(_steps_alone(text, layout, request), layout, request, is_unicode)
     names = [x for x in layout.names if x != "unnamed 0" or layout.names[1:2] != ["0"]]
-    columns: Columns = {name: functools.partial(cells.column, name) for name in names}
-    yield Table(
-        columns,
-        shapes=dict.fromkeys(names, (cells.count,)),
-        first_cells=dict(zip(layout.names, layout.body[0][2], strict=False)),
+    yield cells.transposed(request) or Table(
+        {name: functools.partial(cells.column, name) for name in names},
+        shapes=dict.fromkeys(names, (cells.table.num_rows,)),
+        first_cells=dict(zip(layout.names, layout.body[0][1], strict=False)),
         folder=path.parent,
         units={name: [x] for name, x in zip(layout.names, layout.units, strict=False) if x},
     )
 
 
+def _steps_alone(text: str, layout: Layout, request: Request) -> str:
+    """Empties every line that is not a step, and takes out the spaces that pad cells."""
+    first, separator = layout.body[0][0], layout.separator
+    *above, text = text.split("\n", first - 1)
+    text = re.sub(r'\n(?:[ \t,;|]|"")+(?=\n|\Z)', "\n", "\n" * (first - 1) + text)
+    repeats = (
+        f"|{re.escape(x)}" for x in above if x.strip() and not all(map(str.isdigit, layout.names))
+    )
+    text, count = re.subn(rf"\n(?:{COMMENT}.*{''.join(repeats)})(?=\n|\Z)", "\n", text)
+    if count:
+        request.note("Left out", "comments and repeated headers")
+    ending = _SUMMARY.search(text, max(len(text) - _LONGEST_SUMMARY, first))
+    if ending:
+        request.note("Left out", "the summary on the last line")
+        text = text[: ending.start()]
+    if separator == " ":  # Quoted cells match first, and so stay as they are.
+        return re.sub(r'(?m)("[^"]*")|^ +| +$|(?<= ) +', r"\1", text.replace("\t", " "))
+    if '"' in text and ' "' in text:
+        return re.sub(rf'("[^"]*")|(?<=[{separator}\n]) +(?=")', r"\1", text)
+    return text
+
+
 class _Cells:
-    """All cells of a table, by column. Numbers are parsed at once only where that is certain."""
+    """All cells of a table. Arrow converts the columns of plain numbers, and the rest stay text."""
 
-    def __init__(self, path: Path, encoding: str, layout: Layout, request: Request) -> None:
-        self._path, self._encoding, self._layout, self._request = path, encoding, layout, request
-        self._samples = {
-            name: [
-                cells[i].strip() for _, _, cells in layout.body if "".join(cells[i : i + 1]).strip()
-            ]
-            for i, name in enumerate(layout.names)
-        }
-        self._numeric = {
-            name for name, sample in self._samples.items() if number_text.are_numbers(sample)
-        }
+    def __init__(self, text: str, layout: Layout, request: Request, is_unicode: bool) -> None:
+        self._bytes, self._layout, self._is_unicode = text.encode(), layout, is_unicode
+        sampled = itertools.zip_longest(*(cells for _, cells in layout.body), fillvalue="")
+        filled = ([x.strip() for x in cells if x.strip()] for cells in sampled)
+        samples = dict(zip(layout.names, filled, strict=False))
+        self._numeric = {name for name, x in samples.items() if number_text.are_numbers(x)}
+        numbers = pa.array([x for name in self._numeric for x in samples[name]], pa.string())
+        given = request.options.decimal
+        self._marks = {given} if given else number_text.decimal_marks(numbers)
+        self._mark = min(self._marks) if len(self._marks) == 1 else None
+        if self._mark and not given:
+            request.note("Values", f"the decimal mark is a {self._mark} (--decimal)")
+        first = layout.body[0][1]
+        # Some programs end every row with a separator.
+        spare = [f" {at}" for at in range(len(layout.names), len(first))]
+        spare = spare if len(trimmed(first)) <= len(layout.names) else []
+        names = layout.names + spare
         try:
-            self._columns = self._read_regular()
-        except (pa.ArrowInvalid, UnicodeError):
-            self._columns = self._read_row_by_row()
-        self.count = len(next(iter(self._columns.values())))
-
-    def _read_regular(self) -> dict[str, Any]:
-        """Reads with Arrow's parser, which raises `ArrowInvalid` at any irregular row or cell."""
-        layout = self._layout
-        marks = self._marks([pa.array(self._samples[name], pa.string()) for name in self._numeric])
-        mark = self._request.options.decimal or (marks.pop() if len(marks) == 1 else None)
-        types = dict.fromkeys(layout.names, pa.string())
-        for name in self._numeric:
-            if not any(cell.isalpha() for cell in self._samples[name]):
-                types[name] = pa.float64() if mark else pa.int64()
-        reader = pyarrow.csv.open_csv(
-            self._path,
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                skip_rows=layout.body[0][0] - 1,
-                column_names=layout.names,
-                encoding=self._encoding,
-            ),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=types, null_values=[], decimal_point="," if mark == "comma" else "."
-            ),
-        )
-        table = reader.read_all()
-        first, last = ([str(x[i].as_py()) for x in table.columns] for i in (0, -1))
-        if pa.string() in types.values() and (
-            len(set(types.values())) == 1 or self._is_summary(last) or first[0].startswith("#")
-        ):
-            raise pa.ArrowInvalid("No typed column would show a row that is not data.")
-        return dict(zip(layout.names, table.columns, strict=True))
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(self._bytes),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=_LONGEST_ROW, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(
+                    column_types={x: pa.string() for x in names if x not in self._numeric},
+                    null_values=[],
+                    # While the mark is not known, only whole numbers are plain.
+                    decimal_point={"point": ".", "comma": ",", None: "\1"}[self._mark],
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            raise self._irregular(len(names), str(error)) from None
+        if any(pc.any(pc.match_substring_regex(table[x], r"\S")).as_py() for x in spare):
+            raise self._irregular(len(layout.names), "some values have no column")
+        self.table = table.select(layout.names)
 
     def _rows(self) -> Iterator[Row]:
-        """Yields the rows of data, and skips comments, repeated headers and a row of totals."""
-        layout, width = self._layout, len(self._layout.names)
-        encoding = "utf-8-sig" if self._encoding.replace("_", "-") == "utf-8" else self._encoding
-        with self._path.open(encoding=encoding, errors="replace", newline="") as file:
-            rows = (row for row in rows_of(file, layout.separator) if row[0] >= layout.body[0][0])
-            for row, following in itertools.pairwise(itertools.chain(rows, [None])):
-                assert row is not None
-                line, _, cells = row
-                is_repeat = cells == layout.header and not cells[-1].isdigit()
-                if is_repeat or (cells[0].startswith("#") and not cells[0][1:2].isalnum()):
-                    self._request.note("Left out", "comments and repeated headers")
-                elif following is None and self._is_summary(cells):
-                    self._request.note("Left out", f"the summary on line {line}")
-                elif len(cells) < width or (len(cells) > width and len(trimmed(cells)) > width):
-                    raise UserError(
-                        f"line {line} has {len(cells)} values where {width} are expected. The file "
-                        "may be cut short, or use one character for both decimals and columns"
-                    )
-                else:
-                    yield row
+        """Arrow does not number lines, so an error goes through them again to name its own."""
+        return rows_of(io.TextIOWrapper(io.BytesIO(self._bytes), "utf-8"), self._layout.separator)
 
-    def _is_summary(self, cells: list[str]) -> bool:
-        label = next((cell.strip(" :") for cell in cells if cell.strip()), "")
-        return bool(_SUMMARY.fullmatch(label))
+    def _irregular(self, width: int, cause: str) -> UserError:
+        for line, cells in self._rows():
+            if len(cells) != width:
+                cause = f"line {line} has {len(cells)} values where {width} are expected"
+                break
+        return UserError(
+            f"{cause}. The file may be cut short, or use one character for both decimals and "
+            "columns"
+        )
 
-    def _read_row_by_row(self) -> dict[str, Any]:
-        chunks: list[list[Any]] = [[] for _ in self._layout.names]
-        rows = self._rows()
-        while batch := [cells for _, _, cells in itertools.islice(rows, _BATCH_ROWS)]:
-            for chunk, cells in zip(chunks, zip(*batch, strict=False), strict=False):
-                chunk.append(pa.array(cells, pa.string()))
-        return {
-            name: pa.chunked_array(chunk, pa.string())
-            for name, chunk in zip(self._layout.names, chunks, strict=True)
-        }
-
-    def _marks(self, columns: list[Any]) -> set[str]:
-        return {mark for cells in columns for mark in number_text.decimal_marks(cells)}
-
-    @functools.cached_property
-    def _decimal_mark(self) -> str | None:
-        """The mark that the user gave, or the only one that any cell shows."""
-        if self._request.options.decimal:
-            return self._request.options.decimal
-        samples = [pa.array(self._samples[name], pa.string()) for name in self._numeric]
-        texts = [
-            x
-            for name, x in self._columns.items()
-            if name in self._numeric and x.type == pa.string()
-        ]
-        marks = self._marks(samples + texts)
-        if len(marks) == 1:
-            self._request.note("Values", f"the decimal mark is a {min(marks)} (--decimal)")
-        return marks.pop() if len(marks) == 1 else "" if not marks else None
+    def _error(self, name: str, row: int, cause: object) -> UserError:
+        line = next(itertools.islice(self._rows(), row, None))[0]
+        cell = self.table[name][row].as_py().strip()
+        return UserError(f"line {line} has {cell!r} for {name!r}, {cause}")
 
     def _mark_for(self, name: str) -> str | None:
         """With no evidence, "1.470" has a decimal point unless the table may be European."""
-        if self._decimal_mark != "":
-            return self._decimal_mark
-        cells = self._columns[name].to_pylist()
-        has_whole = any(cell.strip().lstrip("-").isdigit() for cell in cells)
-        is_doubtful = self._layout.separator == ";" or (has_whole and self._layout.separator != ",")
-        return None if is_doubtful or any("," in cell for cell in cells) else "point"
+        if self._marks:
+            return self._mark
+        doubtful = {",": ",", ";": ""}.get(self._layout.separator, r",|^\s*-?\d+\s*$")
+        is_doubtful = pc.any(pc.match_substring_regex(self.table[name], doubtful)).as_py()
+        return None if is_doubtful else "point"
 
     def column(self, name: str) -> np.ndarray:
         """Returns a column as float64 if it mostly holds numbers, and otherwise as text."""
-        cells = self._columns[name]
+        cells = self.table[name]
         if cells.type != pa.string():
             return cells.to_numpy().astype(np.float64, copy=False)
-        if name not in self._numeric:
-            return np.array([cell.strip() for cell in cells.to_pylist()], object)
-        try:
-            return number_text.parse_numbers(cells, functools.partial(self._mark_for, name))
-        except number_text.CellError as error:
-            line = next(itertools.islice(self._rows(), error.row, None))[0]
-            cell = cells[error.row].as_py().strip()
-            raise UserError(f"line {line} has {cell!r} for {name!r}, {error}") from None
+        if name in self._numeric:
+            try:
+                return number_text.parse_numbers(cells, self._mark_for(name))
+            except number_text.CellError as error:
+                raise self._error(name, error.row, error) from None
+        # An episode's label need only differ from the next, however it is spelt.
+        is_guessed = not self._is_unicode and role_of(name) != "episode"
+        if is_guessed and (row := pc.index(pc.string_is_ascii(cells), False).as_py()) >= 0:
+            raise self._error(name, row, "or so it seems in an unknown encoding. Save it as UTF-8")
+        return np.array(pc.utf8_trim_whitespace(cells).to_pylist(), object)
 
-    def transposed(self) -> Table | None:
+    def transposed(self, request: Request) -> Table | None:
         """Returns a table whose rows are its columns, if each row holds arrays of its own size."""
-        if self._layout.header or not 2 <= self.count <= 8 or len(self._columns) <= self.count:
+        count = self.table.num_rows
+        if self._layout.header or not 2 <= count <= 8 or self.table.num_columns <= count:
             return None
-        rows = [cells for _, _, cells in self._layout.body]
+        rows = [list(map(str, row.values())) for row in self.table.to_pylist()]
         if not all(cell.strip().startswith("[") for cell in rows[0]):
             return None
         try:
@@ -212,9 +185,9 @@ class _Cells:
         sizes = [{array.shape for array in row} for row in arrays]
         if any(len(size) > 1 for size in sizes) or len(set.union(*sizes)) == 1:
             return None
-        self._request.note("Axes", "each line holds one field, and each cell one step")
+        request.note("Axes", "each line holds one field, and each cell one step")
         columns: Columns = {
-            str(index): functools.partial(to_array, row, str(index), self._request)
+            str(index): functools.partial(to_array, row, str(index), request)
             for index, row in enumerate(arrays)
         }
         return Table(columns, positional=True)

@@ -73,7 +73,7 @@ def _parsed(cells: list[str], name: str, table: Table, request: Request) -> Any:
     try:
         if sample and number_text.are_numbers(sample):
             request.note("Values", f"{name} holds numbers as text")
-            return number_text.parse_numbers(pa.array(cells), lambda: _mark(cells, request))
+            return number_text.parse_numbers(pa.array(cells), _mark(cells, request))
         if any(map(number_text.is_vector, sample)) and mostly(
             lambda cell: number_text.is_vector(cell) or number_text.is_number(cell)
         ):
