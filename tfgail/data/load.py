@@ -268,12 +268,12 @@ def _tables(source: Any, request: Request) -> Iterable[Table]:
     if isinstance(source, str | os.PathLike):
         return sources.read_path(Path(source).expanduser(), request)
     if "tensorflow" in sys.modules:  # Otherwise it can be none of TensorFlow's types.
-        import reverb
         import tensorflow as tf
 
         from tfgail.data.formats import reverb_table, trajectories
+        from tfgail.runtime.optional_reverb import reverb
 
-        if isinstance(source, reverb.Client):
+        if reverb and isinstance(source, reverb.Client):
             return reverb_table.read(source, request)
         first = source[0] if isinstance(source, list) and source else source
         if isinstance(source, tf.data.Dataset) or trajectories.is_item(first):

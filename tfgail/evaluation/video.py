@@ -81,7 +81,8 @@ class VideoRecorder:
     def _start(self, request: bytes) -> None:
         settings = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         settings |= {"PYTHONPATH": os.pathsep.join(sys.path)}  # Where `module:Id` was found
-        headless = {} if "DISPLAY" in os.environ else {"MUJOCO_GL": "egl"}
+        has_display = "DISPLAY" in os.environ or sys.platform != "linux"
+        headless = {} if has_display else {"MUJOCO_GL": "egl"}
         with tempfile.TemporaryFile() as stdin:
             stdin.write(request)
             stdin.seek(0)
@@ -223,16 +224,12 @@ def _write_gif(path: Path, frames: Iterator[np.ndarray], side: int, fps: float) 
 
 
 def _write_video(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
-    av = need("av", "video", "Writing a video (a .gif does without)")
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("libvpx" if path.suffix == ".webm" else "h264", round(fps))
-        for index, frame in enumerate(frames):
+    need("av", "video", "Writing a video (a .gif does without)")
+    with need("imageio.v3", "video", "Writing a video").imopen(path, "w", plugin="pyav") as file:
+        file.init_video_stream("libvpx" if path.suffix == ".webm" else "h264", fps=round(fps))
+        for frame in frames:
             height, width = (side // 2 * 2 for side in frame.shape[:2])  # Codecs want even sides.
-            frame = frame[:height, :width]
-            if not index:
-                stream.height, stream.width = height, width
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.copy(), format="rgb24")))
-        container.mux(stream.encode())
+            file.write_frame(np.ascontiguousarray(frame[:height, :width]))
 
 
 if __name__ == "__main__":
