@@ -10,7 +10,7 @@ from tf_agents.specs import ArraySpec
 
 from tests.data import samples as s
 from tests.data.samples import advice_in, npz, read, refusal, steps
-from tfgail.core import specs
+from tfgail.core.features import TaskFeatures
 from tfgail.data.conform import conform_to_specs
 from tfgail.data.infer import infer_specs
 
@@ -40,7 +40,10 @@ def test_images_become_channels_last(name):
     stored, wanted = LAYOUTS[name]
     found = read(saved(stored))
     np.testing.assert_array_equal(steps(found), wanted, strict=True)
-    assert specs.is_image(infer_specs(found)[0]) == (name != "depth")
+    spec = infer_specs(found)[0]
+    assert spec.shape == stored.shape[1:]
+    assert TaskFeatures.of(spec, (), found).observation.kind == ("image", "depth")[name == "depth"]
+    np.testing.assert_array_equal(steps(conform_to_specs(found, spec, None)), stored)
 
 
 @pytest.mark.parametrize("name", LAYOUTS)

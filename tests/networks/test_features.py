@@ -15,7 +15,7 @@ from tfgail.core.masks import MaskSplitter
 from tfgail.data.infer import infer_specs
 from tfgail.networks.preprocessor import Preprocessor
 from tfgail.ops import images
-from tfgail.storage.released_features import released_features
+from tfgail.storage.migrations.features import released_features
 
 ACTION = BoundedTensorSpec([2], tf.float32, [-1, -np.inf], [0.1, np.inf])
 RANDOM = np.random.default_rng(0)

@@ -1,7 +1,7 @@
 """Decides which arrays are images, and moves their axes. It needs no TensorFlow."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +79,19 @@ def pixels_in(name: str, rows: Any, layout: str | None = None) -> Pixels | None:
         return None
     sample = rows[np.unique(np.linspace(0, len(rows) - 1, 3).astype(int))]
     return pixels_of(name, shape, rows.dtype, sample.min(), sample.max(), layout)
+
+
+def recorded_pixels(
+    images: Mapping[str, Sequence[Any]], name: str, rows: Any
+) -> tuple[tuple[int, ...], Pixels | None]:
+    """Returns the shape in which an observation was recorded, and how to read that as an image.
+
+    `images` is `Metadata.images`. Episodes that no reader has seen are judged by their `rows`.
+    """
+    if name not in images:
+        return rows.shape[1:], pixels_in(name, rows)
+    shape, *fields = images[name]
+    return tuple(shape), Pixels(*fields) if fields else None
 
 
 def channels_last_shape(shape: Sequence[int], layout: str) -> tuple[int, int, int]:

@@ -9,7 +9,7 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tfgail.core.demonstrations import Demonstrations, metadata_of, require_actions
 from tfgail.core.episode import leaves
 from tfgail.core.errors import notice
-from tfgail.core.pixels import Pixels, pixels_in
+from tfgail.core.pixels import recorded_pixels
 from tfgail.data.action_types import ActionType, action_types
 
 
@@ -51,10 +51,7 @@ def _observation_spec(demonstrations: Demonstrations, index: int, name: str) -> 
     if not shape and all(dtype.kind == "i" for dtype in types):  # The index of a state
         values = np.concatenate(parts)
         return BoundedArraySpec((), np.int64, values.min(), values.max())
-    if recorded := metadata_of(demonstrations).images.get(name):
-        shape, pixels = recorded[0], Pixels(*recorded[1:]) if recorded[1:] else None
-    else:
-        pixels = pixels_in(name, parts[0])
+    shape, pixels = recorded_pixels(metadata_of(demonstrations).images, name, parts[0])
     kept = [np.uint8, object, np.uint16] if pixels else [np.uint8, object]
     dtype = parts[0].dtype if len(types) == 1 and parts[0].dtype in kept else np.float32
     if pixels and pixels.white and dtype == np.float32:

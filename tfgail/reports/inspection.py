@@ -8,7 +8,7 @@ from PIL import Image
 
 from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of, returns_of
 from tfgail.core.episode import Nest, has_final, leaves
-from tfgail.core.frames import is_image
+from tfgail.core.pixels import Pixels, recorded_pixels, to_channels_last
 from tfgail.data import images
 from tfgail.data.action_types import action_types
 from tfgail.data.cleaning.report import Row
@@ -174,15 +174,26 @@ def _frames(
     demonstrations: Demonstrations, episodes: list[int]
 ) -> list[tuple[bytes, str, list[str]]]:
     """Returns a few frames as PNG, each with its place and the observation's texts."""
-    figures = []
+    figures, recorded = [], metadata_of(demonstrations).images
     for index in episodes:
-        parts = leaves(demonstrations.episodes[index].observations)
-        for camera in (part for part in parts if is_image(part.shape[1:], part.dtype)):
+        observations = demonstrations.episodes[index].observations
+        parts = leaves(observations)
+        for path, camera in tree.flatten_with_path(observations):
+            shape, pixels = recorded_pixels(recorded, "/".join(map(str, path)), camera)
+            if pixels is None:
+                continue
+            layout = pixels.layout if camera.shape[1:] == shape else "hwc"
             for step in np.unique(np.linspace(0, len(camera) - 1, _SHOWN_FRAMES).astype(int)):
-                frame = camera[step]
-                picture = Image.fromarray(frame if frame.shape[2] == 3 else frame[..., 0])
+                picture = _picture(to_channels_last(camera[step][None], layout)[0], pixels)
                 picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
                 where = f"Episode {index}, step {step}"
                 texts = [str(part[step]) for part in parts if part.dtype == object]
                 figures.append((images.png(np.asarray(picture)), where, texts))
     return figures
+
+
+def _picture(frame: np.ndarray, pixels: Pixels) -> Image.Image:
+    """Shows colour, or else the first channel. Depth is stretched over the shades of grey."""
+    frame = np.float32(frame if frame.shape[2] == 3 else frame[..., 0])
+    low, span = (0, pixels.white) if pixels.white else (frame.min(), np.ptp(frame) or 1)
+    return Image.fromarray(np.rint(255 * (frame - low) / span).clip(0, 255).astype(np.uint8))

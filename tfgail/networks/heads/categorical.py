@@ -126,6 +126,10 @@ class QHead(CategoricalHead):
     def stored_parts(self) -> dict[str, Any]:
         return {"epsilon": self.epsilon}
 
+    @property
+    def exploration_variables(self) -> list[tf.Variable]:
+        return [self.epsilon]
+
     def read(self, output: tf.Tensor, mask: Any) -> tf.Tensor:
         """Returns the action values, [N, classes]."""
         if self._dueling:
