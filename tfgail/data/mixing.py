@@ -10,10 +10,9 @@ import tree
 
 from tfgail.core.demonstrations import ActionNames, Demonstrations, metadata_of, with_episodes
 from tfgail.core.episode import Episode, Nest, leaves, shapes
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, one_line
 from tfgail.core.frames import has_image_shape
 from tfgail.data import elements, resampling
-from tfgail.data.names import printable
 from tfgail.data.options import ReadOptions, items_of
 from tfgail.data.request import abbreviated
 
@@ -118,7 +117,7 @@ def _alike(
         if changes:
             reading = (*metadata.reading, ("Aligned", "; ".join(abbreviated(changes))))
             part = with_episodes(part, part.episodes, reading=reading)
-        alike.append(part if rate is None else resampling.at_rate(part, rate, printable(name)))
+        alike.append(part if rate is None else resampling.at_rate(part, rate, one_line(name)))
     return alike, description
 
 

@@ -4,6 +4,8 @@ import functools
 import re
 import unicodedata
 
+from tfgail.core.errors import one_line
+
 _TIME_UNITS = ("s", "sec", "seconds", "ms", "us", "ns")
 SPELLINGS = {
     "observations": (
@@ -110,5 +112,4 @@ def suggests_image(name: str) -> bool:
 
 
 def printable(text: str) -> str:
-    """Replaces the control characters in text from a file, which a terminal would obey."""
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return one_line(text)

@@ -1,7 +1,6 @@
 """Brings episodes to another number of steps a second, so that they still take the same path."""
 
 import dataclasses
-import enum
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,25 +12,26 @@ from tfgail.core.episode import Episode, each, has_final, leaves
 from tfgail.core.errors import UserError
 from tfgail.core.frames import Frames
 from tfgail.data import clocks
-from tfgail.data.cleaning.signals import correlations
+from tfgail.data.cleaning.action_kinds import Kind, action_kinds
+from tfgail.data.cleaning.signals import table_of
 
 _SAMPLE_STEPS = 20_000
-# The correlation above which an action is taken to be what moves an observed number.
-_RELATED = 0.9
 # A higher rate only repeats steps, so a far higher one is a mistake.
 _MAX_REPEATS = 20
 # This part of a step absorbs the rounding of timestamps.
 _ROUNDING = 0.01
 
 
-class _Kind(enum.Enum):
-    """What an action's number is, which decides how several steps of it become one."""
-
-    OTHER = "taken at each new step"
-    TARGET = "position targets, taken at the end of each new step"
-    CHANGE = "changes, added up over each new step"
-    VELOCITY = "velocities, averaged over each new step"
-    PULSE = "brief pulses, which are kept"
+# How several steps of each kind of action become one.
+_COMBINED = {
+    Kind.OTHER: "taken at each new step",
+    Kind.TARGET: "position targets, taken at the end of each new step",
+    Kind.CHANGE: "changes, added up over each new step",
+    Kind.VELOCITY: "velocities, averaged over each new step",
+    None: "brief pulses, which are kept",
+}
+# For each of the actions' arrays and each of its numbers: its kind, or None and a pulse's value.
+_Kinds = list[list[tuple[Kind | None, Any]]]
 
 
 def at_rate(demonstrations: Demonstrations, rate: float, name: str) -> Demonstrations:
@@ -76,15 +76,15 @@ def resampled(
             "times. Give a lower --rate."
         )
     kinds = _kinds(episodes, 1 / (period * rate))
-    found = [kind.value for kind in _Kind if any(kind is x for row in kinds for x, _ in row)]
+    found = [
+        how for kind, how in _COMBINED.items() if any(kind is x for row in kinds for x, _ in row)
+    ]
     how = f" (its actions are {'; and '.join(found)})" if found else ""
     pairs = zip(episodes, times, strict=True)
     return [_episode(e, (x - x[0]) * rate, period * rate, kinds) for e, x in pairs], how
 
 
-def _episode(
-    episode: Episode, starts: np.ndarray, period: float, kinds: list[list[tuple[_Kind, Any]]]
-) -> Episode:
+def _episode(episode: Episode, starts: np.ndarray, period: float, kinds: _Kinds) -> Episode:
     """`starts` and `period` are measured in new steps."""
     edges = np.append(starts, starts[-1] + period)
     ticks = np.arange(max(int(np.ceil(edges[-1] - _ROUNDING)), 1) + 1)
@@ -94,15 +94,15 @@ def _episode(
     def totals(values: np.ndarray) -> np.ndarray:
         return np.diff(np.interp(ticks, edges, np.append(0, np.cumsum(values, dtype=np.float64))))
 
-    def combined(values: np.ndarray, kind: _Kind, pulse: Any) -> np.ndarray:
-        if kind is _Kind.CHANGE:
+    def combined(values: np.ndarray, kind: Kind | None, pulse: Any) -> np.ndarray:
+        if kind is Kind.CHANGE:
             return totals(values)
-        if kind is _Kind.VELOCITY:
+        if kind is Kind.VELOCITY:
             return totals(values * np.diff(edges)) / totals(np.diff(edges))
-        if kind is _Kind.PULSE:
+        if kind is None:
             counts = np.append(0, np.cumsum(values == pulse))
             return np.where(counts[last + 1] > counts[first], pulse, values[first])
-        return values[last if kind is _Kind.TARGET else first]
+        return values[last if kind is Kind.TARGET else first]
 
     actions = []
     for leaf, row in zip(leaves(episode.actions), kinds, strict=True):
@@ -125,47 +125,31 @@ def _flat(leaf: np.ndarray) -> np.ndarray:
     return leaf.reshape(len(leaf), int(np.prod(leaf.shape[1:])))
 
 
-def _kinds(episodes: Sequence[Episode], ratio: float) -> list[list[tuple[_Kind, Any]]]:
-    """Returns the kind of each number of each of the actions' arrays, and a pulse's value."""
+def _kinds(episodes: Sequence[Episode], ratio: float) -> _Kinds:
     count = np.searchsorted(np.cumsum([len(e) for e in episodes]), _SAMPLE_STEPS) + 1
-    sample = episodes[: int(count)]
-    states = [_states(episode) for episode in sample]
-    later = np.concatenate([x[1:] for x in states])
-    moves = np.concatenate([np.diff(x, axis=0) for x in states])
-    has_later = np.concatenate([np.arange(len(e)) < len(e) - 1 for e in sample])
-    kinds = []
-    for parts in zip(*(leaves(episode.actions) for episode in sample), strict=True):
-        columns = _flat(np.concatenate(parts)).T
-        kinds.append([_kind(x, has_later, later, moves, ratio) for x in columns])
-    return kinds
+    sample = Demonstrations(episodes[: int(count)])
+    observations, actions = (table_of(sample, x) for x in ("observations", "actions"))
+    places = ((column.leaf, column.element) for column in actions.columns)
+    known = dict(zip(places, action_kinds(observations, actions), strict=True))
+
+    def kind(values: np.ndarray, place: tuple[int, int]) -> tuple[Kind | None, Any]:
+        if (pulse := _pulse(values, ratio)) is not None:
+            return None, pulse
+        return known.get(place, Kind.OTHER) if values.dtype.kind == "f" else Kind.OTHER, None
+
+    arrays = zip(*(leaves(episode.actions) for episode in sample.episodes), strict=True)
+    return [
+        [kind(x, (leaf, at)) for at, x in enumerate(_flat(np.concatenate(parts)).T)]
+        for leaf, parts in enumerate(arrays)
+    ]
 
 
-def _states(episode: Episode) -> np.ndarray:
-    parts = [x for x in leaves(episode.observations) if x.ndim < 3 and x.dtype.kind == "f"]
-    steps = len(episode)
-    return np.hstack([np.zeros((steps, 0)), *(_flat(np.asarray(x))[:steps] for x in parts)])
-
-
-def _kind(
-    action: np.ndarray, has_later: np.ndarray, later: np.ndarray, moves: np.ndarray, ratio: float
-) -> tuple[_Kind, Any]:
+def _pulse(action: np.ndarray, ratio: float) -> Any:
+    """Returns the rarer of two values if it is held so briefly that new steps could miss it."""
     values, counts = np.unique(action, return_counts=True)
-    if len(values) == 2:
-        is_rare = action == values[counts.argmin()]
-        runs = np.count_nonzero(np.diff(is_rare, prepend=False) & is_rare)
-        if counts.min() < runs * ratio and 4 * runs * ratio <= len(action):
-            return _Kind.PULSE, values[counts.argmin()]
-    action = action[has_later]
-    if action.dtype.kind != "f" or len(action) < 10 or not action.std():
-        return _Kind.OTHER, None
-    # A position may move in step with its own size, so a target's match with it decides first.
-    # But an observed velocity, or an echo of the last action, also matches the action.
-    drives = np.abs(correlations(action[:, None], moves)[0]) > _RELATED
-    errors = np.square(later - action[:, None]).mean(0)
-    is_followed = errors < (1 - _RELATED**2) * action.var()
-    if is_followed.any() and not (drives & ~is_followed).any():
-        return _Kind.TARGET, None
-    if not drives.any():
-        return _Kind.OTHER, None
-    errors = np.square(moves[:, drives] - action[:, None]).mean(0)
-    return _Kind.CHANGE if errors.min() < 0.25 * np.square(action).mean() else _Kind.VELOCITY, None
+    if len(values) != 2:
+        return None
+    is_rare = action == values[counts.argmin()]
+    runs = np.count_nonzero(np.diff(is_rare, prepend=False) & is_rare)
+    is_brief = counts.min() < runs * ratio and 4 * runs * ratio <= len(action)
+    return values[counts.argmin()] if is_brief else None

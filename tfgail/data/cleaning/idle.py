@@ -17,9 +17,10 @@ import numpy as np
 
 from tfgail.core.episode import Episode, rows
 from tfgail.data.cleaning import needed_waits, pictures
+from tfgail.data.cleaning.action_kinds import action_kinds
 from tfgail.data.cleaning.needed_waits import Stretch
 from tfgail.data.cleaning.report import Report
-from tfgail.data.cleaning.signals import Table, correlations, runs_of, standardized
+from tfgail.data.cleaning.signals import Table, runs_of, standardized
 
 # A number is still while it stays within this fraction of its span, or within its noise.
 _TOLERANCE, _NOISE_DEVIATIONS = 0.02, 7.0
@@ -208,15 +209,10 @@ def _is_resting(observations: Table, action: _Stillness, quiet: np.ndarray) -> n
             action.values[quiet], axis=0, return_inverse=True, return_counts=True
         )
         resting[quiet] = counts[kinds.ravel()] >= _MIN_IDLE_CHOICE_SHARE * counts.max()
-    if observations.columns:
-        steps = observations.sampled_rows(1)
-        commands, levels = action.values[steps].astype(np.float64), observations.at(steps)
-        with_level = np.abs(correlations(commands, levels))
-        with_change = np.abs(correlations(commands, observations.at(steps + 1) - levels))
-        is_rate = (with_change.max(1) > np.maximum(with_level.max(1), 0.7)) & ~action.is_choice
-        is_rate &= (commands.min(0) < 0) & (commands.max(0) > 0)
-        resting &= (np.abs(action.values) <= 2 * action.tolerance)[:, is_rate].all(1)
-    return resting
+    kinds = action_kinds(observations, action.table)
+    is_rate = np.array([kind.is_rate for kind in kinds], bool)[action.table.span > 0]
+    is_rate &= ~action.is_choice & (action.values.min(0) < 0) & (action.values.max(0) > 0)
+    return resting & (np.abs(action.values) <= 2 * action.tolerance)[:, is_rate].all(1)
 
 
 def _holds(quiet: np.ndarray, action: _Stillness) -> Iterator[tuple[int, int]]:

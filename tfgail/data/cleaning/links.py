@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfgail.data.cleaning.action_kinds import MIN_ROWS, action_kinds
 from tfgail.data.cleaning.signals import Table, correlations
 
-_MIN_CORRELATION, _MIN_RATE_CORRELATION = 0.9, 0.8
+_MIN_CORRELATION = 0.9
 # The state's next change correlates this much with the distance to its target.
 _MIN_PULL = 0.3
 
@@ -35,15 +36,14 @@ def find_links(observations: Table, actions: Table, usable: np.ndarray | None = 
     """Returns a link for each action that has one, judged on the `usable` rows."""
     rows = actions.sampled_rows(1)
     rows = rows if usable is None else rows[usable[rows]]
-    if len(rows) < 10 or not observations.columns or not actions.columns:
+    if len(rows) < MIN_ROWS or not observations.columns or not actions.columns:
         return []
     states, commands = observations.at(rows), actions.at(rows)
     changes = observations.at(rows + 1) - states
     # A position moves a small part of its range in one step.
     is_position = changes.std(0) < 0.5 * states.std(0)
     likeness = np.abs(correlations(commands, states)) * (is_position & ~observations.is_choice)
-    # A velocity is followed by the observed velocity, too, but it also says how a position changes.
-    is_rate = np.abs(correlations(commands, changes)).max(1) > _MIN_RATE_CORRELATION
+    kinds = action_kinds(observations, actions, rows)
     links = []
     for action in np.flatnonzero(~actions.is_choice).tolist():
         ranked = []
@@ -59,7 +59,7 @@ def find_links(observations: Table, actions: Table, usable: np.ndarray | None = 
             # An observation may repeat the last action, which is no position.
             repeats = np.allclose(y, x + change)
             link = Link(
-                action, state, float(slope), float(offset), pull > _MIN_PULL, bool(is_rate[action])
+                action, state, float(slope), float(offset), pull > _MIN_PULL, kinds[action].is_rate
             )
             ranked.append(((link.pulls, not repeats, likeness[action, state]), link))
         links += [max(ranked)[1]] if ranked else []

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from tfgail.core.frames import Frames, layout_by_shape
 
 # Larger arrays are pictures, scans or embeddings. They are compared on demand, and never copied.
 _MAX_WIDTH = 512
-_MAX_SAMPLED_ROWS = 50_000
+_MAX_SAMPLED_ROWS, _MAX_SHARED_BYTES = 50_000, 200_000_000
 # A column with no more values than this holds choices, and not measurements.
 _MAX_LEVELS = 12
 _MAX_WHOLE_LEVELS = 32
@@ -112,7 +113,19 @@ class Table:
         return self.values[self.bounds[index] : self.bounds[index + 1]]
 
 
+_TABLES = weakref.WeakKeyDictionary[Demonstrations, dict[str, Table]]()
+
+
 def table_of(demonstrations: Demonstrations, field: str) -> Table:
+    """Returns `new_table`'s result, which callers share, with its statistics, unless it is huge."""
+    known = _TABLES.setdefault(demonstrations, {})
+    table = known.get(field) or new_table(demonstrations, field)
+    if table.values.nbytes <= _MAX_SHARED_BYTES:
+        table.values.flags.writeable, known[field] = False, table
+    return table
+
+
+def new_table(demonstrations: Demonstrations, field: str) -> Table:
     """Returns the "observations" or the "actions", without images and text."""
     episodes, metadata = demonstrations.episodes, metadata_of(demonstrations)
     whole = field.removesuffix("s")

@@ -10,15 +10,14 @@ import numpy as np
 from tfgail.core.angles import Angle
 from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
 from tfgail.core.episode import Episode
-from tfgail.core.errors import chosen, notice
+from tfgail.core.errors import chosen, notice, one_line
 from tfgail.data.cleaning import angles, glitches, idle, outcomes, units
 from tfgail.data.cleaning.cameras import camera_findings
 from tfgail.data.cleaning.pulses import find_pulses
 from tfgail.data.cleaning.report import Report
-from tfgail.data.cleaning.signals import Table, names, table_of
+from tfgail.data.cleaning.signals import Table, names, new_table
 from tfgail.data.cleaning.timing import timing_finding
 from tfgail.data.cleaning.zeros import find_zero_targets
-from tfgail.data.names import printable
 from tfgail.data.terminations import relabel_time_limits
 
 STEPS = ("failed", "zeros", "glitches", "idle", "angles", "pulses")
@@ -36,7 +35,7 @@ class Cleaned(NamedTuple):
         logged = metadata_of(self.demonstrations).findings  # The loader has said those.
         for line in (*self.report.findings, *self.report.notes):
             if line not in logged:
-                notice(printable(line))
+                notice(one_line(line))
         return self.demonstrations
 
 
@@ -131,7 +130,10 @@ class _Stage:
             self.demonstrations = with_episodes(self.demonstrations, kept, exclude=(), **metadata)
             self._rows, self._tables = self.report.used, {}
         for field in () if self._tables else _FIELDS:
-            table = table_of(self.demonstrations, field)
+            # The caller may have changed its arrays since an earlier run, so nothing is shared.
+            table = new_table(self.demonstrations, field)
+            if field == "actions":  # Unwrapping may turn a zero into a whole period.
+                self._is_zero = table.values == 0
             self._angles[field] = angles.find_angles(table, field)
             self._tables[field] = angles.unwrapped(table, self._angles[field])
 
@@ -155,9 +157,7 @@ class _Stage:
         return True
 
     def mend_zero_targets(self) -> None:
-        # Unwrapping may have turned a zero into a whole period.
-        is_zero = table_of(self.demonstrations, "actions").values == 0
-        lost, dropouts = find_zero_targets(*self.tables, is_zero)
+        lost, dropouts = find_zero_targets(*self.tables, self._is_zero)
         dropouts[np.isin(self.tables[1].episode_of, lost)] = False
         self._mend("actions", dropouts, "zeros", "position targets that were logged as zero")
         self._leave_out(

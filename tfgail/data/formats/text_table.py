@@ -32,7 +32,8 @@ from tfgail.data.table import Columns, Table, to_array
 _LONGEST_ROW, _LONGEST_SUMMARY = 1 << 24, 1 << 16
 # A last line whose first word stands alone in its cell.
 _SUMMARY = re.compile(
-    r'\n[ \t,;|]*("?)((grand )?totals?|sum|summe|gesamt|mean|average):?\1( *[\t,;|].*| +[-\d].*| *)\n*\Z',
+    r'\n[ \t,;|]*("?)((grand )?totals?|sum|summe|gesamt|mean|average):?\1'
+    r"( *[\t,;|].*| +[-\d].*| *)\n*\Z",
     re.I,
 )
 
