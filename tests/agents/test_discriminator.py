@@ -12,7 +12,7 @@ from tests import helpers
 from tests.agents.test_gail import DEMONSTRATIONS, Recorder, frames
 from tests.helpers import CONTINUOUS, DISCRETE, LAST, STEP_SPEC, same, values_of
 from tfgail import AIRLAgent, Demonstrations, Episode, GAILAgent
-from tfgail.agents.reward_scale import RewardScale
+from tfgail.agents.rewards.scale import RewardScale
 from tfgail.data.builtin import record
 from tfgail.networks.mlp import MLP
 
@@ -58,7 +58,7 @@ def test_a_users_function_and_the_policys_statistics_apply_to_both_sides():
     for _ in range(3):
         agent.train(experience)
     assert int(optimizer.iterations) == 2 * 3 * (8 // 4)
-    mean = agent._learner.discriminator.preprocessor.normalizer.mean
+    mean = agent._reward.discriminator.preprocessor.normalizer.mean
     np.testing.assert_allclose(mean, [np.mean(experience.observation[..., 0])], rtol=1e-5)
     moved = experience._replace(observation=experience.observation + np.float32([0, 9]))
     np.testing.assert_array_equal(agent.rewards(moved), agent.rewards(experience))
@@ -152,7 +152,7 @@ def test_airls_logit_is_the_exported_reward_shaped_less_the_log_probability(tmp_
     agent = AIRLAgent(
         generator, helpers.random_demonstrations(continuous=True), absorbing_states=False
     )
-    shaped = agent._learner.discriminator
+    shaped = agent._reward.discriminator
     for variable in shaped.trainable_variables:
         variable.assign(tf.random.normal(variable.shape, stddev=0.3))
     steps = helpers.random_rollout(generator, 1, 3, step_type=[[1, 1, LAST]], discount=[[1, 0, 1]])

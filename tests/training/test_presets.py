@@ -26,16 +26,35 @@ CASES = [
     ("gail_reinforce", 2000, 475, []),
     ("gail_ddpg", 1200, -400, []),
     ("gail_sac", 1200, -400, []),
-    ("gail_stock_dqn", 2000, 475, []),
-    ("gail_stock_ppo", 2000, 475, []),
     ("airl", 4000, 475, []),
+]
+# With no BC start, on a task that takes seconds. Tracing each of TF-Agents' epochs takes long.
+FROM_SCRATCH = [
+    ("gail_ppo", "discrete", 16_000, []),
+    ("gail_a2c", "discrete", 24_000, []),
+    ("gail_reinforce", "discrete", 24_000, []),
+    ("gail_dqn", "discrete", 8000, []),
+    ("gail_ddpg", "continuous", 10_000, []),
+    ("gail_sac", "continuous", 6000, []),
+    ("gail_stock_dqn", "discrete", 8000, []),
+    (
+        "gail_stock_ppo",
+        "discrete",
+        12_000,
+        [
+            "PPOClipAgent.num_epochs = 2",
+            "tf.keras.optimizers.Adam.learning_rate = 5e-3",
+            "tfgail.RolloutFeed.rollout_steps = 16",
+        ],
+    ),
+    ("airl", "discrete", 16_000, []),
 ]
 
 
 def test_no_preset_goes_untested():
-    elsewhere = {"bc", "ppo", "gail_ppo", "from_scratch", "state_only"}
+    elsewhere = {"bc", "ppo", "from_scratch", "state_only"}
     elsewhere |= {"rt1", "rt1_paper", "sequence", "flow", "gail_flow", "fine_tune"}
-    assert {case[0] for case in CASES} | elsewhere == {
+    assert {case[0] for case in CASES + FROM_SCRATCH} | elsewhere == {
         p.stem for p in ROOT.glob("gin_configs/*.gin")
     }
 
@@ -50,22 +69,17 @@ def test_a_preset_learns_its_built_in_task(tmp_path, preset, steps, good, bindin
 
 
 @pytest.mark.parametrize(
-    ("preset", "actions", "steps"),
-    [
-        ("gail_ppo", "discrete", 16_000),
-        ("gail_a2c", "discrete", 24_000),
-        ("gail_reinforce", "discrete", 24_000),
-        ("gail_dqn", "discrete", 8000),
-        ("gail_ddpg", "continuous", 10_000),
-        ("gail_sac", "continuous", 6000),
-        ("airl", "discrete", 16_000),
-    ],
+    ("preset", "actions", "steps", "bindings"), FROM_SCRATCH, ids=[c[0] for c in FROM_SCRATCH]
 )
-def test_the_learned_reward_alone_teaches_each_generator(tmp_path, preset, actions, steps):
+def test_the_learned_reward_alone_teaches_each_generator(
+    tmp_path, preset, actions, steps, bindings
+):
     """There is no BC start and no selection, so a reward of the wrong sign fails this."""
     demos = helpers.save_npz(tmp_path / "d.npz", cue_task.demonstrations(actions))
     flags = {"env": cue_task.env_id(actions), "evaluations": 0, "final_episodes": 10}
-    summary = run_job(f"{preset} from_scratch", tmp_path / "run", demos=demos, steps=steps, **flags)
+    summary = run_job(
+        f"{preset} from_scratch", tmp_path / "run", *bindings, demos=demos, steps=steps, **flags
+    )
     assert summary["return_mean"] > 7.5
 
 

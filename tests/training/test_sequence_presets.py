@@ -13,7 +13,7 @@ from tf_agents.policies.py_tf_eager_policy import SavedModelPyTFEagerPolicy
 
 import tfgail
 from tests.helpers import run_job
-from tfgail import config
+from tfgail.api import prepare_run
 from tfgail.data.convert import convert
 from tfgail.data.recording import one_episode
 from tfgail.envs.make import make
@@ -111,7 +111,7 @@ def test_a_pretrained_encoder_turns_the_text_into_vectors(tmp_path):
     demos = recorded(tmp_path / "d.npz", "Point-v0", lambda env: lambda _: env.unwrapped.right)
     encoder = sentence_model(tmp_path / "encoder")
     flags = {"env": "Point-v0", "demos": demos, "text_encoder": encoder}
-    parts = config.prepare_run(["rt1"], TINY, flags).components
+    parts = prepare_run(["rt1"], TINY, flags).components
     assert set(parts.agent.time_step_spec.observation) == {"image", "says_embedding"}
     seen = parts.task.make_environment(1, 0).reset().observation["says_embedding"]
     np.testing.assert_allclose(
@@ -139,13 +139,11 @@ def test_a_history_recalls_the_cue_in_every_format(tmp_path, command):
 
 @pytest.mark.parametrize("files", [["rt1"], ["tasks/babyai_goto_local"]])
 def test_the_babyai_presets_record_what_they_need(files):
-    parts = config.prepare_run(files, [], {"recorded_episodes": 6}).components
+    parts = prepare_run(files, [], {"recorded_episodes": 6}).components
     assert len(parts.task.demonstrations) == 6 and "go" in parts.agent._actor_network.vocabulary
 
 
 def test_the_paper_preset_names_real_settings():
     small = "tfgail.RoboticsTransformer.image_encoder = 'small'"
-    agent = config.prepare_run(
-        ["rt1", "rt1_paper"], [small], {"recorded_episodes": 6}
-    ).components.agent
+    agent = prepare_run(["rt1", "rt1_paper"], [small], {"recorded_episodes": 6}).components.agent
     assert 19e6 < agent.parameter_count < 20e6  # RT-1's transformer has 19 million.

@@ -10,7 +10,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfgail.agents import common
 from tfgail.agents.arguments import documented
 from tfgail.agents.cloning.generator import InferenceSchedule
-from tfgail.agents.on_policy import OnPolicyAgent, OnPolicyConfig, flat
+from tfgail.agents.rl.on_policy import OnPolicyAgent, OnPolicyConfig, flat
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.networks.builder import EncoderFactory, HeadFactory
 from tfgail.networks.preprocessor import Splitter

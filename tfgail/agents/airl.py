@@ -1,9 +1,9 @@
 """Adversarial inverse reinforcement learning (Fu et al. 2018)."""
 
-import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -13,16 +13,63 @@ from tf_agents.trajectories.time_step import restart
 
 from tfgail.agents.arguments import documented
 from tfgail.agents.gail import GAILAgent
+from tfgail.agents.rewards.discriminator import DiscriminatorReward
 from tfgail.agents.sac import SACAgent
+from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, chosen
-from tfgail.core.traits import Traits
 from tfgail.export.saved_model import export_function
 from tfgail.networks.builder import EncoderFactory, NetworkBuilder
 from tfgail.networks.discriminator import AIRLDiscriminator, InputKind
 from tfgail.networks.mlp import MLP
 from tfgail.networks.preprocessor import merge_outer_axes, zeros_of
 from tfgail.policies.acting_policy import ActingPolicy
+
+
+class AIRLReward(DiscriminatorReward):
+    """A discriminator that is built around a reward function, which it exports."""
+
+    discriminator: AIRLDiscriminator
+
+    def exports(self) -> Mapping[str, Callable[[Path], None]]:
+        return {"reward": self._export}
+
+    def _export(self, path: Path) -> None:
+        discriminator = self.discriminator
+        inputs = {"observation": self._observation_spec}
+        if discriminator.reward_reads_action:
+            inputs["action"] = discriminator.codec.spec
+        export_function(discriminator.reward, discriminator, inputs, "reward", path)
+
+    def _make_discriminator(
+        self,
+        generator: TFAgent,
+        builder: NetworkBuilder,
+        kind: InputKind,
+        make_mlp: Callable[[int], MLP],
+    ) -> AIRLDiscriminator:
+        policy = generator.collect_policy
+        self._observation_spec = generator.time_step_spec.observation
+        log_probability = functools.partial(_log_probability, policy)
+        try:
+            log_probability(*zeros_of((policy.time_step_spec.observation, builder.action_spec), 1))
+        except NotImplementedError:
+            raise UserError(
+                f"AIRL needs the probability of an action, which {type(generator).__name__} "
+                "does not give here. Use PPO, A2C, REINFORCE or SAC without memory, or use GAIL."
+            ) from None
+        return AIRLDiscriminator(
+            builder.preprocessor,
+            builder.action_spec,
+            kind,
+            builder.encoder,
+            make_mlp,
+            gamma=traits_of(generator).discount_factor,
+            log_probability=log_probability,
+            jit_compile=not isinstance(policy, ActingPolicy) or policy.actor.jit_compile,
+            # A critic that had to learn the entropy term would lag behind the policy, and diverge.
+            rewards_entropy=not isinstance(generator, SACAgent),
+        )
 
 
 @documented
@@ -37,6 +84,8 @@ class AIRLAgent(GAILAgent):
         demonstrations: The expert's episodes, with their actions.
         reward_inputs: What the learned reward reads: "state_action" or "state".
     """
+
+    _reward_class = AIRLReward
 
     def __init__(
         self,
@@ -76,11 +125,6 @@ class AIRLAgent(GAILAgent):
             discriminator_augmentation=discriminator_augmentation,
         )
 
-    @property
-    def traits(self) -> Traits:
-        """What the training loop needs to know of this agent."""
-        return dataclasses.replace(super().traits, exports={"reward": self.export_reward})
-
     def export_reward(self, path: str | os.PathLike[str]) -> None:
         """Writes the learned reward, without its shaping, as a SavedModel for plain TensorFlow.
 
@@ -90,36 +134,7 @@ class AIRLAgent(GAILAgent):
         Args:
             path: The folder to write, which replaces an earlier export.
         """
-        discriminator = self._learner.discriminator
-        assert isinstance(discriminator, AIRLDiscriminator)
-        inputs = {"observation": self.time_step_spec.observation}
-        inputs |= {"action": self.action_spec} if discriminator.reward_reads_action else {}
-        export_function(discriminator.reward, discriminator, inputs, "reward", path)
-
-    def _make_discriminator(
-        self, builder: NetworkBuilder, kind: InputKind, make_mlp: Callable[[int], MLP], network: Any
-    ) -> AIRLDiscriminator:
-        policy = self._generator.collect_policy
-        log_probability = functools.partial(_log_probability, policy)
-        try:
-            log_probability(*zeros_of((policy.time_step_spec.observation, builder.action_spec), 1))
-        except NotImplementedError:
-            raise UserError(
-                f"AIRL needs the probability of an action, which {type(self._generator).__name__} "
-                "does not give here. Use PPO, A2C, REINFORCE or SAC without memory, or use GAIL."
-            ) from None
-        return AIRLDiscriminator(
-            builder.preprocessor,
-            builder.action_spec,
-            kind,
-            builder.encoder,
-            make_mlp,
-            gamma=self._gamma,
-            log_probability=log_probability,
-            jit_compile=not isinstance(policy, ActingPolicy) or policy.actor.jit_compile,
-            # A critic that had to learn the entropy term would lag behind the policy, and diverge.
-            rewards_entropy=not isinstance(self._generator, SACAgent),
-        )
+        self._reward.exports()["reward"](Path(path))
 
 
 def _log_probability(policy: TFPolicy, observation: Any, action: Any) -> tf.Tensor:

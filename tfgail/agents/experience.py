@@ -43,6 +43,12 @@ def without_rewards(experience: Experience, *, paired: bool) -> tuple[Transition
     return steps._replace(next_observation=following), step_type
 
 
+def rewards_of(experience: Experience) -> tf.Tensor:
+    """Returns the environment's reward for each step."""
+    is_trajectory = isinstance(experience, Trajectory)
+    return tf.convert_to_tensor((experience if is_trajectory else experience[2]).reward)
+
+
 def with_rewards(experience: Experience, rewards: tf.Tensor) -> Experience:
     if isinstance(experience, Trajectory):
         return experience._replace(reward=rewards)

@@ -1,6 +1,7 @@
 """Cloning with a generative head over chunks of actions, for demonstrations by people."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from tfgail.agents.cloning.agent import CloningAgent
 from tfgail.agents.cloning.learner import LearnerConfig
 from tfgail.agents.cloning.schedules import WarmupCosineDecay
 from tfgail.agents.flow_actor import ActorConfig, build_actor
+from tfgail.agents.flow_sizes import FlowSizes
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
@@ -28,6 +30,7 @@ from tfgail.networks.preprocessor import Splitter
 _NOISE_DRAWS_PER_IMAGE = 4
 # Without chunks there is none: an expert that reacts to each observation needs an exact clone.
 _STATE_NOISE_WITH_CHUNKS = 1.5
+_COUNTS = ("chunk_size", "history", "width", "total_steps", "batch_size")
 
 
 @documented
@@ -80,6 +83,11 @@ class FlowAgent(CloningAgent):
         played_fraction: The fraction of a plan that `chunk_steps` is unless a run's contest finds
             better. By default it is a half or, without images, a quarter for position targets
             and for densely covered states.
+        batch_size: The size of a batch, unless the feed has one set.
+        fine_detail: The frequency of the random Fourier features of the state that the head also
+            reads, or 0 for none.
+        max_state_noise: The greatest noise on a number, in standard deviations. By default it is
+            the spacing of densely covered states, unless `state_noise` is set.
     """
 
     def __init__(
@@ -115,6 +123,9 @@ class FlowAgent(CloningAgent):
         observation_and_action_constraint_splitter: Splitter | None = None,
         probe_data: bool = True,
         played_fraction: float | None = None,
+        batch_size: int | None = None,
+        fine_detail: float | None = None,
+        max_state_noise: float | None = None,
     ) -> None:
         if demonstrations is None:
             raise UserError("FlowAgent needs demonstrations, from tfgail.load_demonstrations.")
@@ -125,18 +136,18 @@ class FlowAgent(CloningAgent):
         )
         demonstrations = conform_to_specs(demonstrations, observation_spec, action_spec)
         splitter = observation_and_action_constraint_splitter
-        given: dict[str, Any] = {"chunk_size": chunk_size, "history": history, "width": width}
-        given = {k: x for k, x in (given | {"total_steps": total_steps}).items() if x is not None}
-        check_integers(1, blocks=blocks, **given)
-        sizes = flow_sizes.sizes_for(
+        given = {k: x for k, x in locals().items() if k in FlowSizes._fields and x is not None}
+        check_integers(1, blocks=blocks, **{k: x for k, x in given.items() if k in _COUNTS})
+        check_numbers(0, **{k: x for k, x in given.items() if k not in _COUNTS})
+        usual = flow_sizes.sizes_for(
             demonstrations, observation_spec, masked=bool(splitter), probe=probe_data
         )
-        chunk_size, history, width, total_steps, *_ = sizes._replace(**given)
-        if weight_decay is None:
-            weight_decay = sizes.weight_decay
-        max_state_noise = sizes.max_state_noise if state_noise is None else np.inf
+        sizes = usual._replace(**given)
+        chunk_size, history, width = sizes.chunk_size, sizes.history, sizes.width
         if state_noise is None:
             state_noise = _STATE_NOISE_WITH_CHUNKS if chunk_size > 1 else 0.0
+        elif max_state_noise is None:
+            sizes = sizes._replace(max_state_noise=math.inf)
         check_numbers(0, state_noise=state_noise)
         has_images = any(map(specs.is_image, tf.nest.flatten(observation_spec)))
         make_head = functools.partial(
@@ -152,19 +163,20 @@ class FlowAgent(CloningAgent):
             temperature=temperature,
             relative_actions=relative_actions,
             fine_detail=sizes.fine_detail,
-            played_fraction=played_fraction or sizes.played_fraction,
+            played_fraction=sizes.played_fraction,
             noise_draws=_NOISE_DRAWS_PER_IMAGE if has_images else 1,
         )
         config = common.config_from(ActorConfig, locals())
         actor, changes = build_actor(config, demonstrations, observation_spec, action_spec)
         frames, preprocessor = history + actor.lookahead, actor.preprocessor
         frames_read = _frames_read(observation_spec, history, actor.encoder.reads_past_images)
-        schedule = WarmupCosineDecay(learning_rate, total_steps, final_fraction=0.0)
+        schedule = WarmupCosineDecay(learning_rate, sizes.total_steps, final_fraction=0.0)
         traits: dict[str, Any] = {
             "frames_read": frames_read if frames > 1 else None,
             "batch_size": sizes.batch_size,
-            "default_steps": total_steps,
-            "usual_steps": sizes.total_steps,
+            "default_steps": sizes.total_steps,
+            "usual_steps": usual.total_steps,
+            "sized": _as_arguments(sizes) | {"state_noise": state_noise},
             "set_total_steps": schedule.set_total_steps,
         }
         if isinstance(preprocessor, FrozenImagePreprocessor):
@@ -177,7 +189,7 @@ class FlowAgent(CloningAgent):
         assert preprocessor.normalizer is not None
         scale = flow_sizes.noise_scale(changes, np.asarray(preprocessor.normalizer.scale))
         noise = np.pad(
-            np.minimum(state_noise * scale, max_state_noise),
+            np.minimum(state_noise * scale, sizes.max_state_noise),
             (0, preprocessor.spec.vector.shape[0] - len(scale)),
         )
         if isinstance(actor.head, FlowHead):
@@ -186,7 +198,7 @@ class FlowAgent(CloningAgent):
             schedule=schedule,
             optimizer=optimizer,
             gradient_clipping=gradient_clipping,
-            weight_decay=weight_decay,
+            weight_decay=sizes.weight_decay,
         )
         self._learn_with(
             update, history=history, state_noise=noise, augmentation=augmentation, seed=seed
@@ -199,6 +211,11 @@ class FlowAgent(CloningAgent):
     def _check(self, experience: Trajectory) -> None:
         if self.train_sequence_length:
             common.check_time_axis(self, experience, self.train_sequence_length)
+
+
+def _as_arguments(sizes: FlowSizes) -> dict[str, Any]:
+    """Leaves out the length of training, which is the run's to set, and limits that are none."""
+    return {k: x for k, x in sizes._asdict().items() if k != "total_steps" and x != math.inf}
 
 
 def _frames_read(spec: Any, history: int, reads_past_images: bool) -> list[range]:

@@ -11,7 +11,7 @@ from tfgail.agents import common
 from tfgail.agents.arguments import documented
 from tfgail.agents.cloning.generator import InferenceSchedule
 from tfgail.agents.gradient_updater import compiled
-from tfgail.agents.on_policy import OnPolicyAgent, OnPolicyConfig, Samples, flat
+from tfgail.agents.rl.on_policy import OnPolicyAgent, OnPolicyConfig, Samples, flat
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import check_integers, check_limits, check_numbers
 from tfgail.networks.builder import EncoderFactory, HeadFactory

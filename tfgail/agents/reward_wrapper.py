@@ -1,4 +1,4 @@
-"""A discriminator's reward, as an environment."""
+"""A learned reward, as an environment."""
 
 from typing import Any
 
@@ -10,20 +10,20 @@ from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Transition
 
-from tfgail.agents.gail import GAILAgent
+from tfgail.agents.rewards.agent import RewardAgent
 from tfgail.core.errors import UserError
 
 
 class LearnedRewardWrapper(PyEnvironmentBaseWrapper):
-    """An environment that pays a discriminator's current reward in place of its own.
+    """An environment that pays an agent's current reward in place of its own.
 
     Args:
         env: The `PyEnvironment` to wrap, batched or not.
-        agent: The `GAILAgent` or `AIRLAgent` whose reward it pays.
+        agent: The `GAILAgent`, `AIRLAgent` or other `RewardAgent` whose reward it pays.
     """
 
-    def __init__(self, env: PyEnvironment, agent: GAILAgent) -> None:
-        if not isinstance(agent, GAILAgent):
+    def __init__(self, env: PyEnvironment, agent: RewardAgent) -> None:
+        if not isinstance(agent, RewardAgent):
             raise UserError(
                 f"The learned reward comes from a GAILAgent or AIRLAgent, not {agent!r}."
             )

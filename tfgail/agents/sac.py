@@ -11,7 +11,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfgail.agents import common
 from tfgail.agents.arguments import documented
 from tfgail.agents.gradient_updater import GradientUpdater, adam
-from tfgail.agents.off_policy import (
+from tfgail.agents.rl.off_policy import (
     Batch,
     OffPolicyAgent,
     OffPolicyConfig,

@@ -1,36 +1,59 @@
 """The discriminator's side of GAIL: its update, and the reward that it gives."""
 
 import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo, TFAgent
+from tf_agents.specs.tensor_spec import from_spec
 
 from tfgail.agents import common
 from tfgail.agents.expert import ExpertSteps
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled, trainable_variables
 from tfgail.agents.random_stream import RandomStream
+from tfgail.agents.rewards.base import Reward
 from tfgail.core import frames
-from tfgail.core.errors import check_integers, check_limits, check_numbers, chosen
+from tfgail.core.demonstrations import Demonstrations, metadata_of
+from tfgail.core.errors import check_integers, check_limits, check_numbers, chosen, notice
 from tfgail.core.transitions import Transitions
+from tfgail.data.terminations import with_last_state_held
+from tfgail.networks import discriminator as discriminators
+from tfgail.networks.builder import EncoderFactory, NetworkBuilder
 from tfgail.networks.channels_last import has_large_images
 from tfgail.networks.discriminator import Discriminator, Inputs
+from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
+from tfgail.networks.mlp import MLP
+from tfgail.networks.preprocessor import Preprocessor
 from tfgail.ops import adversarial
 from tfgail.ops.moments import weighted_mean
-from tfgail.storage.names import Module
 
 # The fraction of the termination counts and of the absorbing logit that survives each update.
 _DECAY = 0.7
 # The penalty costs three times the cross-entropy for each sample, and is smooth, so a few will do.
 _MAX_INTERPOLATIONS, _IMAGE_INTERPOLATIONS = 256, 16
+# The discriminator is saturated once it is this accurate on both sides for this many updates.
+_SATURATED_ACCURACY, _SATURATED_UPDATES = 0.99, 30
 
 
 @dataclasses.dataclass(kw_only=True)
 class DiscriminatorConfig:
-    """The arguments of `GAILAgent` that say how the discriminator learns and rewards."""
+    """The arguments of `GAILAgent` that describe the discriminator, and how it learns."""
 
     reward: str
     absorbing_states: bool
+    hold_last_state: bool
+    observation_fn: Callable[[Any], Any] | None
     observation_statistics: str
+    orthogonal_initialization: bool
+    spectral_normalization: bool
+    discriminator_inputs: str
+    discriminator_layers: Sequence[int]
+    discriminator_activation: str
+    discriminator_encoder: EncoderFactory | None
+    discriminator_network: Any
+    discriminator_interval: int
     discriminator_learning_rate: float
     discriminator_optimizer: Any
     discriminator_batch_size: int
@@ -51,7 +74,14 @@ class DiscriminatorConfig:
             gradient_penalty=self.gradient_penalty,
         )
         check_numbers(0, 0.5, discriminator_augmentation=self.discriminator_augmentation)
-        check_integers(1, discriminator_batch_size=self.discriminator_batch_size)
+        self.discriminator_inputs = chosen(
+            "discriminator_inputs", self.discriminator_inputs, discriminators.INPUT_KINDS
+        )
+        check_integers(
+            1,
+            discriminator_batch_size=self.discriminator_batch_size,
+            discriminator_interval=self.discriminator_interval,
+        )
         for name in ("discriminator_updates", "discriminator_epochs"):
             if getattr(self, name) is not None:
                 check_integers(1, **{name: getattr(self, name)})
@@ -66,14 +96,45 @@ class DiscriminatorLossInfo(NamedTuple):
     policy_accuracy: tf.Tensor
 
 
-class DiscriminatorLearner(Module):
-    """Trains a discriminator. It sees `Transitions` only, so no environment reward can reach it."""
+class DiscriminatorReward(Reward):
+    """Trains a discriminator, and pays for the steps that it takes for the expert's."""
 
     def __init__(
-        self, discriminator: Discriminator, expert: ExpertSteps, config: DiscriminatorConfig
+        self, generator: TFAgent, demonstrations: Demonstrations, config: DiscriminatorConfig
     ) -> None:
-        super().__init__()
-        self.discriminator, self._expert, self._config = discriminator, expert, config
+        super().__init__(generator, demonstrations)
+        observation_spec, action_spec = from_spec(
+            (generator.time_step_spec.observation, generator.action_spec)
+        )
+        activation = config.discriminator_activation
+        encoder = functools.partial(ConvolutionalEncoder, activation=activation)
+        preprocessor = Preprocessor(observation_spec, config.observation_fn)
+        preprocessor.use_angles(metadata_of(demonstrations).angles)
+        make_mlp = functools.partial(
+            MLP,
+            hidden=config.discriminator_layers,
+            outputs=1,
+            output_gain=0.01,
+            activation=activation,
+            orthogonal=config.orthogonal_initialization,
+            spectral_norm=config.spectral_normalization,
+        )
+        self._config = config
+        self.discriminator = discriminator = self._make_discriminator(
+            generator,
+            NetworkBuilder(preprocessor, action_spec, config.discriminator_encoder or encoder),
+            discriminators.INPUT_KINDS[config.discriminator_inputs],
+            make_mlp,
+        )
+        self.reads_next_observation = discriminator.kind.next_observation
+        self.observation_fn = preprocessor.observation_fn
+        self.holds_last_state = config.hold_last_state
+        self._expert = expert = ExpertSteps(
+            with_last_state_held(demonstrations) if config.hold_last_state else demonstrations,
+            observation_spec,
+            action_spec if discriminator.kind.action else None,
+            paired=self.reads_next_observation,
+        )
         self._updater = GradientUpdater(
             config.discriminator_optimizer or adam(config.discriminator_learning_rate),
             trainable_variables(discriminator),
@@ -86,22 +147,67 @@ class DiscriminatorLearner(Module):
         self._absorbing_logit = tf.Variable(0.0, trainable=False, name="absorbing_logit")
         # The policy's recent terminations and steps.
         self._recent = tf.Variable([0.0, 0.0], trainable=False, name="recent")
-        self.rewards = compiled(self._rewards, *discriminator.models)
+        self._calls = tf.Variable(0, dtype=tf.int64, trainable=False, name="calls")
+        self._metrics = tf.Variable(tf.zeros(3), trainable=False, name="metrics")
+        self._saturated_updates = tf.Variable(0, trainable=False, name="saturated_updates")
+        self._compiled_rewards = compiled(self._rewards, *discriminator.models)
         self._compiled_update = compiled(self._update, *discriminator.models)
         if config.observation_statistics == "demonstrations":
             discriminator.preprocessor.update(expert.for_statistics().observation)
 
     def stored_parts(self) -> dict[str, Any]:
-        return {
+        learner = {
             **self.discriminator.stored_parts(),
             "optimizer": self._updater.optimizer,
             "random": self._random,
             "absorbing_logit": self._absorbing_logit,
             "recent": self._recent,
         }
+        return {
+            "discriminator": learner,
+            "calls": self._calls,
+            "metrics": self._metrics,
+            "saturated_updates": self._saturated_updates,
+        }
 
-    def update(self, steps: Transitions, weights: tf.Tensor) -> DiscriminatorLossInfo:
-        """Trains on the policy's `steps`; `weights` have their outer shape."""
+    def __call__(self, steps: Transitions, task_reward: None) -> tf.Tensor:
+        return self._compiled_rewards(steps)
+
+    def update(self, steps: Transitions, weights: tf.Tensor) -> LossInfo:
+        """Trains the discriminator if that is due, and returns its latest loss and accuracies."""
+
+        def learn() -> None:
+            metrics = self._train(steps, weights)
+            self._warn_once_if_saturated(metrics)
+            self._metrics.assign(tf.stack(metrics))
+
+        tf.cond(self._calls % self._config.discriminator_interval == 0, learn, lambda: None)
+        self._calls.assign_add(1)
+        loss, *accuracies = tf.unstack(self._metrics)
+        return LossInfo(loss, accuracies)
+
+    def loss(self, steps: Transitions, weights: tf.Tensor) -> LossInfo:
+        """Scores `steps` against as many of the expert's, evenly spaced, and changes nothing."""
+        weights = tf.reshape(weights, [-1])
+        expert = self._expert_inputs(self._expert.spaced_indices(tf.size(weights)))
+        halfway = tf.fill([_MAX_INTERPOLATIONS], 0.5)
+        policy = self.discriminator.inputs(steps)
+        loss, *accuracies = self._loss(expert, policy, weights, halfway, training=False)
+        return LossInfo(loss, accuracies)
+
+    def _make_discriminator(
+        self,
+        generator: TFAgent,
+        builder: NetworkBuilder,
+        kind: discriminators.InputKind,
+        make_mlp: Callable[[int], MLP],
+    ) -> Discriminator:
+        arguments = builder.preprocessor, builder.action_spec, kind
+        if (network := self._config.discriminator_network) is None:
+            return discriminators.GAILDiscriminator(*arguments, builder.encoder, make_mlp)
+        return discriminators.NetworkDiscriminator(*arguments, network)
+
+    def _train(self, steps: Transitions, weights: tf.Tensor) -> DiscriminatorLossInfo:
         config, count = self._config, tf.size(weights)
         size = config.discriminator_batch_size
         if config.discriminator_epochs:
@@ -115,15 +221,6 @@ class DiscriminatorLearner(Module):
             batches,
             self._expert.sample_indices(self._random, tf.shape(batches)),
             self._random.uniform([tf.shape(batches)[0], _MAX_INTERPOLATIONS]),
-        )
-
-    def loss(self, steps: Transitions, weights: tf.Tensor) -> DiscriminatorLossInfo:
-        """Scores `steps` against as many of the expert's, evenly spaced, and changes nothing."""
-        weights = tf.reshape(weights, [-1])
-        expert = self._expert_inputs(self._expert.spaced_indices(tf.size(weights)))
-        halfway = tf.fill([_MAX_INTERPOLATIONS], 0.5)
-        return self._loss(
-            expert, self.discriminator.inputs(steps), weights, halfway, training=False
         )
 
     def _expert_inputs(self, indices: tf.Tensor) -> Inputs:
@@ -228,3 +325,19 @@ class DiscriminatorLearner(Module):
             tf.reduce_max(logits),
         )
         self._absorbing_logit.assign(_DECAY * self._absorbing_logit + (1 - _DECAY) * target)
+
+    def _warn_once_if_saturated(self, metrics: DiscriminatorLossInfo) -> None:
+        accuracy, count = tf.minimum(*metrics[1:]), self._saturated_updates
+        is_counted = (accuracy > _SATURATED_ACCURACY) | (count >= _SATURATED_UPDATES)
+        is_due = count.assign(tf.where(is_counted, count + 1, 0)) == _SATURATED_UPDATES
+        tf.cond(is_due, _warn_of_saturation, lambda: None)
+
+
+def _warn_of_saturation() -> None:
+    message = (
+        f"The discriminator has been over {_SATURATED_ACCURACY:.0%} right on both sides for "
+        f"{_SATURATED_UPDATES} updates, so its reward may say little. If the policy does not "
+        "improve, raise gradient_penalty, or check that the demonstrations come from this "
+        "environment."
+    )
+    tf.py_function(lambda: notice(message), [], [])

@@ -1,0 +1,1 @@
+"""Rewards, and the agent that trains any generator on one."""

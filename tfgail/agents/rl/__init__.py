@@ -1,0 +1,1 @@
+"""The reinforcement learners, which also serve as generators."""
