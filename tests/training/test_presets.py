@@ -40,9 +40,10 @@ FROM_SCRATCH = [
     (
         "gail_stock_ppo",
         "discrete",
-        12_000,
+        16_000,
         [
             "PPOClipAgent.num_epochs = 2",
+            "PPOClipAgent.discount_factor = 0.5",
             "tf.keras.optimizers.Adam.learning_rate = 5e-3",
             "tfgail.RolloutFeed.rollout_steps = 16",
         ],
