@@ -1,0 +1,137 @@
+"""Channels-first, grey and depth images reach every preset's network, and its export."""
+
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.trajectories import time_step as ts
+
+import tfgail
+from tests import helpers
+from tfgail.agents.stock import traits_of
+from tfgail.api import prepare_run
+from tfgail.evaluation.episodes import play_episodes
+from tfgail.export import portable
+from tfgail.export.served import ServedPolicy
+
+SEEN = spaces.Dict(
+    colour=spaces.Box(0, 255, (3, 32, 36), np.uint8),
+    grey=spaces.Box(0, 255, (32, 36), np.uint8),
+    range=spaces.Box(0.3, 4.0, (32, 36), np.float32),
+)
+BRIEF = [
+    *(f"{name}Agent.bc_steps = 0" for name in ("PPO", "A2C", "Reinforce", "DQN", "SAC", "DDPG")),
+    *(f"{name}Feed.num_envs = 2" for name in ("Rollout", "Replay")),
+    *("RolloutFeed.rollout_steps = 4", "ReplayFeed.warmup_steps = 0", "ReplayFeed.updates = 1"),
+    *("RoboticsTransformer.layers = 1", "RoboticsTransformer.image_blocks = 1"),
+    *("SequenceAgent.time_sequence_length = 1", "DemonstrationFeed.batch_size = 4"),
+    *("FlowAgent.blocks = 1", "FlowAgent.chunk_size = 1", "FlowAgent.history = 1"),
+    *("FlowAgent.integration_steps = 1", "GAILAgent.discriminator_updates = 1"),
+]
+OFFLINE = ("bc", "flow", "rt1")
+# The presets that are left out differ from one of these only in their update.
+ONLINE = ("dagger", "gail_ppo", "gail_sac", "dqn")
+
+
+class Noise(gymnasium.Env):
+    observation_space = SEEN
+
+    def __init__(self, discrete=False):
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        return SEEN.sample(), {}
+
+    def step(self, action):
+        return SEEN.sample(), 1.0, False, False, {}
+
+
+gymnasium.register("Noise-v0", Noise, max_episode_steps=6)
+
+
+def expert(observation):
+    return np.float32([0.5])
+
+
+@pytest.mark.parametrize(
+    ("preset", "has_env"), [(x, False) for x in OFFLINE] + [(x, True) for x in OFFLINE + ONLINE]
+)
+def test_every_layout_trains_exports_and_evaluates(tmp_path, preset, has_env):
+    SEEN.seed(0)
+    frames = tf.nest.map_structure(lambda *x: np.stack(x), *(SEEN.sample() for _ in range(24)))
+    np.savez(
+        demos := str(tmp_path / "demos.npz"),
+        **{f"obs/{key}": x for key, x in frames.items()},
+        actions=np.random.default_rng(0).uniform(-1, 1, (24, 1)),
+        timeouts=np.arange(24) % 6 == 5,
+    )
+    flags = {"root_dir": str(tmp_path / "run"), "steps": 16, "evaluations": 0, "animation": False}
+    flags |= {"env": "Noise-v0", "final_episodes": 2} if has_env else {}
+    flags |= {"dqn": {"env_kwargs": {"discrete": True}}, "dagger": {"expert": expert}}.get(
+        preset, {"demos": demos}
+    )
+    run = prepare_run([preset], [f"tfgail.{x}" for x in BRIEF], flags)
+    summary = run.execute()
+
+    actor = traits_of(run.components.generator).actor()
+    kinds = {key: (x.kind, x.pixels.layout) for key, x in actor.preprocessor.features.items()}
+    assert kinds == {"colour": ("image", "chw"), "grey": ("image", "hw"), "range": ("depth", "hw")}
+    seen = actor.preprocessor(frames)
+    assert seen.vector.shape[1] == 0 and np.mean(seen.images[2]) == pytest.approx(0.5, abs=0.05)
+    assert summary["train_steps"] > 0 and summary.get("return_mean") == (6 if has_env else None)
+
+    policy, start = run.components.agent.policy, ts.restart(frames, 24)
+    wanted = policy.action(tf.nest.map_structure(tf.constant, start), policy.get_initial_state(24))
+    np.testing.assert_allclose(helpers.served(tmp_path / "run", frames), wanted.action, atol=1e-4)
+    if not has_env:
+        with tfgail.load_environment("Noise-v0", use_envpool=False) as env:
+            assert play_episodes(env, ServedPolicy(tmp_path / "run"), 6).return_mean == 6
+
+
+def test_a_policy_learns_a_distance_from_depth_alone():
+    distance = np.random.default_rng(0).uniform(-1, 1, (300, 1)).astype(np.float32)
+    wall = np.uint16(2000 + 50 * distance[..., None] + np.zeros((32, 32)))
+    shown = tfgail.Demonstrations([tfgail.Episode(wall, distance)])
+    specs = (
+        ts.time_step_spec(tf.TensorSpec([32, 32], tf.uint16)),
+        BoundedTensorSpec([1], tf.float32, -1, 1),
+    )
+    agent = tfgail.BCAgent(*specs, demonstrations=shown)
+    train = tf.function(agent.train, autograph=False)
+    for batch in shown.as_dataset(16, seed=0).take(100):
+        train(batch)
+    found = agent.policy.action(ts.restart(tf.constant(wall), 300)).action
+    assert np.abs(found - distance).mean() < 0.15
+
+
+def test_every_format_reduces_a_fine_pattern_as_training_did(tmp_path):
+    random, (rows, columns) = np.random.default_rng(0), np.indices((250, 341))
+    stripes = [(columns + shift) % period < 1 for shift, period in ((0, 2), (1, 3), (2, 5))]
+    colour = np.uint8([stripes, np.roll(stripes, 1, 0)]) * random.integers(
+        128, 256, rows.shape, "u1"
+    )
+    frames = {"colour": colour, "depth": np.uint16(900 + 40 * ((rows + colour[:, 0]) % 2))}
+    shown = tfgail.Demonstrations([tfgail.Episode(frames, np.float32([[0.0], [1.0]]))])
+    spec = {key: tf.TensorSpec(x.shape[1:], x.dtype) for key, x in frames.items()}
+    agent = tfgail.BCAgent(ts.time_step_spec(spec), tf.TensorSpec([1]), demonstrations=shown)
+    actor = traits_of(agent).actor()
+    actor.projection.parameters.assign(tf.random.normal(actor.projection.parameters.shape) / 8)
+    cameras = actor.preprocessor.cameras
+    reduced = {key: cameras[index].reduce(frames[key]) for index, key in enumerate(frames)}
+    assert reduced["colour"].shape == (2, 82, 112, 3)
+
+    def trained_on(observation):
+        return actor.head.mode(actor(observation)).numpy()
+
+    wanted = trained_on(reduced)
+    # The comparison is fine enough to show pixels that were rounded the other way.
+    assert np.abs(trained_on(reduced | {"colour": reduced["colour"] + 1}) - wanted).max() > 1e-3
+    tfgail.export_policy(agent.policy, tmp_path / "policy")
+    runners = [portable.saved_runner(ServedPolicy(tmp_path / "policy"))]
+    for kind, (_, runner_of) in portable.KINDS.items():
+        portable.convert(tmp_path / "policy", kind, path := tmp_path / f"policy.{kind}")
+        runners.append(runner_of(path.read_bytes()))
+    for act in runners:
+        np.testing.assert_allclose(act(frames)["action"], wanted, atol=2e-5)
