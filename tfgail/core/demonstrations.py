@@ -231,12 +231,12 @@ def step_weights(demonstrations: Demonstrations, *, paired: bool = False) -> np.
     return weights / weights.sum()
 
 
-def fingerprint(episode: Episode) -> bytes:
+def fingerprint(episode: Episode, *, by_values: bool = False) -> bytes:
     """Returns a hash of all that can be learned from the episode, images on disk included."""
     digest = hashlib.sha256(fingerprint_v1(episode))
     for leaf in leaves(episode.observations):
         if isinstance(leaf, Frames):
-            digest.update(leaf.digest())
+            digest.update(leaf.digest(by_values=by_values))
     digest.update(repr((int(episode.stride), float(episode.weight))).encode())
     return digest.digest()
 
@@ -252,9 +252,13 @@ def fingerprint_v1(episode: Episode) -> bytes:
     return digest.digest()
 
 
-def content_hash(demonstrations: Demonstrations) -> str:
-    """Returns the hex SHA-256 of the episodes' fingerprints. It reads every image once."""
-    return hashlib.sha256(b"".join(map(fingerprint, demonstrations.episodes))).hexdigest()
+def content_hash(demonstrations: Demonstrations, *, by_values: bool = False) -> str:
+    """Returns the hex SHA-256 of the episodes' fingerprints. It reads every image as it is stored.
+
+    With `by_values`, it decompresses HDF5's and Zarr's images, as version 2 run folders need.
+    """
+    parts = (fingerprint(episode, by_values=by_values) for episode in demonstrations.episodes)
+    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def content_hash_v1(demonstrations: Demonstrations) -> str:

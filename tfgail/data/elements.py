@@ -10,9 +10,9 @@ import tree
 
 from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
 from tfgail.core.episode import Nest
-from tfgail.core.errors import UserError
+from tfgail.core.errors import UserError, one_line
 from tfgail.data import units
-from tfgail.data.names import canonical, printable
+from tfgail.data.names import canonical
 from tfgail.data.request import abbreviated
 from tfgail.data.table import is_ragged, ragged
 
@@ -106,11 +106,11 @@ class Alignment:
             what = f"{names[index] if index < len(names) else index} of its {self._called(path)}"
             if (factor := units.factor(unit, target)) is None:
                 raise UserError(
-                    printable(f"{what} is in {unit}, and in {target} in {self._other}. ")
+                    one_line(f"{what} is in {unit}, and in {target} in {self._other}. ")
                     + "tfgail cannot convert these, so save both in one unit"
                 )
             factors[index] = factor
-            self.changes.append(printable(f"{what} is converted from {unit} to {target}"))
+            self.changes.append(one_line(f"{what} is converted from {unit} to {target}"))
         if (factors != 1).any():
             self._factors[path] = factors
 
@@ -180,4 +180,4 @@ def _is_counted(keys: Sequence[str]) -> bool:
 
 
 def _shown(names: Sequence[str]) -> str:
-    return printable(f"[{', '.join(abbreviated(names))}]")
+    return one_line(f"[{', '.join(abbreviated(names))}]")

@@ -1,11 +1,10 @@
-"""Images and videos on disk, as `Frames`."""
+"""Images on disk, as `Frames`."""
 
-import contextlib
 import functools
 import hashlib
 import io
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ import numpy as np
 from PIL import Image
 
 from tfgail.core.errors import UserError
-from tfgail.core.extras import need
 from tfgail.core.frames import Frames, has_image_shape
 
 # Frames are read many at a time, so no limit on a whole file's size bounds one of them.
@@ -44,6 +42,7 @@ def frames(
     where: object,
     dtype: Any = np.uint8,
     stored: Callable[[int, int], bytes] | None = None,
+    chunks: Callable[[int, int], bytes] | None = None,
 ) -> Frames:
     """Wraps `read`, so that a file that turns out to be damaged is named, however late."""
     dtype = np.dtype(dtype).newbyteorder("=")
@@ -68,8 +67,8 @@ def frames(
             raise UserError(f"The images in {where} hold NaN or infinity.")
         return values
 
-    identity = functools.partial(guarded, stored) if stored else None
-    return Frames(tuple(shape), functools.partial(guarded, checked), dtype, identity)
+    identities = (x and functools.partial(guarded, x) for x in (stored, chunks))
+    return Frames(tuple(shape), functools.partial(guarded, checked), dtype, *identities)
 
 
 def encoded(count: int, read: Callable[[int, int], Any], where: object) -> Frames:
@@ -119,75 +118,3 @@ def png(image: np.ndarray) -> bytes:
     picture = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
     picture.save(stream, "PNG", compress_level=3)
     return stream.getvalue()
-
-
-def video(path: Path, seconds: np.ndarray, fps: float, pixel_format: str = "rgb24") -> Frames:
-    """Returns the frames of a video that lie at the rising times `seconds`, in its own size."""
-    version = (path, path.stat().st_mtime_ns)
-
-    def read(start: int, stop: int) -> list[np.ndarray]:
-        # Time stamps are rounded, so a frame counts if it lies within half a frame.
-        wanted, found = seconds[start:stop] - 0.5 / fps, list[np.ndarray]()
-        with _open_video(path) as container:
-            stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
-            container.seek(int(max(wanted[0], 0) / stream.time_base), stream=stream)
-            for frame in container.decode(stream):
-                while frame.time >= wanted[len(found)]:
-                    found.append(frame.to_ndarray(format=pixel_format))
-                    if len(found) == len(wanted):
-                        return found
-        raise ValueError(f"there is no frame at {seconds[start + len(found)]:.3f} s")
-
-    def stored(start: int, stop: int) -> bytes:
-        return _file_digest(*version) + seconds[start:stop].tobytes()
-
-    is_colour = pixel_format == "rgb24"
-    shape = (len(seconds), *_video_layout(*version)[:2], 3 if is_colour else 1)
-    return frames(shape, read, path, np.uint8 if is_colour else np.uint16, stored)
-
-
-def missing_frames(path: Path, seconds: np.ndarray, fps: float) -> int:
-    """Counts the times at which a video has no frame. It decodes nothing."""
-    times = np.append(_frame_times(path, path.stat().st_mtime_ns), np.inf)
-    found = times[np.searchsorted(times, seconds - 0.5 / fps)]
-    return int(np.count_nonzero(found > seconds + 0.75 / fps))
-
-
-def pixel_format_of(path: Path) -> str:
-    """Returns FFmpeg's name for the form in which a video stores its pixels."""
-    return _video_layout(path, path.stat().st_mtime_ns)[2]
-
-
-def _open_video(path: Path) -> Any:
-    # The container type is fixed, since a playlist in disguise could name other files.
-    return need("av", "data", "Reading video").open(str(path), format="mp4")
-
-
-@contextlib.contextmanager
-def _video_stream(path: Path) -> Iterator[Any]:
-    try:
-        with _open_video(path) as container:
-            yield container.streams.video[0]
-    except need("av", "data", "Reading video").FFmpegError:
-        raise UserError(f"the video {path} is damaged or cut short") from None
-
-
-@functools.lru_cache(64)
-def _video_layout(path: Path, version: int) -> tuple[int, int, str]:
-    with _video_stream(path) as stream:
-        return stream.height, stream.width, stream.pix_fmt
-
-
-@functools.lru_cache(64)
-def _frame_times(path: Path, version: int) -> np.ndarray:
-    with _video_stream(path) as stream:
-        packets = stream.container.demux(stream)
-        stamps = [x.pts for x in packets if x.pts is not None and not x.is_discard]
-        return np.sort(stamps) * float(stream.time_base)
-
-
-@functools.lru_cache(64)
-def _file_digest(path: Path, version: int) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

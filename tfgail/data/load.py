@@ -14,12 +14,11 @@ from typing import Any
 
 from tfgail.core.demonstrations import Demonstrations, metadata_of, with_episodes
 from tfgail.core.episode import Episode, leaves
-from tfgail.core.errors import UserError, notice
+from tfgail.core.errors import UserError, notice, one_line
 from tfgail.data import elements, mixing, resampling, sources
 from tfgail.data.formats import lerobot, objects
 from tfgail.data.interpret.actions import describe_words
 from tfgail.data.interpret.episodes import episodes_of
-from tfgail.data.names import printable
 from tfgail.data.options import (
     MAX_GIGABYTES,
     READER_VERSION,
@@ -141,7 +140,7 @@ def load_demonstrations(
 def reading_lines(demonstrations: Demonstrations) -> list[str]:
     """Returns the few lines that say how the demonstrations were read."""
     reading = metadata_of(demonstrations).reading
-    return [printable(f"{heading + ':':14}{text}") for heading, text in reading]
+    return [one_line(f"{heading + ':':14}{text}") for heading, text in reading]
 
 
 def stem_of(source: Any) -> str:
@@ -168,11 +167,11 @@ def _announce_words(demonstrations: Demonstrations, *, has_environment: bool) ->
         raise UserError(
             "The actions are words, and nothing says which of the environment's actions each one "
             "is. List them in the environment's order, as in --action_names "
-            f"{shlex.quote(printable(','.join(names[:12])))}."
+            f"{shlex.quote(one_line(','.join(names[:12])))}."
         )
     notice(
         f"The actions are words, so they are read as categories: "
-        f"{printable(describe_words(names))}. --action_names sets another order."
+        f"{one_line(describe_words(names))}. --action_names sets another order."
     )
 
 
@@ -191,12 +190,12 @@ def _load_one(source: Any, request: Request) -> Demonstrations:
         action_names = metadata.pop("action_names")
         loaded = Demonstrations(episodes, action_names=action_names)
     except Exception as error:  # A decoder can raise almost anything.
-        cause = printable(" ".join(_cause(error, source).split()))
+        cause = one_line(" ".join(_cause(error, source).split()))
         cause += "" if cause.endswith((".", "?")) else "."
         raise UserError(f"Cannot read demonstrations from {_name(source)}: {cause}") from None
     prefix = f"{_name(source)}: " if request.one_of_several else ""
     for message in request.notices:
-        notice(prefix + printable(message))
+        notice(prefix + one_line(message))
     is_ordered = action_names is None or request.options.action_names is not None
     arrays = leaves((episodes[0].observations, episodes[0].actions))
     # Choosing columns changes the arrays, which the specs then no longer describe.
@@ -206,7 +205,7 @@ def _load_one(source: Any, request: Request) -> Demonstrations:
         episodes,
         reading=request.reading,
         sources=((_name(source), len(episodes)),),
-        findings=tuple(printable(prefix + text) for text in request.findings),
+        findings=tuple(one_line(prefix + text) for text in request.findings),
         action_order_known=is_ordered,
         dtypes=tuple(request.dtypes) if has_specs else (),
         images=request.decisions.get("images", {}),
