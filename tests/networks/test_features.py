@@ -148,5 +148,5 @@ def test_a_released_run_keeps_the_features_that_its_weights_need():
         return [(x.kind, x.spec.shape, x.spec.dtype) for x in found.values()]
 
     assert read(False) == [("image", [32, 32, 3], tf.uint8), ("number", [32, 32, 1], tf.float32)]
-    assert read(True) == [("number", [3, 32, 32], tf.uint8), ("number", [32, 32], tf.uint16)]
+    assert read(True) == [("number", [3, 32, 32], tf.uint8), ("number", [32, 32], tf.float32)]
     assert [kind for kind, *_ in read(True, reads_any_layout=True)] == ["image", "number"]

@@ -112,7 +112,7 @@ def test_every_format_reduces_a_fine_pattern_as_training_did(tmp_path):
     colour = np.uint8([stripes, np.roll(stripes, 1, 0)]) * random.integers(
         128, 256, rows.shape, "u1"
     )
-    frames = {"colour": colour, "depth": np.uint16(900 + 40 * ((rows + colour[:, 0]) % 2))}
+    frames = {"colour": colour, "depth": np.float32(900 + 40 * ((rows + colour[:, 0]) % 2))}
     shown = tfgail.Demonstrations([tfgail.Episode(frames, np.float32([[0.0], [1.0]]))])
     spec = {key: tf.TensorSpec(x.shape[1:], x.dtype) for key, x in frames.items()}
     agent = tfgail.BCAgent(ts.time_step_spec(spec), tf.TensorSpec([1]), demonstrations=shown)

@@ -52,8 +52,8 @@ def _observation_spec(demonstrations: Demonstrations, index: int, name: str) -> 
         values = np.concatenate(parts)
         return BoundedArraySpec((), np.int64, values.min(), values.max())
     shape, pixels = recorded_pixels(metadata_of(demonstrations).images, name, parts[0])
-    kept = [np.uint8, object, np.uint16] if pixels else [np.uint8, object]
-    dtype = parts[0].dtype if len(types) == 1 and parts[0].dtype in kept else np.float32
+    # Depth of 16 bits becomes floats too, since TFLite's interpreter takes no uint16.
+    dtype = parts[0].dtype if types in ({np.dtype(np.uint8)}, {np.dtype(object)}) else np.float32
     if pixels and pixels.white and dtype == np.float32:
         return BoundedArraySpec(shape, dtype, 0, pixels.white)
     return ArraySpec(shape, dtype)

@@ -59,9 +59,10 @@ def _inferred_spec(feature: Feature, frames: Any, was_loaded: bool) -> tf.Tensor
     """Their loader moved the channels last for good, and floats were bounded by two frames."""
     assert feature.pixels is not None
     shape, dtype, layout = tuple(feature.spec.shape), feature.spec.dtype, feature.pixels.layout
-    if was_loaded and (layout != "hw" or dtype.is_integer or "depth" in feature.name.lower()):
-        shape = channels_last_shape(shape, layout)
     ends = frames[np.array([0, len(frames) - 1])]
+    was_integer = dtype == tf.uint8 or not (ends % 1).any()
+    if was_loaded and (layout != "hw" or was_integer or "depth" in feature.name.lower()):
+        shape = channels_last_shape(shape, layout)
     is_unit = ends.min() >= 0 and ends.max() <= 1 and not np.isin(ends, (0, 1)).all()
     if dtype.is_floating and is_unit and has_image_shape(shape):
         return BoundedTensorSpec(shape, tf.float32, 0, 1)
