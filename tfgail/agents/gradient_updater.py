@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfgail.networks.model import Model
 from tfgail.ops import replicas
-from tfgail.storage import names, tracking
+from tfgail.storage import names, optimizers
 
 # Returns the loss to minimise, and the metrics to report.
 Objective = Callable[..., tuple[tf.Tensor, Any]]
@@ -28,12 +28,12 @@ def adam(learning_rate: Any) -> Any:
 
 
 def trainable_variables(*modules: Any) -> list[tf.Variable]:
-    """Returns the variables to train, in their stored order, without those of frozen layers."""
+    """Returns the variables to train, without those of frozen layers."""
     found: dict[int, tf.Variable] = {}
     for module in modules:
         layers = (x for x in module.submodules if isinstance(x, tf.keras.layers.Layer))
         frozen = {id(variable) for layer in layers for variable in layer.non_trainable_weights}
-        ordered = (*names.positional_order(module), *module.trainable_variables)
+        ordered = (*module.trainable_variables, *names.named_variables(module).values())
         found |= {id(v): v for v in ordered if v.trainable and id(v) not in frozen}
     return list(found.values())
 
@@ -46,6 +46,7 @@ class GradientUpdater:
         variables: The variables that it updates.
         max_norm: The greatest global norm of their gradients, or None.
         models: Those whose regularisation losses are added to every objective.
+        owner: The module that names the variables, if the models do not.
     """
 
     def __init__(
@@ -54,11 +55,11 @@ class GradientUpdater:
         variables: Sequence[tf.Variable],
         max_norm: float | None = None,
         models: Sequence[Model] = (),
+        owner: Any = None,
     ) -> None:
         self.optimizer, self.variables = optimizer, list(variables)
         self._max_norm, self._models = max_norm, models
-        tracking.create_slots(optimizer, self.variables)
-        tracking.exclude_settings(optimizer)
+        optimizers.build(optimizer, self.variables, [owner] if owner else models)
 
     @classmethod
     def of(

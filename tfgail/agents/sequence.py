@@ -36,8 +36,6 @@ from tfgail.networks.preprocessor import Splitter
 from tfgail.networks.transformer.network import RoboticsTransformer
 from tfgail.ops import replicas
 from tfgail.policies.sequence_policy import SequencePolicy
-from tfgail.storage import version_1
-from tfgail.storage.names import flat_parts
 
 _SPLITTER = "observation_and_action_constraint_splitter"
 
@@ -153,8 +151,6 @@ class SequenceAgent(Agent):
         )
         self.as_transition = data_converter.AsHalfTransition(context, squeeze_time_dim=False)
         variables = network.trainable_weights
-        if isinstance(network, RoboticsTransformer):
-            variables = version_1.optimizer_order(flat_parts(network), variables)
         self.nonfinite_gradients = tf.Variable(
             0, dtype=tf.int64, trainable=False, name="nonfinite", aggregation=replicas.IDENTICAL
         )
@@ -174,7 +170,7 @@ class SequenceAgent(Agent):
             weighs_pulses = shown is not None and not actor.head.is_generative
             pulses = PulseWeights(shown, actor.preprocessor) if weighs_pulses else None
             loss = ActorLoss(actor, pulses=pulses, counter=counter)
-        self._learner = CloningLearner(loss, variables, update)
+        self._learner = CloningLearner(loss, variables, update, owner=network)
         self.parameter_count = sum(math.prod(variable.shape) for variable in variables)
         LOGGER.info("The network has %s parameters.", f"{self.parameter_count:,}")
 

@@ -32,7 +32,7 @@ from tfgail.storage.names import Module
 BATCH_SIZE, _IMAGE_BATCH_SIZE = 256, 32
 _LEARNING_RATE, _IMAGE_LEARNING_RATE = 3e-3, 1e-3
 # Python regains control, and so notices Ctrl-C, after this many steps.
-_STEPS_PER_CALL = 500
+_STEPS_PER_CALL, _IMAGE_STEPS_PER_CALL = 500, 100
 # A convolutional network learns a few choices by heart, and would then explore no other. A bonus
 # for entropy (Pereyra et al. 2017) leaves each of the others a chance of about 1%.
 _CONFIDENCE_PENALTY = 0.25
@@ -88,6 +88,8 @@ class Cloning(Module):
     Attributes:
         inference: The inverse dynamics model, if the expert's actions are inferred.
         pulses: Weighs the steps of the expert's rare pulses, if there are any.
+        steps: The length of the pretraining.
+        budget: Maps the pretraining's steps so far to the length that the run has time for.
     """
 
     def __init__(
@@ -99,6 +101,8 @@ class Cloning(Module):
         self._has_images = has_large_images(actor.preprocessor.spec.observation)
         self.inference: InverseDynamics | None = None
         self.pulses: PulseWeights | None = None
+        self.steps = config.bc_steps
+        self.budget: Callable[[int], int] = lambda taken: config.bc_steps
         if (demonstrations := config.demonstrations) is None:
             return
         infers = config.clones and config.infer_actions
@@ -120,9 +124,8 @@ class Cloning(Module):
             )
         if config.bc_steps:
             rate = _IMAGE_LEARNING_RATE if self._has_images else _LEARNING_RATE
-            update = LearnerConfig(
-                schedule=schedules.cosine(rate, config.bc_steps), prior_steps=self._expert.count
-            )
+            self._schedule = schedules.cosine(rate, config.bc_steps)
+            update = LearnerConfig(schedule=self._schedule, prior_steps=self._expert.count)
             exploration = {id(v) for v in actor.head.variables if v.name.startswith("log_std")}
             variables = [v for v in trainable_variables(actor) if id(v) not in exploration]
             self._learner = CloningLearner(self._loss_of(actor), variables, update, actor)
@@ -190,13 +193,15 @@ class Cloning(Module):
 
     def _pretrain_stage(self, steps: int, then: Callable[[], Any]) -> None:
         def run() -> None:
-            per_call = min(steps, _STEPS_PER_CALL)
+            per_call = min(steps, _IMAGE_STEPS_PER_CALL if self._has_images else _STEPS_PER_CALL)
             size = _IMAGE_BATCH_SIZE if self._has_images else BATCH_SIZE
             for done in range(0, steps, per_call):
                 # An interrupt must not fall between the last step and `then`.
                 with uninterrupted():
                     batches = self._expert.sample_indices(self._random, [per_call, size])
                     self._compiled_fit(batches, tf.constant(min(steps - done, per_call)))
+                    if tf.executing_eagerly() and self.inference is None:
+                        self._keep_to_budget()
                     is_complete = tf.executing_eagerly() and bool(self.progress >= 1)
                     if is_complete or done + per_call >= steps:
                         then()
@@ -204,6 +209,12 @@ class Cloning(Module):
 
         if steps:
             tf.cond(self._steps_taken < self._config.bc_steps, run, lambda: None)
+
+    def _keep_to_budget(self) -> None:
+        taken = int(self._steps_taken.numpy())
+        self._schedule.decay_steps.assign(float(length := self.budget(taken)))
+        if taken >= length:
+            self.skip_pretraining()
 
     def _fit(self, batches: tf.Tensor, max_steps: tf.Tensor) -> None:
         steps = tf.minimum(self._config.bc_steps - self._steps_taken, max_steps)

@@ -69,6 +69,7 @@ class CloningLearner:
         variables: The variables that it trains.
         config: The settings of the update.
         actor: The actor that they belong to, whose prior and regularisation losses are added.
+        owner: The module that names the variables, if there is no actor.
     """
 
     def __init__(
@@ -77,11 +78,12 @@ class CloningLearner:
         variables: Sequence[tf.Variable],
         config: LearnerConfig,
         actor: Actor | None = None,
+        owner: Any = None,
     ) -> None:
         self.loss, self._config, self._actor = loss, config, actor
         self.optimizer = config.optimizer or adam(config.schedule)
         self._updater = GradientUpdater(
-            self.optimizer, variables, config.gradient_clipping, [actor] if actor else []
+            self.optimizer, variables, config.gradient_clipping, [actor] if actor else [], owner
         )
 
     def step(self, batch: Any, weights: Any) -> Losses:

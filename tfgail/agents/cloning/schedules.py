@@ -14,8 +14,9 @@ def inverse_time(rate: float) -> Any:
 
 
 def cosine(rate: float, total_steps: int) -> Any:
-    """Falls along a cosine to zero."""
-    return tf.keras.optimizers.schedules.CosineDecay(rate, total_steps)
+    """Falls along a cosine to zero. Its length is the variable `decay_steps`."""
+    length = tf.Variable(float(total_steps), trainable=False)
+    return tf.keras.optimizers.schedules.CosineDecay(rate, length)
 
 
 class WarmupCosineDecay(tf.keras.optimizers.schedules.LearningRateSchedule):

@@ -140,6 +140,7 @@ class DiscriminatorReward(Reward):
             trainable_variables(discriminator),
             config.gradient_clipping,
             discriminator.models,
+            discriminator,
         )
         self._random = RandomStream()
         has_images = has_large_images(discriminator.preprocessor.spec.observation)
