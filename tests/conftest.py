@@ -29,6 +29,7 @@ tf.config.set_logical_device_configuration(
 )
 
 from benchmarks.quality import hosts
+from tests import slow
 from tests.helpers import ROOT
 from tfgail.cli import demos, main, roles, runs, serve, train
 from tfgail.core.errors import LOGGER
@@ -37,6 +38,13 @@ gc.freeze()  # Rescanning TensorFlow's objects slows tracing.
 gc.set_threshold(100_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+SLOW = set(slow.LIST.read_text().split())
+
+
+def pytest_itemcollected(item):
+    file = item.nodeid.partition("::")[0]
+    if SLOW & {file, f"{file}::{item.originalname}"}:
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,8 @@ from tf_agents.environments import suite_gym, wrappers
 from tests import own_tasks
 from tests.helpers import FIRST, LAST, MID
 from tfgail import UserError, load_environment
-from tfgail.envs.action_mask import MaskSplitter, check_mask
+from tfgail.core.masks import MaskSplitter
+from tfgail.envs.action_mask import check_mask
 from tfgail.envs.load import make_batch
 from tfgail.envs.make import time_limit
 from tfgail.envs.source import EnvSource

@@ -1,7 +1,6 @@
 """The key of an observation that marks the legal actions."""
 
 import contextlib
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from tf_agents.specs import BoundedArraySpec
 
 from tfgail.core import specs
 from tfgail.core.errors import UserError, nearest
+from tfgail.core.masks import MaskSplitter as MaskSplitter
 
 # The value of `action_mask` that enforces none, even where one is evident.
 NO_MASK = "none"
@@ -24,32 +24,6 @@ _PLAIN_NAMES = re.compile(
 )
 # A log may have a few steps whose mask came late. Under any other name it must have none.
 _MAX_FORBIDDEN = 0.02
-
-
-@dataclasses.dataclass(frozen=True)
-class MaskSplitter:
-    """An `observation_and_action_constraint_splitter` that takes the mask from under `key`.
-
-    The networks get the other keys or, where there is only one, its value.
-
-    Attributes:
-        key: The mask's key. A nested one is named by its path, as in "state/legal".
-    """
-
-    key: str
-
-    def __call__(self, observation: Any) -> tuple[Any, Any]:
-        rest, mask = _without(observation, self.key)
-        return next(iter(rest.values()), mask) if len(rest) < 2 else rest, mask
-
-
-def _without(nest: Mapping[str, Any], path: str) -> tuple[dict[str, Any], Any]:
-    rest = dict(nest)
-    if path in rest:
-        return rest, rest.pop(path)
-    key = next(key for key in rest if path.startswith(f"{key}/"))
-    inner, mask = _without(rest.pop(key), path.removeprefix(f"{key}/"))
-    return rest | {key: inner} if inner else rest, mask
 
 
 def _paths(nest: Any) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from tfgail.envs.copies import Loan
 from tfgail.envs.environment import Environment
 from tfgail.feeds.collector import Collector, Played, count_steps
 from tfgail.feeds.feed import Batch, FeedContext, mask_rewards
-from tfgail.policies.py_policies import NumpyActorPolicy, as_py_policy
+from tfgail.policies.py_policies import as_py_policy
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
 from tfgail.runtime.watchdog import BLOCKING_THREAD
@@ -41,7 +41,7 @@ class OverlappedRounds:
         acting = context.agent.collect_policy
         self._policy = as_py_policy(acting, context.seed)
         # Any other policy acts on the very variables that the update changes.
-        if not (isinstance(self._policy, NumpyActorPolicy) and acting.info_spec):
+        if not (self._policy.mirror and acting.info_spec):
             raise UserError(
                 "overlap needs one of tfgail's on-policy agents with its built-in network, on one "
                 "array of numbers. Set tfgail.RolloutFeed.overlap = False."

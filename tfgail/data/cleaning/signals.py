@@ -12,7 +12,8 @@ import tree
 
 from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.episode import leaves
-from tfgail.core.frames import Frames, layout_by_shape
+from tfgail.core.frames import Frames
+from tfgail.core.pixels import pixels_in
 
 # Larger arrays are pictures, scans or embeddings. They are compared on demand, and never copied.
 _MAX_WIDTH = 512
@@ -150,8 +151,7 @@ def is_tabled(array: Any) -> bool:
     """Returns whether an episode's array is among a table's columns."""
     if isinstance(array, Frames) or array.dtype == object:
         return False
-    is_picture = layout_by_shape(array.shape[1:]) and (array.ndim > 3 or array.dtype == np.uint8)
-    return not is_picture and math.prod(array.shape[1:]) <= _MAX_WIDTH
+    return math.prod(array.shape[1:]) <= _MAX_WIDTH and not pixels_in("", array)
 
 
 def runs_of(mask: np.ndarray, bounds: np.ndarray) -> list[tuple[int, int]]:

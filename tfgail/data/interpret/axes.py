@@ -9,7 +9,7 @@ import tree
 
 from tfgail.core.episode import each, leaves
 from tfgail.core.errors import UserError
-from tfgail.core.frames import Frames, is_image
+from tfgail.core.frames import Frames, has_image_shape
 from tfgail.data.interpret import evidence, padding
 from tfgail.data.interpret.roles import Arrays
 from tfgail.data.names import ANNOTATIONS, OPTIONAL_ROLES, canonical
@@ -193,7 +193,7 @@ def _holds_images(observations: list[Any]) -> bool:
 def _is_image_row(shape: tuple[int, ...], dtype: np.dtype) -> bool:
     if len(shape) == 2:
         return dtype in (np.uint8, np.uint16) and min(shape) >= 8
-    if is_image(shape, dtype) or is_image(shape[::-1], dtype):
+    if dtype == np.uint8 and (has_image_shape(shape) or has_image_shape(shape[::-1])):
         return True
     # Floats count only with few channels, first or last, and two long sides.
     return len(shape) == 3 and min(shape[::2]) <= 4 and min(shape[1], max(shape[::2])) >= 16

@@ -1,3 +1,0 @@
-"""This module is now benchmarks.quality.hosts."""
-
-from benchmarks.quality.hosts import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""This module is now benchmarks.tasks.recall."""
-
-from benchmarks.tasks.recall import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""This module is now benchmarks.tasks.pendulum_video."""
-
-from benchmarks.tasks.pendulum_video import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""This module is now benchmarks.tasks.stock_agents."""
-
-from benchmarks.tasks.stock_agents import *  # noqa: F403
