@@ -7,10 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfgail.agents.stock import traits_of
-from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import leaves
 from tfgail.core.errors import UserError, check_integers, check_limits
-from tfgail.core.frames import is_image
+from tfgail.core.features import has_images
 from tfgail.feeds.feed import Batch, FeedContext
 from tfgail.feeds.queue import PassThrough, open_queue
 from tfgail.feeds.windows import ShuffleBuffer, WindowSampler
@@ -29,7 +27,8 @@ class DemonstrationFeed:
             else 256 steps, or 32 if they are windows or contain images.
         default_steps: The number of gradient steps if `tfgail.train.steps` is not set, or None
             to leave it to the agent.
-        memory_gigabytes: The size of the shuffle buffer for images that are read from disk.
+        memory_gigabytes: The size of the shuffle buffer for whole images on disk that the frame
+            cache has no room for.
     """
 
     online = False
@@ -64,7 +63,8 @@ class DemonstrationFeed:
     def _batches(self, context: FeedContext, pass_through: PassThrough) -> Iterator[Batch]:
         assert context.demonstrations is not None
         windows = WindowSampler.for_agent(context.agent, context.demonstrations, self._memory)
-        large_examples = _has_images(context.demonstrations) or context.agent.train_sequence_length
+        spec = context.agent.time_step_spec.observation
+        large_examples = has_images(spec) or context.agent.train_sequence_length
         size = (
             self._batch_size
             or traits_of(context.agent).batch_size
@@ -100,9 +100,3 @@ def _buffers(windows: WindowSampler, seed: int, call_size: int) -> Iterator[Shuf
         else:
             pending = None
             yield buffer
-
-
-def _has_images(demonstrations: Demonstrations) -> bool:
-    return any(
-        is_image(x.shape[1:], x.dtype) for x in leaves(demonstrations.episodes[0].observations)
-    )
