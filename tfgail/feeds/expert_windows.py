@@ -1,15 +1,17 @@
 """Mixes the expert's transitions into batches from a replay (Ball et al. 2023)."""
 
-import math
-
 import numpy as np
 import tree
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.core.demonstrations import has_actions
+from tfgail.core.errors import notice
+from tfgail.data import frame_cache
 from tfgail.data.terminations import without_accidental_terminations
 from tfgail.feeds.feed import FeedContext
 from tfgail.feeds.windows import WindowSampler
+
+_MAX_BYTES = 1e9
 
 
 def obstacle_to_mixing(context: FeedContext) -> str | None:
@@ -30,10 +32,15 @@ class ExpertWindows:
         assert shown is not None
         self._count, self._random = count, np.random.default_rng(context.seed)
         length = agent.train_sequence_length
-        windows = WindowSampler(
-            without_accidental_terminations(shown), math.inf, length, length - 1
-        )
-        (self._buffer,) = windows.epoch(self._random)
+        # The replay holds the camera's own frames, so the expert's keep their size too.
+        decoded = frame_cache.reduced(without_accidental_terminations(shown), {})
+        windows = WindowSampler(decoded, _MAX_BYTES, length, length - 1)
+        self._buffer = next(windows.epoch(self._random))
+        if not windows.fits:
+            notice(
+                "The demonstrations' whole frames do not fit in the frame cache, so a random 1 GB "
+                "of them is mixed into the replay. TFGAIL_CACHE_GIGABYTES sets the cache's limit."
+            )
 
     def mixed_into(self, batches: Trajectory) -> Trajectory:
         """Takes and returns stacked batches, [updates, B, T]."""
