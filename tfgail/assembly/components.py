@@ -133,7 +133,7 @@ def assemble(
         evaluator = EpisodeEvaluator(name, agent, task, *episodes, seed, schedule.contest_steps)
         if schedule.comparison_episodes:
             successes = functools.partial(evaluator.measure, schedule.comparison_episodes)
-    start = own_start(agent)
+    start = own_start(agent, settings.length.minutes)
     if warm_start:
         start = warm_start.start(agent, training_data, source_copy(folder))
     elif fine_tuning:

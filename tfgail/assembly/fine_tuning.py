@@ -30,6 +30,7 @@ from tfgail.training.checkpoints import Checkpoints, unfinished_start
 from tfgail.training.components import Start
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.run_folder import RunFolder
+from tfgail.training.time_budget import CloningBudget
 
 _EPISODES = 8
 # The clone takes the place of a generator's own cloning.
@@ -43,10 +44,11 @@ class FineTuning:
 
     Args:
         export: The SavedModel of the clone, or None to train one.
+        minutes: The run's budget of time, or None.
     """
 
-    def __init__(self, export: ServedPolicy | None) -> None:
-        self._export = export
+    def __init__(self, export: ServedPolicy | None, minutes: float | None = None) -> None:
+        self._export, self._minutes = export, minutes
         self.played_episodes = 0 if export is None else _EPISODES
 
     def make(self, clone: Any, factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAgent:
@@ -109,14 +111,21 @@ class FineTuning:
             disable=None,
         )
 
+        budget = CloningBudget(self._minutes, steps, lambda: checkpoints.wall_seconds)
+
         def count(_: Any) -> None:
             run_state.start_steps = state.steps
+            if budget(state.steps) != bar.total:
+                bar.total = budget.steps
+                traits_of(agent).set_total_steps(budget.steps)
             bar.update(state.steps - bar.n)
 
         with bar, DemonstrationFeed().open(context) as batches:
             try:
                 hooks: list[Hook] = [count, checkpoints]
-                run_loop(agent.train, batches, hooks, state, steps, clock, online=False)
+                run_loop(
+                    agent.train, batches, hooks, state, lambda: budget.steps, clock, online=False
+                )
             finally:  # An interrupt is raised after an update, and before its hooks.
                 run_state.start_steps = state.steps
         with uninterrupted():
@@ -135,7 +144,7 @@ def fine_tuning_of(settings: Settings, task: Task, folder: RunFolder) -> FineTun
     elif settings.start.init_from is None or (is_resumed and settings.start.clone):
         if settings.start.fine_tune and not settings.start.clone:
             raise UserError("fine_tune needs a policy to start from: give --init_from.")
-        return FineTuning(None) if settings.start.clone else None
+        return FineTuning(None, settings.length.minutes) if settings.start.clone else None
     elif is_resumed or not learns_online or settings.start.fine_tune is False:
         return None
     else:

@@ -11,7 +11,7 @@ from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.components import Start
 
 
-def own_start(agent: TFAgent) -> Start:
+def own_start(agent: TFAgent, minutes: float | None) -> Start:
     """Returns the start that calls `initialize`, which includes any BC start."""
 
     def run(checkpoints: Checkpoints) -> None:

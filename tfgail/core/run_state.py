@@ -37,6 +37,7 @@ class RunState:
         changed_at: The step at which they last changed, from which early stopping counts.
         start_steps: None once the agent is initialised. Until then, the gradient steps that the
             clone of a fine-tuning run has taken, or 0.
+        time_budget: The plan by which the run keeps to `--minutes`; see `TimeBudget`.
     """
 
     steps: int = 0
@@ -51,3 +52,4 @@ class RunState:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     changed_at: int = 0
     start_steps: int | None = None
+    time_budget: dict[str, Any] = dataclasses.field(default_factory=dict)

@@ -58,13 +58,15 @@ class Resumption:
         self.summary = folder.read_summary()
         self.rescores = self.keeps_replay = False
 
-    def is_finished(self) -> bool:
+    def is_finished(self, minutes: float | None) -> bool:
         """Returns whether the folder holds, undamaged, all that these settings ask for."""
         summary, components = self.summary, self._components
         if self._changes or not (summary and summary["finished"]):
             return False
         steps = summary["env_steps" if components.feed.online else "train_steps"]
-        if (summary["step_limit"] if summary["stopped_early"] else steps) < components.steps:
+        is_out_of_time = minutes is not None and minutes <= (summary.get("minutes") or 0)
+        is_cut_short = summary["stopped_early"] or is_out_of_time
+        if (summary["step_limit"] if is_cut_short else steps) < components.steps:
             return False
         exports = ("policy", *traits_of(components.agent).exports)
         damaged = [f"{name}/" for name in exports if not is_intact(self._folder.root / name)]

@@ -26,6 +26,7 @@ from tfgail.storage.stored_run import Description
 from tfgail.training import training_data
 from tfgail.training.callbacks import Callbacks
 from tfgail.training.components import Components
+from tfgail.training.cost import Cost
 from tfgail.training.env_processes import check_collectors_task, start_workers
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
@@ -119,7 +120,7 @@ class Run:
             resumption = Resumption(
                 components, self._description, allow_changes=settings.run.allow_changes
             )
-            if resumption.summary and resumption.is_finished():
+            if resumption.summary and resumption.is_finished(settings.length.minutes):
                 notice(f"{self.folder.root} is already finished, and is left as it is.")
                 components.workers.sync_from_chief(RunState(stopped_early=True))
                 self._shut_down_roles()
@@ -137,9 +138,10 @@ class Run:
             self.folder.write_record(self._description, command, **components.record)
             training_data.write(self.folder.training_data, components.training_data)
             results = Results(settings, components, self.folder, self._checkpoints, self.clock)
-            summary = self._train(hooks, results, resumption)
+            cost = Cost(settings, components, self._checkpoints, self.clock)
+            summary = self._train(hooks, results, resumption, cost)
             self.agent_is_exported = True
-            return results.finish(summary)
+            return results.finish(summary | cost.summary())
 
     def _start_workers(self) -> None:
         """With collectors, this process steps environments only to evaluate."""
@@ -170,7 +172,7 @@ class Run:
             ) from error
 
     def _train(
-        self, extra_hooks: Sequence[Hook], results: Results, resumption: Resumption
+        self, extra_hooks: Sequence[Hook], results: Results, resumption: Resumption, cost: Cost
     ) -> dict[str, Any]:
         """Trains, exports the selected policy, and returns its summary."""
         components, state = self.components, self._state
@@ -192,6 +194,7 @@ class Run:
                 )
             if not is_started:
                 self._start(results)
+            cost.decode_frames(context)
             components.workers.sync_from_chief(state)
             selector, saved = None, False
             outer.enter_context(acknowledged(_SAVING))
@@ -203,7 +206,8 @@ class Run:
                         Monitor(self.folder.events, state, components.steps, self.clock)
                     )
                     selector = self._selector(monitor.report, cluster and cluster.evaluator)
-                run_hooks: list[Hook | None] = [monitor, selector, self._checkpoints]
+                run_hooks: list[Hook | None] = [monitor, selector, cost.hook(monitor, selector)]
+                run_hooks.append(self._checkpoints)
                 if self._settings.run.callbacks:
                     run_hooks.append(Callbacks(self._settings.run.callbacks, self._checkpoints))
                 hooks = [*filter(None, run_hooks), *extra_hooks]
@@ -213,8 +217,9 @@ class Run:
                     selector.evaluate()
 
                 def limit() -> int:
-                    steps = max(components.steps, selector.extended_to if selector else 0)
-                    monitor.set_total(steps)
+                    if self._settings.length.minutes or not (selector and selector.extended_to):
+                        return cost.steps()
+                    monitor.set_total(steps := max(components.steps, selector.extended_to))
                     return steps
 
                 self._loop(batches, hooks, limit)
