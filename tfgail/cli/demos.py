@@ -55,6 +55,11 @@ def add_to(commands: Any) -> None:
         metavar="RUN",
         help="acts until the expert takes over; only the expert's corrections are kept",
     )
+    parser.add_argument(
+        "--on_alarm",
+        action="store_true",
+        help="with --policy, hands over to the expert when the policy's alarm goes off",
+    )
     parser.add_argument("--episodes", type=flags.whole_number, default=10, metavar="N")
     parser.add_argument(
         "--seed",
@@ -77,16 +82,14 @@ def _source(options: argparse.Namespace) -> Any:
 
     if not (options.gin_file or options.gin_param):
         return EnvSource(options.env) if options.env else None
-    from tfgail import config
+    from tfgail.config.parsing import Configuration
 
     given = flags.given(options, ("env", "action_mask"))
-    settings = config.read_settings(options.gin_file, options.gin_param, given)
-    options.action_mask = settings.get("action_mask")
-    if not settings.get("env"):
+    settings = Configuration(options.gin_file, options.gin_param, given).settings.environment
+    options.action_mask = settings.action_mask
+    if not settings.env:
         return None
-    return EnvSource(
-        settings["env"], settings.get("env_kwargs") or {}, settings.get("env_wrappers") or ()
-    )
+    return EnvSource(settings.env, settings.env_kwargs or {}, settings.env_wrappers or ())
 
 
 def _may_need_tensorflow(options: argparse.Namespace) -> bool:
@@ -227,6 +230,8 @@ def _record(options: argparse.Namespace) -> None:
         raise UserError(
             "Recording writes a folder. Afterwards, 'tfgail demos convert' makes an .npz."
         )
+    if options.on_alarm and not options.policy:
+        raise UserError("--on_alarm needs the --policy whose alarm hands over to the expert.")
     asks_policy = bool(options.policy) or options.expert not in ("bot", "keyboard")
     quiet_start(tensorflow=asks_policy or _may_need_tensorflow(options))
     from tfgail.training.recorder import record, record_corrections
@@ -236,7 +241,7 @@ def _record(options: argparse.Namespace) -> None:
     target = options.target.expanduser()
     arguments = target, source, options.expert, options.episodes, options.seed
     if options.policy:
-        added, total = record_corrections(*arguments, options.policy)
+        added, total = record_corrections(*arguments, options.policy, on_alarm=options.on_alarm)
         print(f"{options.target}: {added:,} corrections recorded, {total:,} in all")
         return
     added, total = record(*arguments)

@@ -23,10 +23,10 @@ def evaluate(options: argparse.Namespace, load: Callable[[argparse.Namespace], A
         raise UserError("--demos needs no simulator, so leave out --env and --video.")
     given, policy = flags.reading(options), load(options)
     reading = _recorded_reading(options) | given
+    from tfgail.assembly.recorded_logs import read_for_policy
     from tfgail.data.subset import subset
     from tfgail.evaluation.action_error import action_errors
     from tfgail.export.exported_py_policy import exported_specs
-    from tfgail.training.recorded_logs import read_for_policy
 
     observation_spec, action_spec, _ = exported_specs(policy.path)
     policy.check_fits(observation_spec, action_spec)
@@ -77,7 +77,7 @@ def _training_data(options: argparse.Namespace, policy: Any, recorded: Any) -> A
     if folder.training_data.exists():
         return training_data.read(folder.training_data, observation_spec, action_spec)
     # The data was too large to copy, and the run has only its hash.
-    wanted = (folder.read_record() or {}).get("settings", {}).get("demonstrations")
+    wanted = folder.stored and folder.stored.settings.get("demonstrations")
     data = wanted and with_hash(subset(recorded, **_settings(options, CHOOSING)), wanted)
     if not data or "held_out_error" not in (folder.read_summary() or {}):
         return data or None
@@ -94,7 +94,8 @@ def _folder(options: argparse.Namespace) -> Any:
 
 def _settings(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     """Returns those of the run's `tfgail.train` settings that are plain values, and not None."""
-    settings = (_folder(options).read_record() or {}).get("settings", {})
+    stored = _folder(options).stored
+    settings = stored.settings if stored else {}
     texts = {name: settings.get(f"train.{name}", "None") for name in names}
     return {
         name: ast.literal_eval(text)

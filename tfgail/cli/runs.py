@@ -10,7 +10,7 @@ from typing import Any
 
 from tfgail.cli import eval_demos, flags
 from tfgail.cli.quiet import quiet_start
-from tfgail.core.errors import UserError, check_integers
+from tfgail.core.errors import UserError, check_integers, notice
 from tfgail.core.queue_options import ADJUSTABLE
 from tfgail.data.options import CHOOSING
 from tfgail.runtime import authorship, muting
@@ -115,7 +115,9 @@ def _delayed(options: argparse.Namespace) -> Any:
 
 
 def format_metrics(metrics: dict[str, Any]) -> list[str]:
-    """Returns the lines that report a policy's return and success rate."""
+    """Returns the lines that report a policy's return and success rate, and its alarms."""
+    from tfgail.reports.evaluations import alarm_text
+
     lines = []
     if metrics["return_mean"] is not None:
         digits = 1 if abs(metrics["return_mean"]) >= 10 else 3
@@ -133,6 +135,8 @@ def format_metrics(metrics: dict[str, Any]) -> list[str]:
             f"Success: {metrics['success_rate']:.1%} "
             f"(95% confidence interval {low:.1%} to {high:.1%})"
         )
+    if alarms := alarm_text(metrics):
+        lines.append(f"Alarms: {alarms}")
     return lines
 
 
@@ -162,7 +166,7 @@ def _play(options: argparse.Namespace, lines: list[str]) -> None:
     policy = _delayed(options)
     from tfgail.envs.make import time_limit
     from tfgail.envs.spaces import specs_of
-    from tfgail.evaluation.measurement import evaluate_policy
+    from tfgail.evaluation.measurement import evaluate_policy, novelty_of
     from tfgail.evaluation.video import VideoRecorder
     from tfgail.policies.function_policy import FunctionPolicy
 
@@ -172,9 +176,10 @@ def _play(options: argparse.Namespace, lines: list[str]) -> None:
             policy.check_fits(*specs_of(env))
             horizon = time_limit(env) or task.get("horizon", _HORIZON)
         seeds, acting = range(options.seed, options.seed + options.episodes), FunctionPolicy(policy)
-        measurement = evaluate_policy(acting, source.make, seeds, horizon)
+        measurement = evaluate_policy(acting, source.make, seeds, horizon, None, novelty_of(policy))
         metrics = {"env": source.name} | measurement.metrics()
         lines += [json.dumps(metrics, indent=2)] if options.json else format_metrics(metrics)
+        _add_to_report(policy.path, metrics, flags.given(options, ("seed", *ADJUSTABLE)))
         if options.video:
             shown = seeds[:_VIDEO_EPISODES]
             with VideoRecorder(options.video, source, acting, shown, horizon) as recorder:
@@ -183,10 +188,30 @@ def _play(options: argparse.Namespace, lines: list[str]) -> None:
             authorship.mark_video(options.video)
 
 
+def _add_to_report(saved_model: Path, metrics: dict[str, Any], options: dict[str, Any]) -> None:
+    """Keeps a measurement in the policy's run folder, if it has one, and renews its report."""
+    from tfgail.export.task_description import run_of
+    from tfgail.reports import evaluations, pages
+    from tfgail.training.run_folder import RunFolder
+
+    if (root := run_of(saved_model)) is None:
+        return
+    if options.get("seed") == _FIRST_SEED:
+        del options["seed"]
+    try:
+        folder = RunFolder(root)
+        record = folder.record()
+        evaluations.add(root, metrics, options)
+        authorship.check_replaceable(folder.report, authorship.is_page, "use 'tfgail report'")
+        pages.write_report(folder.report, [record])
+    except (OSError, UserError) as error:  # The folder may be read-only, or somebody else's.
+        notice(f"The run's report does not show these results. {error}")
+
+
 def _source(options: argparse.Namespace, task: dict[str, Any]) -> Any:
     """Returns the source of the environment that the flags or the policy's task name."""
     from tfgail.envs.source import EnvSource
-    from tfgail.training.named_code import checked_task
+    from tfgail.storage.named_code import checked_task
 
     if not (options.env or task.get("env")):
         raise UserError(

@@ -1,6 +1,7 @@
 """Measures a policy's return and success rate on the task's own simulator, never on EnvPool."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,8 +15,10 @@ from tfgail.envs.copies import make_copies
 from tfgail.envs.environment import Environment
 from tfgail.envs.one_episode import vector_of
 from tfgail.envs.worker_pool import WorkerPool
+from tfgail.evaluation.alarms import AlarmWatch, alarm_statistics
 from tfgail.evaluation.episodes import play_episodes
 from tfgail.evaluation.intervals import mean_interval, wilson_interval
+from tfgail.export.served import ServedPolicy
 
 _MAX_BATCH_SIZE = 50
 
@@ -26,10 +29,13 @@ class Measurement(NamedTuple):
     Attributes:
         episodes: The episodes, without their images.
         successes: Whether each episode succeeded, or None if the task does not define success.
+        alarms: The step of each episode's first alarm, if it had one before any success. The list
+            is None if no alarm was watched.
     """
 
     episodes: Demonstrations
     successes: list[bool] | None
+    alarms: list[int | None] | None = None
 
     def metrics(self) -> dict[str, Any]:
         """Returns the statistics that `summary.json` and `tfgail eval` report."""
@@ -44,6 +50,7 @@ class Measurement(NamedTuple):
             "success_interval": None
             if successes is None
             else wilson_interval(sum(successes), len(successes)),
+            "alarms": self.alarms and alarm_statistics(self.alarms, successes, returns),
         }
 
 
@@ -53,27 +60,42 @@ def evaluate_policy(
     seeds: Sequence[int],
     max_steps: int,
     workers: WorkerPool | None = None,
+    novelty: Callable[[], np.ndarray] | None = None,
 ) -> Measurement:
     """Plays one episode for each seed. An episode that succeeds at any step counts as a success.
 
-    If `workers` have been started, they make the environments in place of `make_env`.
+    If `workers` have been started, they make the environments in place of `make_env`. `novelty`
+    returns that of each row of the policy's last time step, if it has an alarm.
     """
     episodes: list[Episode] = []
     successes: list[bool | None] = []
+    alarms: list[int | None] = []
     size = min(len(seeds), _MAX_BATCH_SIZE)
     if workers and workers.processes > 1:
         vector = workers.vector(size, one_episode=True)
     else:
         vector = vector_of(make_copies(make_env, size), one_episode=True)
+    succeeded = functools.partial(vector.get_attr, "success")
     with contextlib.closing(vector):
         for start in range(0, len(seeds), vector.num_envs):
             batch: list[Any] = list(seeds[start : start + vector.num_envs])
             idle = [None] * (vector.num_envs - len(batch))
             env = Environment(vector, batched=True, time_limit=max_steps, seed=batch + idle)
-            played = play_episodes(env, policy, max_steps, keep_images=False)
+            watch = novelty and AlarmWatch(policy, novelty, succeeded, vector.num_envs)
+            played = play_episodes(env, watch or policy, max_steps, keep_images=False)
+            alarms += watch.steps[: len(batch)] if watch else []
             episodes += played.episodes[: len(batch)]
-            successes += vector.get_attr("success")[: len(batch)]
+            successes += succeeded()[: len(batch)]
     has_success = any(success is not None for success in successes)
     return Measurement(
-        Demonstrations(episodes), list(map(bool, successes)) if has_success else None
+        Demonstrations(episodes),
+        list(map(bool, successes)) if has_success else None,
+        alarms or None,
+    )
+
+
+def novelty_of(policy: Any) -> Callable[[], np.ndarray] | None:
+    """Returns the argument `novelty` of `evaluate_policy`, for an export that has an alarm."""
+    return (
+        (lambda: policy.novelty) if isinstance(policy, ServedPolicy) and policy.has_alarm else None
     )

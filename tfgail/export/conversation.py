@@ -14,6 +14,8 @@ from tfgail.export.signatures import describe_signature
 from tfgail.runtime.muting import muted_stderr
 
 Arrays = dict[str, np.ndarray]
+# The alarm's running mean spans about this many steps, so one frame can stand for no more.
+_MAX_UNSEEN_STEPS = 64
 
 
 class ChunkSource:
@@ -127,7 +129,7 @@ class Conversation:
         if source.queue:
             self._horizon.add(chunk, continues=last is not None)
             reply["steps_played"] = steps
-        return reply | ({"novelty": float(outputs["novelty"][0])} if "novelty" in outputs else {})
+        return reply | {"novelty": self._interface.novelty(outputs)}
 
     def _observation(self, request: Mapping[str, Any]) -> Any:
         if all(keys and isinstance(keys[0], str) for keys in self._keys):
@@ -161,4 +163,5 @@ class Conversation:
         before = self._source.numbers.between(last, now, 1 - 1 / steps)
         given = before | self._interface.planning(state, False) | {"is_first": np.array([False])}
         outputs = self._source.run("serving_default", given)
-        return {name: outputs[name] for name in state} | self._interface.queue_part(state)
+        after = {name: outputs[name] for name in state} | self._interface.queue_part(state)
+        return self._interface.after_watching(state, after, min(steps, _MAX_UNSEEN_STEPS) - 1)

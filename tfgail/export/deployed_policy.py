@@ -60,6 +60,10 @@ class DeployedPolicy(TFPolicy):
         plan, state = self._run(self._adapter.plan, time_step, state)
         return self._in_bounds(plan), state
 
+    def finite(self, observation: Any) -> Any:
+        """Returns the observation as the policy gets it, without NaN or infinity."""
+        return _replace_nonfinite(observation, self._mean_observation)
+
     def _get_initial_state(self, batch_size: Any) -> Any:
         return self._policy.get_initial_state(batch_size)
 
@@ -75,7 +79,7 @@ class DeployedPolicy(TFPolicy):
     def _on_finite_input(
         self, method: Callable[..., Any], time_step: TimeStep, state: Any, *args: Any
     ) -> tuple[Any, Any]:
-        observation = _replace_nonfinite(time_step.observation, self._mean_observation)
+        observation = self.finite(time_step.observation)
         result, next_state = method(time_step._replace(observation=observation), state, *args)
         # A finite observation can still be large enough to overflow in a user's network.
         return result, _replace_nonfinite(next_state, tf.nest.flatten(state))

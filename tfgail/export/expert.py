@@ -22,12 +22,15 @@ Expert = Callable[[TimeStep], np.ndarray]
 
 
 def load_expert(source: Any, observation_spec: Any, action_spec: Any) -> Expert:
-    """Opens a run folder, a SavedModel, or a function (or `module:function`) of one observation."""
+    """Opens a run folder, a SavedModel, or a function (or `module:function`) of one observation.
+
+    An export that is loaded already is used as it is.
+    """
     ask: Expert
     if (function := function_of(source)) is not None:
         ask = _row_by_row(function)
     else:
-        ask = served = ServedPolicy(source)
+        ask = served = source if isinstance(source, ServedPolicy) else ServedPolicy(source)
         served.check_fits(observation_spec, action_spec)
     if tree.is_nested(action_spec):
         return ask
@@ -50,6 +53,8 @@ def load_expert(source: Any, observation_spec: Any, action_spec: Any) -> Expert:
 
 def function_of(source: Any) -> Callable[[Any], Any] | None:
     """Returns the expert's function, or None if it is a folder. A class is instantiated."""
+    if isinstance(source, ServedPolicy):
+        return None
     if not callable(source):
         if Path(source).expanduser().exists() or ":" not in str(source):
             return None

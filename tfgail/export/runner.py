@@ -34,6 +34,7 @@ class Interface:
         self._observation_keys = description["observation_keys"]
         self.action_keys = description["action_keys"]
         self._state_keys = description["state_keys"]
+        self._alarm = description.get("alarm")
 
     def inputs(self, observation: Any) -> dict[str, np.ndarray]:
         """Returns a batch of one for each array, or raises a `ValueError` that says why not."""
@@ -59,6 +60,26 @@ class Interface:
         (name,) = (x for x, keys in self._state_keys.items() if keys == ["queue", "steps_left"])
         return {**state, name: np.full_like(state[name], not plans)}
 
+    def novelty(self, outputs: Mapping[str, np.ndarray], name: str = "novelty") -> float | None:
+        """Returns that output, or None if the export has no alarm."""
+        return float(outputs[name][0]) if self._alarm else None
+
+    def after_watching(
+        self, before: Mapping[str, np.ndarray], after: Mapping[str, np.ndarray], steps: int = 1
+    ) -> dict[str, np.ndarray]:
+        """Returns the state after a call that stood for `steps` steps, and whose action is unused.
+
+        The alarm's counters advance by all those steps, and it does not judge that action.
+        """
+        if not self._alarm:
+            return dict(after)
+        name, counters = self._alarm["state"], self._alarm["counters"]
+        memory = after[name].copy()
+        for counter, factor in (("distance", steps), ("steps", steps), ("disagreement", 0)):
+            old, new = (x[name][0, counters.index(counter)] for x in (before, after))
+            memory[0, counters.index(counter)] = max(old + factor * (new - old), 0)
+        return {**after, name: memory}
+
 
 class Runner:
     """Acts with an ONNX policy in a control loop, and keeps its memory and its plans.
@@ -75,7 +96,7 @@ class Runner:
     Attributes:
         description: The names, shapes and units of the policy's inputs and actions.
         novelty: How unfamiliar the last observation was, where over 1 is an alarm. It is None
-            before the first step, and if the policy has no such output.
+            before the first step, and if the export has no alarm.
         late_steps: The number of times since `reset` that `wait` found its step already over.
     """
 
@@ -173,9 +194,9 @@ class _Model:
         results = self._session.run(None, {name: given[name] for name in self._inputs})
         outputs = {name: results[index] for index, name in enumerate(self._outputs)}
         action = {name: outputs.pop(name)[0, ...] for name in self.interface.action_keys}
-        novelty = outputs.get(renamed.get("novelty", "novelty"))
+        novelty = self.interface.novelty(outputs, renamed.get("novelty", "novelty"))
         state = {name: outputs[renamed[name]] for name in state}
-        return action, state, None if novelty is None else float(novelty[0])
+        return action, state, novelty
 
 
 class Numbers:
@@ -290,9 +311,10 @@ class _BackgroundPlanner:
         if self._time and self._time % self._interval == 0:
             self._pending = self._thread.submit(self._plan, inputs, {**state, **self._queue_state})
             self._due = self._time + self._steps
-        _, state, novelty = self._model.step(inputs, self._model.interface.planning(state, False))
+        interface = self._model.interface
+        _, after, novelty = self._model.step(inputs, interface.planning(state, False))
         self._time += 1
-        return self._actions.pop(0), state, novelty
+        return self._actions.pop(0), interface.after_watching(state, after), novelty
 
     def _plan(self, inputs: dict[str, np.ndarray], state: dict[str, np.ndarray]) -> Any:
         """Returns a new plan's actions, and the model's queue when the next plan starts."""

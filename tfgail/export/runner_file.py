@@ -23,13 +23,16 @@ def keys_of(policy: ServedPolicy) -> dict[str, dict[str, list[Any]]]:
         "action_keys": (policy.output_names(action), action),
         "state_keys": (naming.state_names(state), state),
     }
-    return {
+    keys = {
         entry: {
             name: list(path)
             for name, (path, _) in zip(names, flatten_with_tuple_paths(nest), strict=True)
         }
         for entry, (names, nest) in named.items()
     }
+    if name := (policy.description.get("alarm") or {}).get("state"):
+        keys["state_keys"][name] = ["alarm"]
+    return keys
 
 
 def check_replaceable(folder: Path) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.policies.policy_saver import PolicySaver
 from tf_agents.policies.tf_policy import TFPolicy
+from tf_agents.specs import tensor_spec
 from tf_agents.specs.tensor_spec import BoundedTensorSpec
 from tf_agents.utils.nest_utils import flatten_with_joined_paths, flatten_with_tuple_paths
 
@@ -17,8 +18,10 @@ from tfgail.core.angles import angles_of
 from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of
 from tfgail.core.errors import UserError
 from tfgail.core.version import __version__
+from tfgail.data.conform import conform_to_specs
 from tfgail.data.probes import are_position_targets
 from tfgail.export import signature_names as naming
+from tfgail.export.alarm import Alarm, fit_alarm
 from tfgail.export.deployed_policy import DeployedPolicy
 from tfgail.export.folder import DESCRIPTION, replacing_export, target_folder
 from tfgail.export.signatures import (
@@ -27,6 +30,7 @@ from tfgail.export.signatures import (
     describe_signature,
     flat_signature,
     policy_signatures,
+    state_names,
 )
 from tfgail.policies.chunk_policy import ChunkPolicy
 from tfgail.policies.drawing_policy import DrawingPolicy
@@ -52,7 +56,8 @@ def export_policy(
     tensors that the signature `initial_state` starts, and returns the next ones. Where they apply,
     the signatures `probabilities`, `sample` (with an int32 `seed`) and `predict_chunk` take the
     same inputs. Each also returns `valid`, which is false for a row with a NaN or an infinity in
-    it. Such a number is replaced by its mean.
+    it. Such a number is replaced by its mean. Each returns `novelty` too, which is over 1 where
+    the observation is unlike those of the `demonstrations`.
 
     `tfgail.json` in the folder describes the signatures, and names the variables.
 
@@ -61,15 +66,37 @@ def export_policy(
         path: The folder to write. It must be new, empty or an earlier export, in which any
             further files are kept.
         facts: Further entries for `tfgail.json`.
-        demonstrations: The names and units of their numbers, their actions' words and their rate go
-            into `tfgail.json`. None of their steps is exported.
+        demonstrations: The alarm is fitted to them; without them `novelty` is 0. The names and
+            units of their numbers, their actions' words and their rate go into `tfgail.json`. None
+            of their steps is exported.
     """
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
+    target_folder(path)
+    alarm = demonstrations and _alarm_for(policy, demonstrations)
+    save_policy(policy, path, alarm, facts, demonstrations)
+
+
+def _alarm_for(policy: TFPolicy, demonstrations: Demonstrations) -> Alarm | None:
+    observation_spec = tensor_spec.to_array_spec(policy.time_step_spec.observation)
+    action_spec = tensor_spec.to_array_spec(policy.action_spec)
+    wanted = action_spec if has_actions(demonstrations) else None
+    conformed = conform_to_specs(demonstrations, observation_spec, wanted, in_bounds=False)
+    return fit_alarm(conformed, observation_spec, action_spec)
+
+
+def save_policy(
+    policy: TFPolicy,
+    path: str | os.PathLike[str],
+    alarm: Alarm | None,
+    facts: Mapping[str, Any] | None,
+    demonstrations: Demonstrations | None,
+) -> None:
+    """Does as `export_policy`, with an alarm that has been fitted already."""
     folder = target_folder(path)
     check_finite(policy.variables())
     observation_spec = policy.time_step_spec.observation
-    states = naming.state_names(policy.policy_state_spec)
+    states = state_names(policy.policy_state_spec, alarm)
     inputs = naming.input_names(observation_spec, "observation", naming.memory_inputs(states))
     outputs = naming.output_names(policy.action_spec, "action", [*states, *naming.STATUS_OUTPUTS])
 
@@ -81,7 +108,7 @@ def export_policy(
         are_targets = are_position_targets(demonstrations)
         deployed.queue_options.check_speed(are_targets)
     saver = PolicySaver(deployed, use_nest_path_signatures=has_plain_keys)
-    signatures = policy_signatures(deployed, inputs, outputs)
+    signatures = policy_signatures(deployed, alarm, inputs, outputs)
     saver.signatures.update(signatures)
 
     # `--init_from` finds the SavedModel's `model_variables` by these names.
@@ -97,6 +124,7 @@ def export_policy(
         "queue": deployed.queue_options and dataclasses.asdict(deployed.queue_options),
         "position_targets": are_targets,
         "drawing": _drawing(policy),
+        "alarm": alarm and alarm.describe(states[-1] if states else None),
         **(facts or {}),
         "variables": [names.get(id(variable)) for variable in deployed.variables()],
     }

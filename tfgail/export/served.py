@@ -45,6 +45,9 @@ class ServedPolicy:
 
     Args:
         path: A SavedModel with the `serving_default` signature, or a run folder that holds one.
+
+    Attributes:
+        novelty: That output for each row of the last time step. It is 0 without an alarm.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -71,6 +74,7 @@ class ServedPolicy:
         self._action_spec: Any = None
         self._action_names = ["action"]
         self._changed_entries: dict[str, Any] = {}
+        self.novelty = np.zeros(0, np.float32)
         self._delay = 0
         self._in_transit: collections.deque[list[np.ndarray]] = collections.deque()
 
@@ -108,6 +112,11 @@ class ServedPolicy:
         if is_newer:
             raise UserError(f"{self.path} was written by a newer tfgail. Upgrade to open it.")
         return stored | self._changed_entries
+
+    @property
+    def has_alarm(self) -> bool:
+        """Whether `novelty` was fitted. The releases' exports have no such output."""
+        return bool(self._stored_description().get("alarm"))
 
     @property
     def signatures(self) -> Any:
@@ -224,6 +233,8 @@ class ServedPolicy:
         outputs = self._serve(**inputs)
         self._state = {name: outputs[name] for name in self._state_names}
         actions = [outputs[name].numpy() for name in self._action_names]
+        has_novelty = naming.NOVELTY in outputs and naming.NOVELTY not in self._action_names
+        self.novelty = outputs[naming.NOVELTY].numpy() if has_novelty else np.zeros(len(actions[0]))
         if self._delay:
             actions = self._arriving(actions, np.asarray(time_step.step_type == FIRST))
         return tf.nest.pack_sequence_as(self._action_spec, actions)

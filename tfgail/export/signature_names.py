@@ -11,8 +11,7 @@ import tensorflow as tf
 from tf_agents.utils import nest_utils
 
 # The outputs that tell how far an action can be relied on. No action may have one of these names.
-VALID = "valid"
-STATUS_OUTPUTS = (VALID, "novelty")
+VALID, NOVELTY = STATUS_OUTPUTS = ("valid", "novelty")
 
 
 def input_names(nest: Any, prefix: str, reserved: Iterable[str] = ()) -> list[str]:

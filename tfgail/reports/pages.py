@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgail.reports import charts, markup, profiles
+from tfgail.reports import charts, evaluations, markup, profiles
 from tfgail.reports.diagnosis import remarks
 from tfgail.reports.markup import number
 from tfgail.reports.record import RunRecord
@@ -78,6 +78,9 @@ def _one(run: RunRecord) -> str:
         contest=summary.get("contest"),
         contest_rows=list(map(_contest_row, (summary.get("contest") or {}).get("rows", ()))),
         headlines=_headlines(run),
+        alarms=evaluations.alarm_text(summary),
+        evaluation_columns=evaluations.COLUMNS,
+        evaluations=evaluations.rows(run.folder),
         animation=run.animation,
         no_animation=run.details.get("no_animation"),
         learning=filter(None, learning),

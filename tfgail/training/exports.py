@@ -8,19 +8,24 @@ from typing import Any
 from tf_agents.policies.tf_policy import TFPolicy
 
 from tfgail.agents.stock import traits_of
+from tfgail.config.settings import Settings
+from tfgail.export.alarm import Alarm
 from tfgail.export.folder import replacing_export
-from tfgail.export.saved_model import export_policy
+from tfgail.export.saved_model import save_policy
 from tfgail.export.task_description import public_task
-from tfgail.training.assembly import Components
-from tfgail.training.named_code import signed_task
-from tfgail.training.train_config import TrainConfig
+from tfgail.storage.named_code import signed_task
+from tfgail.training.components import Components
 
 
 def write_exports(
-    config: TrainConfig, components: Components, root: Path, policy: TFPolicy | None = None
+    settings: Settings,
+    components: Components,
+    root: Path,
+    alarm: Alarm | None,
+    policy: TFPolicy | None = None,
 ) -> None:
     """Writes the policy, by default the agent's, and its other exports into folders in `root`."""
-    task, described = components.task, _describe_task(config, components)
+    task, described = components.task, _describe_task(settings, components)
     public = public_task(described)
     facts = {
         # With a signature, the user's own copy of the export may import the task's module.
@@ -28,8 +33,9 @@ def write_exports(
         "demonstrations_sha256": task.demonstrations_hash,
     }
     write_policy = functools.partial(
-        export_policy,
+        save_policy,
         policy or components.agent.policy,
+        alarm=alarm,
         facts=facts,
         demonstrations=task.demonstrations,
     )
@@ -42,12 +48,13 @@ def write_exports(
             export(draft)
 
 
-def _describe_task(config: TrainConfig, components: Components) -> dict[str, Any]:
+def _describe_task(settings: Settings, components: Components) -> dict[str, Any]:
     task = components.task
     return {
         **(task.source.recipe if task.source else {"env": None}),
         "action_mask": task.action_mask,
         "horizon": task.horizon,
-        "text_encoder": config.text_encoder and os.fspath(config.text_encoder),
+        "text_encoder": settings.environment.text_encoder
+        and os.fspath(settings.environment.text_encoder),
         "revisions": task.revisions,
     }

@@ -19,6 +19,7 @@ from tfgail.envs.guard import guarded
 from tfgail.envs.keyboard import Keyboard, WindowClosed
 from tfgail.envs.make import is_py_environment, succeeded, time_limit
 from tfgail.envs.source import EnvSource
+from tfgail.training.hand_over import HandOver
 
 # This truncates an automatic expert's episodes if the environment has no time limit.
 _MAX_STEPS = 10_000
@@ -48,17 +49,30 @@ def record(
 
 
 def record_corrections(
-    folder: Path, source: EnvSource, expert: str, episodes: int, seed: int, policy: str
+    folder: Path,
+    source: EnvSource,
+    expert: str,
+    episodes: int,
+    seed: int,
+    policy: str,
+    *,
+    on_alarm: bool = False,
 ) -> tuple[int, int]:
-    """Lets `policy` play. Returns how many corrections it added, and how many there are now."""
+    """Lets `policy` play. Returns how many corrections it added, and how many there are now.
+
+    With `on_alarm`, the policy's alarm hands over to the expert.
+    """
     use_keyboard = expert == "keyboard"
     with contextlib.ExitStack() as stack:
         env = stack.enter_context(source.make(render=use_keyboard))
-        learner = _demonstrator(policy, env)
-        if use_keyboard:
-            supervisor = stack.enter_context(Keyboard(env, supervises=True))
-        else:
-            supervisor = _supervisor(expert, env)
+        served = _with_alarm(policy) if on_alarm else None
+        learner = _demonstrator(served or policy, env)
+        keyboard = stack.enter_context(Keyboard(env, supervises=True)) if use_keyboard else None
+        supervisor = keyboard or _supervisor(expert, env, must_decide=not on_alarm)
+        if served:
+            call_person = keyboard.take_over if keyboard else None
+            hand_over = HandOver(learner, lambda: served.novelty[0], supervisor, call_person)
+            learner, supervisor = hand_over.policy, hand_over.supervisor
         max_steps = np.inf if use_keyboard else time_limit(env) or _MAX_STEPS
         writer = stack.enter_context(_writing(folder, source.name, env))
         before = writer.episodes
@@ -82,14 +96,29 @@ def _writing(folder: Path, env_id: str, env: gymnasium.Env) -> Any:
     return minari_writer.writing(folder, metadata)
 
 
-def _supervisor(source: str, env: gymnasium.Env) -> Any:
-    """Returns a demonstrator from a function that gives None where the policy may act."""
+def _with_alarm(policy: str) -> Any:
+    """Loads an export, and refuses one that has no alarm."""
+    from tfgail.export.served import ServedPolicy
+
+    if not (served := ServedPolicy(policy)).has_alarm:
+        raise UserError(
+            f"{policy} has no alarm, so leave out --on_alarm. A run gets one if this version of "
+            "tfgail trains it on recordings."
+        )
+    return served
+
+
+def _supervisor(source: str, env: gymnasium.Env, *, must_decide: bool) -> Any:
+    """Returns a demonstrator that gives None where the policy may act, as only a function can."""
     from tfgail.export.expert import function_of, start_episode
 
     if (function := function_of(source)) is None:
+        if not must_decide:
+            return _demonstrator(source, env)
         raise UserError(
             f"With --policy, the expert decides when to take over, which {source!r} cannot. Give "
-            "keyboard, or a module:function that returns None while the policy may act."
+            "keyboard, or a module:function that returns None while the policy may act, or add "
+            "--on_alarm."
         )
     answers: list[Any] = []
     checked = _demonstrator(lambda _: answers.pop(), env)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep, restart
 
 from tfgail.agents.stock import traits_of
+from tfgail.config.settings import Settings
 from tfgail.core import specs
 from tfgail.core.errors import UserError, notice
 from tfgail.evaluation.measurement import evaluate_policy
@@ -18,14 +19,14 @@ from tfgail.networks.preprocessor import zeros_of
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import is_plain_mlp
 from tfgail.runtime import files
-from tfgail.training.assembly import Components
+from tfgail.training.alarm_episodes import draft_alarm
+from tfgail.training.components import Components
 from tfgail.training.exports import write_exports
-from tfgail.training.train_config import TrainConfig
 
 _EPISODES, _STEPS = 2, 3
 
 
-def rehearse(config: TrainConfig, components: Components) -> None:
+def rehearse(settings: Settings, components: Components) -> None:
     """Exports the untrained agent to a temporary folder, and acts with the export for a few steps.
 
     A plain MLP on one array always exports, so that is skipped, and saves short runs a second. An
@@ -40,10 +41,10 @@ def rehearse(config: TrainConfig, components: Components) -> None:
             "TFLite. If you need those, stop now and set tfgail.train.text_encoder."
         )
     if is_plain_mlp(agent.policy) and not traits_of(agent).exports:
-        return _try_environment(config, components, FunctionPolicy(_any_action(components)))
+        return _try_environment(settings, components, FunctionPolicy(_any_action(components)))
     with tempfile.TemporaryDirectory(prefix=files.DRAFT, dir=root) as draft:
         try:
-            write_exports(config, components, Path(draft))
+            write_exports(settings, components, Path(draft), draft_alarm(components))
             served = ServedPolicy(draft)
             served.check_fits(task.observation_spec, task.action_spec)
             observation = zeros_of(task.tensor_specs[0].observation, _EPISODES)
@@ -62,7 +63,7 @@ def rehearse(config: TrainConfig, components: Components) -> None:
                 "SavedModel cannot hold. Use TensorFlow's operations, or do that step in a "
                 "wrapper of the environment."
             )
-        _try_environment(config, components, FunctionPolicy(served))
+        _try_environment(settings, components, FunctionPolicy(served))
 
 
 def _any_action(components: Components) -> Callable[[TimeStep], np.ndarray]:
@@ -71,8 +72,12 @@ def _any_action(components: Components) -> Callable[[TimeStep], np.ndarray]:
     return lambda time_step: np.stack([action] * len(time_step.step_type))
 
 
-def _try_environment(config: TrainConfig, components: Components, policy: FunctionPolicy) -> None:
+def _try_environment(settings: Settings, components: Components, policy: FunctionPolicy) -> None:
     """Steps an offline run's environment, which nothing else does before the final evaluation."""
     source = components.task.source
-    if source and not (source.is_single or components.feed.online) and config.final_episodes:
+    if (
+        source
+        and not (source.is_single or components.feed.online)
+        and settings.evaluation.final_episodes
+    ):
         evaluate_policy(policy, source.make, range(_EPISODES), _STEPS)

@@ -1,16 +1,18 @@
 """A run's outputs: the exported policy, its summary and its report."""
 
 import contextlib
+import sys
 from typing import Any
 
 import tensorflow as tf
 
 from tfgail.agents.stock import traits_of
+from tfgail.config.settings import SeedStream, Settings
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import duration
 from tfgail.evaluation.chunks import predicted_chunks
 from tfgail.evaluation.distance import StateDistance
-from tfgail.evaluation.measurement import Measurement, evaluate_policy
+from tfgail.evaluation.measurement import Measurement, evaluate_policy, novelty_of
 from tfgail.evaluation.references import beside_the_recordings, trivial_scores
 from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.evaluation.video import VideoRecorder
@@ -22,13 +24,13 @@ from tfgail.reports.profiles import profiles
 from tfgail.reports.verdict import INTERRUPTED, verdict_of
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
-from tfgail.training.assembly import Components, SeedStream, seed_for
+from tfgail.training.alarm_episodes import run_alarm
 from tfgail.training.checkpoints import Checkpoints
+from tfgail.training.components import Components
 from tfgail.training.exports import write_exports
 from tfgail.training.forecast import Forecast
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.step_budget import ANIMATION_STEPS
-from tfgail.training.train_config import TrainConfig
 
 _REPLAYED_EPISODES, _REPLAYED_STEPS = 16, 100
 
@@ -37,7 +39,7 @@ class Results:
     """Writes a run's outputs.
 
     Args:
-        config: The run's settings.
+        settings: The run's settings.
         components: The run's agent, task and evaluator.
         folder: The folder to write to.
         checkpoints: The source of the run's state and wall time.
@@ -46,23 +48,28 @@ class Results:
 
     def __init__(
         self,
-        config: TrainConfig,
+        settings: Settings,
         components: Components,
         folder: RunFolder,
         checkpoints: Checkpoints,
         clock: Clock,
     ) -> None:
-        self._config, self._components, self._folder = config, components, folder
+        self._settings, self._components, self._folder = settings, components, folder
         self._checkpoints, self._clock = checkpoints, clock
         self._traits = traits_of(components.agent)
-        self._seed = seed_for(config, SeedStream.REPORT)
+        self._seed = settings.run.seed_for(SeedStream.REPORT)
 
     def export(self, step: int, metrics: dict[str, float]) -> dict[str, Any]:
         """Exports the current policy, which dates from `step`, with an unfinished summary."""
         with self._clock.measure("export"), uninterrupted():
+            # After Ctrl-C, the user should not have to wait for a simulator.
+            fitted = run_alarm(self._settings, self._components, may_play=not sys.exception())
+            self._alarm = fitted.alarm
             # The summary goes first, so that an earlier policy's returns never describe this one.
-            summary = self._folder.write_summary(self._summary(step, metrics))
-            write_exports(self._config, self._components, self._folder.root)
+            summary = self._summary(step, metrics)
+            summary["evaluation_steps"] += fitted.env_steps
+            summary = self._folder.write_summary(summary)
+            write_exports(self._settings, self._components, self._folder.root, self._alarm)
             self._folder.animation.unlink(missing_ok=True)
             self._report({})
         return summary
@@ -105,16 +112,16 @@ class Results:
 
     def _hold_contest(self) -> tuple[Forecast, ServedPolicy]:
         """Exports the policy again if another way of acting does better, and loads the export."""
-        config, components = self._config, self._components
+        settings, components = self._settings, self._components
         with self._clock.measure("evaluate"):
             # The final measurement takes the seeds from `_seed` on, so it sees other starts.
-            forecast = Forecast(config, components, seed_for(config, SeedStream.REPORT, 1))
+            forecast = Forecast(settings, components, settings.run.seed_for(SeedStream.REPORT, 1))
             served = self._served()
             better = forecast.choose(FunctionPolicy(served), has_chunks=bool(served.card["queue"]))
         if better is None:
             return forecast, served
         with self._clock.measure("export"), uninterrupted():
-            write_exports(config, components, self._folder.root, better)
+            write_exports(settings, components, self._folder.root, self._alarm, better)
         return forecast, self._served()
 
     def _references(self, measurement: Measurement | None) -> dict[str, Any]:
@@ -142,8 +149,8 @@ class Results:
 
     def _measure(self, policy: Expert, episodes: int, max_steps: int) -> Measurement:
         seeds, task = range(self._seed, self._seed + episodes), self._components.task
-        acting = FunctionPolicy(policy)
-        return evaluate_policy(acting, task.make_gymnasium, seeds, max_steps, task.workers)
+        acting, novelty = FunctionPolicy(policy), novelty_of(policy)
+        return evaluate_policy(acting, task.make_gymnasium, seeds, max_steps, task.workers, novelty)
 
     def _record_animation(self, policy: ServedPolicy) -> VideoRecorder:
         task, path = self._components.task, self._folder.animation
@@ -170,7 +177,7 @@ class Results:
             "warnings": [INTERRUPTED],
             "predicted_completion": None,
             "env": task.env_id,
-            "seed": self._config.seed,
+            "seed": self._settings.run.seed,
             "env_steps": state.steps if components.feed.online else 0,
             "train_steps": int(components.agent.train_step_counter.numpy()),
             "evaluation_steps": state.evaluation_steps,
@@ -179,7 +186,7 @@ class Results:
             "selected_step": step,
             "selected_by": components.evaluator.name if components.evaluator else None,
             "episodes": 0,
-            **dict.fromkeys((*unmeasured, "success_rate", "success_interval")),
+            **dict.fromkeys((*unmeasured, "success_rate", "success_interval", "alarms")),
             "expert_return": demonstrations and demonstrations.return_mean,
             "expert_length": steps and demonstrations and steps / len(demonstrations),
             "held_out_error": None,
