@@ -11,8 +11,7 @@ from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import specs
-from tfgail.policies.adapters import PlannerAdapter, adapter_for
-from tfgail.policies.drawing_policy import DrawingAdapter, DrawingPolicy
+from tfgail.policies.acting_policy import acting_policy
 
 
 class DeployedPolicy(TFPolicy):
@@ -33,31 +32,28 @@ class DeployedPolicy(TFPolicy):
 
     def __init__(self, policy: TFPolicy, policy_specs: tuple[Any, Any, Any]) -> None:
         super().__init__(*policy_specs, clip=False)
-        self._policy = policy
-        is_drawing = isinstance(policy, DrawingPolicy)
-        self._adapter: Any = DrawingAdapter(policy) if is_drawing else adapter_for(policy)
+        self._policy = acting_policy(policy)
+        predictor = self._policy.predictor
         self._mean_observation = _nearest_in_bounds(
-            self._adapter.mean_observation(), self.time_step_spec.observation
+            predictor.mean_observation(), self.time_step_spec.observation
         )
-        self.is_stochastic = self._adapter.is_stochastic
-        queue = policy.planner.queue if isinstance(self._adapter, PlannerAdapter) else None
-        self.queue_options = queue.options if queue else None
-        self.has_probabilities = self._adapter.has_probabilities
+        self.is_stochastic = predictor.is_stochastic
+        self.queue_options = self._policy.queue_options
+        self.has_probabilities = predictor.has_probabilities
 
     def probabilities(self, time_step: TimeStep, state: Any) -> tuple[list[tf.Tensor], Any]:
         """Returns [B, *shape, classes] for each array of the action that `has_probabilities`."""
-        found, state = self._run(self._adapter.probabilities, time_step, state)
+        found, state = self._run(self._policy.probabilities, time_step, state)
         return [each for each in found if each is not None], state
 
     def sample(self, time_step: TimeStep, state: Any, seed: tf.Tensor) -> tuple[Any, Any]:
         """Returns random actions inside the bounds, which depend on the integer `seed` alone."""
-        action, state = self._run(self._adapter.sample, time_step, state, tf.stack([seed, 0]))
+        action, state = self._run(self._policy.sample, time_step, state, tf.stack([seed, 0]))
         return self._in_bounds(action), state
 
     def predict_chunk(self, time_step: TimeStep, state: Any) -> tuple[Any, Any]:
         """Returns the greedy plan, [B, chunk_size, *shape] for each array of the action."""
-        assert isinstance(self._adapter, PlannerAdapter)
-        plan, state = self._run(self._adapter.plan, time_step, state)
+        plan, state = self._run(self._policy.plan, time_step, state)
         return self._in_bounds(plan), state
 
     def finite(self, observation: Any) -> Any:
@@ -68,7 +64,7 @@ class DeployedPolicy(TFPolicy):
         return self._policy.get_initial_state(batch_size)
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
-        action, state = self._on_finite_input(self._adapter.mode, time_step, policy_state)
+        action, state = self._on_finite_input(self._policy.mode, time_step, policy_state)
         return PolicyStep(self._in_bounds(action), state)
 
     def _run(self, method: Callable[..., Any], time_step: TimeStep, state: Any, *args: Any) -> Any:

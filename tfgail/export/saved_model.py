@@ -32,8 +32,7 @@ from tfgail.export.signatures import (
     policy_signatures,
     state_names,
 )
-from tfgail.policies.chunk_policy import ChunkPolicy
-from tfgail.policies.drawing_policy import DrawingPolicy
+from tfgail.policies.acting_policy import acting_of
 from tfgail.runtime import files
 from tfgail.storage.names import named_variables
 
@@ -204,9 +203,9 @@ def _angles(demonstrations: Demonstrations | None, field: str) -> list[dict[str,
 
 def _drawing(policy: TFPolicy) -> dict[str, Any] | None:
     """Describes the fixed noise with which `serving_default` draws its actions, if it has any."""
-    if not isinstance(policy, ChunkPolicy | DrawingPolicy):
+    if (acting := acting_of(policy)) is None:
         return None
-    return {"temperature": policy.acting.temperature, "first_noise": policy.acting.first_noise}
+    return {"temperature": acting.temperature, "first_noise": acting.first_noise}
 
 
 def _keys(names: list[str], spec: Any) -> dict[str, list[Any]]:

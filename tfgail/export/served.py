@@ -26,7 +26,7 @@ from tfgail.export.saved_model import FORMAT_VERSION
 from tfgail.export.task_description import public_description, recorded_task
 from tfgail.networks.action_queue import OPTIONS_VARIABLE
 from tfgail.networks.drawing import DRAWING_VARIABLE
-from tfgail.policies.chunk_policy import ChunkPolicy
+from tfgail.policies.acting_policy import acting_of
 from tfgail.runtime import files
 
 _ACTING_VARIABLES = DRAWING_VARIABLE, OPTIONS_VARIABLE
@@ -142,11 +142,11 @@ class ServedPolicy:
     def acting_as(self, policy: TFPolicy) -> Iterator[None]:
         """Meanwhile draws and plays as `policy` does, so that their weights can be compared."""
         before = [(x, x.numpy()) for x in self.variables if x.name.startswith(_ACTING_VARIABLES)]
-        acting = policy.acting if isinstance(policy, ChunkPolicy) else Acting()
+        acting = acting_of(policy) or Acting()
         for variable, _ in before if self.card.get("drawing") else ():
             if variable.name.startswith(DRAWING_VARIABLE):
                 variable.assign([acting.temperature, float(acting.first_noise)])
-            elif isinstance(policy, ChunkPolicy):
+            elif acting_of(policy) and policy.queue_options:
                 variable.assign(policy.queue_options.as_vector())
         try:
             yield
