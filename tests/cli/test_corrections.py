@@ -2,10 +2,15 @@ import gymnasium
 import numpy as np
 import pygame
 import pytest
+import tensorflow as tf
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.trajectories.time_step import time_step_spec
 
-from tfgail import load_demonstrations
+from tfgail import BCAgent, export_policy, load_demonstrations
+from tfgail.data.builtin import builtin_demonstrations
 from tfgail.data.corrections import corrections
 from tfgail.envs.keyboard import Keyboard
+from tfgail.export.served import ServedPolicy
 
 HERE = "tests.cli.test_corrections"
 RECORD = ("demos", "record", "fixes", "--env=CartPole-v1", f"--policy={HERE}:always_right")
@@ -89,6 +94,55 @@ def test_a_key_takes_over_and_tab_hands_back(command, person):
     person([[], [], left, left, tab, [], left, tab])
     command(*RECORD, "--expert=keyboard", "--episodes=1")
     assert [e.actions.tolist() for e in load_demonstrations("fixes").episodes] == [[0, 0], [0]]
+
+
+@pytest.fixture(scope="module")
+def falls_right(tmp_path_factory):
+    """An export that always pushes right, with an alarm that knows only a balanced pole."""
+    folder = tmp_path_factory.mktemp("alarm") / "policy"
+    spec = time_step_spec(tf.TensorSpec([4]))
+    policy = BCAgent(spec, BoundedTensorSpec((), tf.int64, 0, 1), actor_layers=()).policy
+    for variable in policy.trainable_variables:
+        variable.assign(np.float32([0, 1]) if variable.shape == [2] else 0 * variable)
+    export_policy(policy, folder, demonstrations=builtin_demonstrations("CartPole-v1"))
+    return folder
+
+
+def balance(observation):
+    return int(observation @ [0.1, 0.3, 3, 1] > 0)
+
+
+def test_an_alarm_hands_over_to_a_script_at_the_observation_that_raised_it(command, falls_right):
+    flags = *RECORD[:-1], f"--expert={HERE}:balance", "--on_alarm", "--episodes=1"
+    assert "needs the --policy" in command(*flags, status=2)
+    command(*flags, f"--policy={falls_right}")
+    (episode,) = load_demonstrations("fixes").episodes
+    with gymnasium.make("CartPole-v1") as env:
+        seen = np.array([env.reset(seed=1)[0], *(env.step(1)[0] for _ in range(7))])
+    novelty = tf.saved_model.load(falls_right).signatures["serving_default"](observation=seen)
+    step = np.argmax(novelty["novelty"] > 1)
+    assert step > 0 and episode.observations[0].tolist() == seen[step].tolist()
+    assert episode.actions.tolist() == list(map(balance, episode.observations[:-1]))
+
+
+def test_an_alarm_waits_for_the_person_once_and_a_policy_without_one_is_refused(
+    command, falls_right, monkeypatch, person
+):
+    calls, take_over = [], Keyboard.take_over
+    events = [*tap(pygame.K_LEFT), *tap(pygame.K_TAB)]
+
+    def answer(keyboard):
+        calls.append(take_over(keyboard))
+        for event in events:
+            pygame.event.post(event)
+
+    monkeypatch.setattr(Keyboard, "take_over", answer)
+    flags = *RECORD[:-1], "--expert=keyboard", "--on_alarm", "--episodes=1"
+    command(*flags, f"--policy={falls_right}")
+    assert [e.actions.tolist() for e in load_demonstrations("fixes").episodes] == [[0]] * len(calls)
+    assert len(calls) == 1
+    monkeypatch.setattr(ServedPolicy, "has_alarm", False)
+    assert "has no alarm" in command(*flags, f"--policy={falls_right}", status=2)
 
 
 def test_the_mouse_points_at_a_position_in_push_t(person):

@@ -59,6 +59,23 @@ def test_each_seed_plays_one_episode_and_nothing_more_is_simulated(monkeypatch):
     assert episodes[0].observations["image"].ndim == 1
 
 
+def test_an_alarm_counts_only_before_success_and_before_its_episode_ends():
+    # The seeds 0 to 6 last 1 to 7 steps, and the first two end before they can succeed.
+    first_alarm, times = np.array([0, 5, 1, 2, 3, 9, 9]), iter(range(7))
+    measurement = evaluate_policy(
+        Counting(time_step_spec(), ()),
+        Countdown,
+        range(7),
+        7,
+        novelty=lambda: 2.0 * (next(times) >= first_alarm),
+    )
+    assert measurement.alarms == [0, None, 1, 2, None, None, None]
+    alarms = measurement.metrics()["alarms"]
+    assert [alarms[key] for key in ("failures", "in_failures", "in_successes")] == [2, 1, 2]
+    assert alarms["balanced_accuracy"] == pytest.approx((1 / 2 + 3 / 5) / 2)
+    assert alarms["return_with"] == pytest.approx((0 + 3 + 6) / 3)
+
+
 def test_an_attribute_named_mission_does_not_make_a_reward_a_success():
     env = gymnasium.make("CartPole-v1")
     env.unwrapped.mission = "stay up"

@@ -95,7 +95,7 @@ def test_the_runner_acts_as_the_saved_model_does_without_tensorflow(folder, serv
     said = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
     novelty, *episodes = json.loads(said)
     np.testing.assert_allclose(episodes, [saved_outputs(served, JOINTS[:11])] * 2, atol=1e-4)
-    assert (novelty is None) == ("novelty" not in served.card["outputs"])
+    assert 0 < novelty < 1
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,17 @@ def test_a_bad_observation_is_refused_and_leaves_no_trace(open_runner, observati
         with pytest.raises(ValueError, match=message):
             disturbed.act(observation)
         np.testing.assert_array_equal(disturbed.act(seen), calm.act(seen))
+
+
+@pytest.mark.parametrize("planning_steps", [0, 2])
+def test_the_runner_tells_the_novelty_of_the_last_observation(open_runner, planning_steps):
+    acting = open_runner(planning_steps=planning_steps)
+    assert acting.novelty is None
+    for seen in SEEN:
+        acting.act(seen)
+        assert acting.novelty < 1
+    acting.act({"joint pos": 1000 * JOINTS[-1], "valid": 1})
+    assert acting.novelty > 1
 
 
 def test_each_step_is_limited_from_the_action_before(open_runner):
@@ -251,6 +262,13 @@ def test_the_frame_before_a_request_is_estimated_and_a_reset_forgets_it(source):
     np.testing.assert_array_equal(last_chunk(start, now | {"reset": True}), last_chunk(now))
 
 
+def test_a_reply_tells_the_novelty_and_unseen_steps_are_no_jump(source):
+    conversation = Conversation(source)
+    replies = [conversation.answer(seen | {"steps_played": 8}) for seen in SEEN[::8]]
+    assert max(reply["novelty"] for reply in replies) < 1
+    assert conversation.answer({"joint pos": [900, 0], "valid": 1})["novelty"] > 1
+
+
 @pytest.mark.parametrize("steps", [1, 3, 8])
 def test_a_clients_horizon_is_found_from_how_its_plans_join(steps):
     horizon, random = _Horizon(4), np.random.default_rng(0)
@@ -272,6 +290,7 @@ def test_a_policy_without_chunks_answers_with_one_step(tmp_path):
     conversation = Conversation(ChunkSource(ServedPolicy(tmp_path)))
     found = [conversation.answer({"observation": x})["actions"] for x in JOINTS]
     np.testing.assert_array_equal(found, policy.action(ts.restart(JOINTS, 30)).action[:, None])
+    assert conversation.answer({"observation": JOINTS[0]})["novelty"] is None
     with pytest.raises(ValueError, match="needs 'observation'"):
         conversation.answer({"state": JOINTS[0]})
 

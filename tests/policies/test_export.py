@@ -50,7 +50,8 @@ def test_a_sampling_policy_loads_greedy_in_plain_tensorflow(tmp_path):
         json.dumps(OBSERVATIONS.tolist()),
     ]
     result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    assert result.keys() == {"action", "valid"} and result["valid"] == [True] * 7
+    assert result.keys() == {"action", "valid", "novelty"}
+    assert result["valid"] == [True] * 7 and result["novelty"] == [0] * 7
     expected = agent.policy.action(ts.restart(OBSERVATIONS, 7)).action
     np.testing.assert_allclose(result["action"], expected, atol=1e-5)
     assert (expected >= CONTINUOUS.minimum).numpy().all() and (
@@ -117,7 +118,7 @@ def test_a_policy_with_memory_carries_and_resets_its_state(tmp_path):
         state = model.signatures["serving_default"](
             observation=tf.constant(OBSERVATIONS), is_first=tf.fill([7], first), **state
         )
-        assert state.pop("valid").numpy().all()
+        assert state.pop("valid").numpy().all() and not state.pop("novelty").numpy().any()
         np.testing.assert_allclose(state.pop("action"), expected.action.mode(), atol=1e-5)
         np.testing.assert_allclose(state["state_1"], memory[1], atol=1e-5)
 

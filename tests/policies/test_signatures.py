@@ -127,7 +127,7 @@ def test_a_chunk_starts_with_the_action_that_is_taken(tmp_path):
         assert not signatures[name](**broken, **seed, **state)["valid"]
     for step in range(3):
         state = signatures["serving_default"](**inputs, **state)
-        assert state.pop("valid")
+        assert state.pop("valid") and state.pop("novelty") == 0
         np.testing.assert_allclose(state.pop("action"), plan[:, step], atol=1e-6)
 
 
@@ -218,8 +218,11 @@ def test_a_nan_or_infinity_is_invalid_and_counts_as_the_mean_in_every_format(tmp
         "is_first": np.zeros(5, bool),
         "state_0": np.full((5, 2), 0.5, np.float32),
     }
+    served = ServedPolicy(tmp_path / "p")
+    inputs = ExampleInputs(served.path, served.signatures).initial_state(5) | inputs
     for run in runners(tmp_path / "p"):
         results = run(inputs)
+        assert (results.pop("novelty") > 1).tolist() == [False, True, True, True, False]
         valid = results.pop("valid")
         assert valid.dtype == bool and valid.tolist() == [True, False, False, False, True]
         assert not run(inputs | {"state_0": np.nan * inputs["state_0"]})["valid"].any()

@@ -1,10 +1,11 @@
 """A run's outputs: the exported policy, its summary and its report."""
 
 import contextlib
-import sys
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.policies.py_policy import PyPolicy
+from tf_agents.policies.tf_policy import TFPolicy
 
 from tfgail.agents.stock import traits_of
 from tfgail.config.settings import SeedStream, Settings
@@ -18,13 +19,15 @@ from tfgail.evaluation.replay import leading_steps, relabel
 from tfgail.evaluation.video import VideoRecorder
 from tfgail.export.expert import Expert
 from tfgail.export.served import ServedPolicy
+from tfgail.policies.acting_policy import acting_of, acting_policy
 from tfgail.policies.function_policy import FunctionPolicy
+from tfgail.policies.py_policies import as_py_policy
 from tfgail.reports import pages
 from tfgail.reports.profiles import profiles
 from tfgail.reports.verdict import INTERRUPTED, verdict_of
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.interrupts import uninterrupted
-from tfgail.training.alarm_episodes import run_alarm
+from tfgail.training.alarm_episodes import own_episodes, run_alarm
 from tfgail.training.checkpoints import Checkpoints
 from tfgail.training.components import Components
 from tfgail.training.exports import write_exports
@@ -60,27 +63,53 @@ class Results:
         self._seed = settings.run.seed_for(SeedStream.REPORT)
 
     def export(self, step: int, metrics: dict[str, float]) -> dict[str, Any]:
-        """Exports the current policy, which dates from `step`, with an unfinished summary."""
-        with self._clock.measure("export"), uninterrupted():
-            # After Ctrl-C, the user should not have to wait for a simulator.
-            fitted = run_alarm(self._settings, self._components, may_play=not sys.exception())
-            self._alarm = fitted.alarm
-            # The summary goes first, so that an earlier policy's returns never describe this one.
-            summary = self._summary(step, metrics)
-            summary["evaluation_steps"] += fitted.env_steps
-            summary = self._folder.write_summary(summary)
-            write_exports(self._settings, self._components, self._folder.root, self._alarm)
-            self._folder.animation.unlink(missing_ok=True)
-            self._report({})
+        """Settles how the policy of `step` acts, and exports it with an unfinished summary."""
+        settings, components = self._settings, self._components
+        # The summary goes first, so that an earlier policy's returns never describe this one.
+        with uninterrupted():
+            summary = self._folder.write_summary(self._summary(step, metrics))
+        policy = components.agent.policy
+        acting = acting_of(policy)
+        try:
+            with self._clock.measure("evaluate"):
+                # The final measurement takes the seeds from `_seed` on, so it sees other starts.
+                seed = settings.run.seed_for(SeedStream.REPORT, 1)
+                self._forecast, greedy = Forecast(settings, components, seed), _greedy(policy)
+                has_chunks = acting is not None and policy.queue_options is not None
+                better = self._forecast.choose(greedy, has_chunks=has_chunks)
+                played = own_episodes(settings, components, _greedy(better) if better else greedy)
+        # Neither Ctrl-C nor a simulator's fault may cost the user the trained policy.
+        except BaseException:
+            if acting is not None:
+                policy.change_acting(acting)
+            self._write(None, None)
+            raise
+        summary["evaluation_steps"] += self._forecast.env_steps + (
+            played.num_steps if played else 0
+        )
+        self._write(better, played)
         return summary
 
+    def export_interrupted(self, step: int) -> None:
+        """Exports the policy of `step` as it is, without keeping the user waiting for episodes."""
+        with uninterrupted():
+            self._folder.write_summary(self._summary(step, {}))
+            self._write(None, None)
+
+    def _write(self, policy: TFPolicy | None, played: Demonstrations | None) -> None:
+        with self._clock.measure("export"), uninterrupted():
+            alarm = run_alarm(self._components, played)
+            write_exports(self._settings, self._components, self._folder.root, alarm, policy)
+            self._folder.animation.unlink(missing_ok=True)
+            self._report({})
+
     def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
-        """Settles how the export acts, tries it on new episodes, and gives the verdict."""
+        """Tries the export on new episodes, and gives the verdict. It follows `export`."""
         components, task = self._components, self._components.task
-        schedule = components.schedule
+        schedule, forecast = components.schedule, self._forecast
         episodes, recorder, measurement = None, None, None
-        forecast, served = self._hold_contest()
-        summary["evaluation_steps"] += forecast.env_steps
+        with self._clock.measure("evaluate"):
+            served = self._served()
         has_env = task.env_id is not None and schedule.final_episodes
         with contextlib.ExitStack() as stack:
             if has_env and schedule.animation:  # Rendering overlaps with the evaluation.
@@ -109,20 +138,6 @@ class Results:
             summary |= {"verdict": verdict.headline, "warnings": verdict.warnings}
             self._report(details, summary)
             return self._folder.write_summary(summary)
-
-    def _hold_contest(self) -> tuple[Forecast, ServedPolicy]:
-        """Exports the policy again if another way of acting does better, and loads the export."""
-        settings, components = self._settings, self._components
-        with self._clock.measure("evaluate"):
-            # The final measurement takes the seeds from `_seed` on, so it sees other starts.
-            forecast = Forecast(settings, components, settings.run.seed_for(SeedStream.REPORT, 1))
-            served = self._served()
-            better = forecast.choose(FunctionPolicy(served), has_chunks=bool(served.card["queue"]))
-        if better is None:
-            return forecast, served
-        with self._clock.measure("export"), uninterrupted():
-            write_exports(settings, components, self._folder.root, self._alarm, better)
-        return forecast, self._served()
 
     def _references(self, measurement: Measurement | None) -> dict[str, Any]:
         components, task, found = self._components, self._components.task, dict[str, Any]()
@@ -198,3 +213,8 @@ class Results:
             "seconds": self._clock.seconds,
             "history": state.history,
         }
+
+
+def _greedy(policy: TFPolicy) -> PyPolicy:
+    """Returns a policy that acts as its export will."""
+    return as_py_policy(acting_policy(policy).greedy(), 0)

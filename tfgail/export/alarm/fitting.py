@@ -253,12 +253,12 @@ def _deadline(predicted: list[np.ndarray]) -> tuple[float, float]:
     There is no deadline where the readings do not tell how far along an episode is, as in walking.
     """
     if len(predicted) < _FOLDS:
-        return math.inf, 0.0
+        return math.inf, math.inf
     lengths = list(map(len, predicted))
     phases = np.concatenate(list(map(_phase, lengths)))
     error = np.mean(np.square(np.concatenate(predicted).clip(0, 1) - phases))
     if error >= (1 - _MIN_PHASE_EXPLAINED) * phases.var():
-        return math.inf, 0.0
+        return math.inf, math.inf
     steps = max(_STEPS_MARGIN * float(np.quantile(lengths, _QUANTILE)), max(lengths))
     ends = [x[-(len(x) // 10 + 1) :].mean() for x in predicted]
     by_clock = np.mean(lengths) > _SAME_LENGTH * max(lengths)

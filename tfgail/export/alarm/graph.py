@@ -13,6 +13,8 @@ from tfgail.export.alarm.readings import Readings
 SMOOTHING = 0.015
 # One step counts in a running mean as at most this many times its limit, so a glitch fades soon.
 _MAX_STEP = 4.0
+# It counts this much where the task looks done, since a loop may stay there far longer than shown.
+_AT_THE_END = 0.75
 # The state starts with these, which the runner and the server find by the export's description.
 COUNTERS = ("distance", "disagreement", "steps", "started")
 # Standardised readings are clipped here, so that no square overflows.
@@ -141,8 +143,10 @@ class Alarm:
         widths = [1 + limits.floors.shape[1], 2, 1, sensors]
         alone, sustained, jump, changes = tf.split(norms, widths, 1)
 
-        means = (1 - SMOOTHING) * means + SMOOTHING * tf.minimum(sustained, _MAX_STEP)
-        steps = (steps + 1 / limits.steps) * _is(phase < limits.final_phase)
+        is_under_way = _is(phase < limits.final_phase)
+        weight = SMOOTHING * _AT_THE_END + SMOOTHING * (1 - _AT_THE_END) * is_under_way
+        means = (1 - SMOOTHING) * means + weight * tf.minimum(sustained, _MAX_STEP)
+        steps = (steps + 1 / limits.steps) * is_under_way
         # A count starts with a real change, and goes on while there is none at all.
         counting = _is(changes <= 0) * _is(repeats > 0)
         repeats = counting * repeats + (counting + _is(changes > _SETTLED)) / _f32(limits.repeats)
