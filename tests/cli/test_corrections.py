@@ -97,13 +97,13 @@ def test_a_key_takes_over_and_tab_hands_back(command, person):
 
 
 @pytest.fixture(scope="module")
-def falls_right(tmp_path_factory):
-    """An export that always pushes right, with an alarm that knows only a balanced pole."""
+def pushes_left(tmp_path_factory):
+    """An export that always pushes left, with an alarm that knows only a balanced pole."""
     folder = tmp_path_factory.mktemp("alarm") / "policy"
     spec = time_step_spec(tf.TensorSpec([4]))
     policy = BCAgent(spec, BoundedTensorSpec((), tf.int64, 0, 1), actor_layers=()).policy
     for variable in policy.trainable_variables:
-        variable.assign(np.float32([0, 1]) if variable.shape == [2] else 0 * variable)
+        variable.assign(0 * variable)
     export_policy(policy, folder, demonstrations=builtin_demonstrations("CartPole-v1"))
     return folder
 
@@ -112,24 +112,24 @@ def balance(observation):
     return int(observation @ [0.1, 0.3, 3, 1] > 0)
 
 
-def test_an_alarm_hands_over_to_a_script_at_the_observation_that_raised_it(command, falls_right):
+def test_an_alarm_hands_over_to_a_script_at_the_observation_that_raised_it(command, pushes_left):
     flags = *RECORD[:-1], f"--expert={HERE}:balance", "--on_alarm", "--episodes=1"
     assert "needs the --policy" in command(*flags, status=2)
-    command(*flags, f"--policy={falls_right}")
+    command(*flags, f"--policy={pushes_left}")
     (episode,) = load_demonstrations("fixes").episodes
     with gymnasium.make("CartPole-v1") as env:
-        seen = np.array([env.reset(seed=1)[0], *(env.step(1)[0] for _ in range(7))])
-    novelty = tf.saved_model.load(falls_right).signatures["serving_default"](observation=seen)
+        seen = np.array([env.reset(seed=0)[0], *(env.step(0)[0] for _ in range(9))])
+    novelty = tf.saved_model.load(pushes_left).signatures["serving_default"](observation=seen)
     step = np.argmax(novelty["novelty"] > 1)
     assert step > 0 and episode.observations[0].tolist() == seen[step].tolist()
     assert episode.actions.tolist() == list(map(balance, episode.observations[:-1]))
 
 
 def test_an_alarm_waits_for_the_person_once_and_a_policy_without_one_is_refused(
-    command, falls_right, monkeypatch, person
+    command, pushes_left, monkeypatch, person
 ):
     calls, take_over = [], Keyboard.take_over
-    events = [*tap(pygame.K_LEFT), *tap(pygame.K_TAB)]
+    events = [*tap(pygame.K_RIGHT), *tap(pygame.K_TAB)]
 
     def answer(keyboard):
         calls.append(take_over(keyboard))
@@ -138,11 +138,11 @@ def test_an_alarm_waits_for_the_person_once_and_a_policy_without_one_is_refused(
 
     monkeypatch.setattr(Keyboard, "take_over", answer)
     flags = *RECORD[:-1], "--expert=keyboard", "--on_alarm", "--episodes=1"
-    command(*flags, f"--policy={falls_right}")
-    assert [e.actions.tolist() for e in load_demonstrations("fixes").episodes] == [[0]] * len(calls)
+    command(*flags, f"--policy={pushes_left}")
+    assert [e.actions.tolist() for e in load_demonstrations("fixes").episodes] == [[1]]
     assert len(calls) == 1
     monkeypatch.setattr(ServedPolicy, "has_alarm", False)
-    assert "has no alarm" in command(*flags, f"--policy={falls_right}", status=2)
+    assert "has no alarm" in command(*flags, f"--policy={pushes_left}", status=2)
 
 
 def test_the_mouse_points_at_a_position_in_push_t(person):

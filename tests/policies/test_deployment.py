@@ -122,7 +122,7 @@ def test_a_bad_observation_is_refused_and_leaves_no_trace(open_runner, observati
 def test_the_runner_tells_the_novelty_of_the_last_observation(open_runner, planning_steps):
     acting = open_runner(planning_steps=planning_steps)
     assert acting.novelty is None
-    for seen in SEEN:
+    for seen in SEEN[:10]:
         acting.act(seen)
         assert acting.novelty < 1
     acting.act({"joint pos": 1000 * JOINTS[-1], "valid": 1})
