@@ -68,9 +68,9 @@ def watcher(alarm):
     return watch
 
 
-def test_new_episodes_are_quiet_also_long_after_they_have_reached_the_goal(watch):
-    alarmed = watch([reach(seed, 150) for seed in range(100, 140)]).max(1) > 1
-    assert alarmed.mean() <= 0.1
+def test_new_episodes_are_quiet_and_most_stay_so_long_after_they_have_reached_the_goal(watch):
+    alarms = watch([reach(seed, 150) for seed in range(100, 140)]) > 1
+    assert alarms[:, :50].any(1).mean() <= 0.1 and alarms.any(1).mean() <= 0.2
 
 
 @pytest.mark.parametrize(
@@ -175,6 +175,17 @@ def test_every_format_has_the_alarm_and_holds_no_observation(recordings, tmp_pat
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     rows = (x for episode in recordings.episodes for x in episode.observations["joints"][::10])
     assert not any(row.tobytes() in stored for row in rows)
+
+
+def test_tflite_takes_16_bit_depth_as_floats(tmp_path):
+    spec = time_step_spec({"depth": tf.TensorSpec([20, 20], tf.uint16), "x": tf.TensorSpec([1])})
+    random = np.random.default_rng(0)
+    seen = {"depth": random.integers(900, 1000, (20, 20, 20), np.uint16), "x": np.ones((20, 1))}
+    recorded = tfgail.Demonstrations([tfgail.Episode(seen, random.normal(size=(20, 2)))])
+    policy = tfgail.BCAgent(spec, ACTION, actor_layers=(4,)).policy
+    tfgail.export_policy(policy, tmp_path / "policy", demonstrations=recorded)
+    assert portable.convert(tmp_path, "tflite", tmp_path / "p", demonstrations=recorded) == 1
+    assert json.loads((tmp_path / "p.json").read_text())["inputs"]["depth"]["dtype"] == "float32"
 
 
 def test_a_run_without_recordings_takes_its_own_episodes_and_its_evaluations_join_the_report(

@@ -8,8 +8,7 @@ from typing import Any
 
 from tfgail.cli import flags
 from tfgail.cli.quiet import quiet_start
-from tfgail.core.errors import LOGGER, UserError, check_integers
-from tfgail.data.names import printable
+from tfgail.core.errors import LOGGER, UserError, check_integers, one_line
 from tfgail.data.options import CHOOSING
 
 
@@ -164,7 +163,7 @@ def _inspect(options: argparse.Namespace) -> None:
     lines += ["Findings:" if facts["findings"] else "Findings:     none"]
     lines += [f"- {finding}" for finding in facts["findings"]]
     lines += [f"Page: {options.html}"] if options.html else []
-    print("\n".join(map(printable, lines)))
+    print("\n".join(map(one_line, lines)))
 
 
 def _mask_findings(demonstrations: Any, key: str) -> list[str]:

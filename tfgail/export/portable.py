@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from tfgail.export.example_inputs import Arrays, ExampleInputs
 from tfgail.export.folder import is_description
 from tfgail.export.runner import DESCRIPTION_KEY
 from tfgail.export.served import ServedPolicy
-from tfgail.export.signatures import describe_signature
+from tfgail.export.signatures import describe_signature, flat_signature
 from tfgail.runtime import authorship, files
 from tfgail.runtime.muting import muted_stderr
 
@@ -96,6 +97,9 @@ def convert(
     description = _describe(policy, signature, names) | {"format": kind}
     if kind == "onnx":
         model = _with_metadata(model, description)
+    else:
+        for spec in description["inputs"].values():
+            spec["dtype"] = spec["dtype"].replace("uint16", "float32")
     with files.replacing_file(output) as draft:
         draft.write_bytes(model)
     files.write_json(side_file, description | {"sha256": _digest(model)})
@@ -147,14 +151,31 @@ def saved_runner(policy: ServedPolicy, signature: str = _DEFAULT) -> Runner:
 
 def _to_tflite(policy: ServedPolicy, signature: str) -> bytes:
     keys = [key for key in (signature, "initial_state") if key in policy.signatures]
-    return tf.lite.TFLiteConverter.from_saved_model(str(policy.path), keys).convert()
+    serve = policy.signatures[signature]
+    specs = serve.structured_input_signature[1]
+    if all(spec.dtype != tf.uint16 for spec in specs.values()):
+        return tf.lite.TFLiteConverter.from_saved_model(str(policy.path), keys).convert()
+    # TFLite's interpreter cannot be given 16-bit depth, so such an input is taken as floats.
+    taken = [
+        tf.TensorSpec(x.shape, tf.float32 if x.dtype == tf.uint16 else x.dtype, name)
+        for name, x in specs.items()
+    ]
+    widened = flat_signature(
+        lambda given: serve(**{name: tf.cast(x, specs[name].dtype) for name, x in given.items()}),
+        taken,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(policy.model, folder, {**policy.signatures, signature: widened})
+        return tf.lite.TFLiteConverter.from_saved_model(folder, keys).convert()
 
 
 def _tflite_runner(model: bytes) -> Runner:
     interpreter = tf.lite.Interpreter(model_content=model)
     (signature,) = interpreter.get_signature_list().keys() - {"initial_state"}
     run = interpreter.get_signature_runner(signature)
-    return lambda inputs: run(**inputs)
+    return lambda inputs: run(
+        **{name: x.astype(np.float32) if x.dtype == np.uint16 else x for name, x in inputs.items()}
+    )
 
 
 def _onnx_names(function: Any) -> dict[str, str]:

@@ -17,6 +17,7 @@ from tf_agents.utils.nest_utils import flatten_with_joined_paths, flatten_with_t
 from tfgail.core.angles import angles_of
 from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of
 from tfgail.core.errors import UserError
+from tfgail.core.features import TaskFeatures
 from tfgail.core.version import __version__
 from tfgail.data.conform import conform_to_specs
 from tfgail.data.probes import are_position_targets
@@ -115,6 +116,7 @@ def save_policy(
     description = {
         "observation_keys": _keys(inputs, observation_spec),
         "action_keys": _keys(outputs, policy.action_spec),
+        "features": _features(policy, demonstrations).describe(),
         "action_names": demonstrations and demonstrations.action_names,
         **{key: demonstrations and getattr(metadata_of(demonstrations), key) for key in _RECORDED},
         **{
@@ -199,6 +201,13 @@ def _angles(demonstrations: Demonstrations | None, field: str) -> list[dict[str,
     listed = metadata_of(demonstrations).angles if demonstrations else ()
     keys = ("path", "element", "start", "period")
     return [{key: getattr(x, key) for key in keys} for x in angles_of(listed, f"{field}s")]
+
+
+def _features(policy: TFPolicy, demonstrations: Demonstrations | None) -> TaskFeatures:
+    """Returns what the policy takes each array for, or else what the specs and recordings say."""
+    if config := getattr(getattr(policy, "actor", None), "config", None):
+        return config.features
+    return TaskFeatures.of(policy.time_step_spec.observation, policy.action_spec, demonstrations)
 
 
 def _drawing(policy: TFPolicy) -> dict[str, Any] | None:

@@ -11,8 +11,10 @@ from tfgail.agents.stock import traits_of
 from tfgail.config.settings import SeedStream, Settings
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import duration
+from tfgail.core.errors import notice
 from tfgail.evaluation.chunks import predicted_chunks
 from tfgail.evaluation.distance import StateDistance
+from tfgail.evaluation.image_use import image_use
 from tfgail.evaluation.measurement import Measurement, evaluate_policy, novelty_of
 from tfgail.evaluation.references import beside_the_recordings, trivial_scores
 from tfgail.evaluation.replay import leading_steps, relabel
@@ -23,6 +25,7 @@ from tfgail.policies.acting_policy import acting_of, acting_policy
 from tfgail.policies.function_policy import FunctionPolicy
 from tfgail.policies.py_policies import as_py_policy
 from tfgail.reports import pages
+from tfgail.reports.cameras import ignored_images
 from tfgail.reports.profiles import profiles
 from tfgail.reports.verdict import INTERRUPTED, verdict_of
 from tfgail.runtime.clock import Clock
@@ -127,6 +130,9 @@ class Results:
                     episodes = relabel(FunctionPolicy(served), shown)
                 summary |= forecast.evidence(FunctionPolicy(served), measurement)
                 summary |= self._references(measurement)
+                summary["image_use"] = self._image_use(served)
+                if remark := ignored_images(summary):
+                    notice(remark)
             with self._clock.measure("report"):
                 details = profiles(task.demonstrations, episodes, replayed=not summary["episodes"])
                 details |= self._comparisons(episodes if summary["episodes"] else None, served)
@@ -148,6 +154,13 @@ class Results:
         if task.demonstrations and measurement:
             found |= beside_the_recordings(task.demonstrations, measurement.episodes, task.horizon)
         return found
+
+    def _image_use(self, served: ServedPolicy) -> dict[str, Any] | None:
+        task = self._components.task
+        parts = tf.nest.flatten(task.features.observation)
+        images = [index for index, feature in enumerate(parts) if feature.is_large_image]
+        shown = self._components.held_out or task.demonstrations
+        return image_use(served, shown, images) if shown and images else None
 
     def _comparisons(self, played: Demonstrations | None, served: ServedPolicy) -> dict[str, Any]:
         """Returns the distance of the `played` episodes from the expert's, and predicted chunks."""

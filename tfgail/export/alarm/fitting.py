@@ -17,6 +17,7 @@ from tfgail.export.alarm.readings import Readings
 _HIDDEN_UNITS, _RIDGE, _FOLDS = 128, 0.01, 5
 # Longer episodes are cut into pieces, and more steps than these are sampled. Video is slow to read.
 _MAX_PIECE, _MAX_STEPS, _MAX_POOLED_STEPS, _MIN_STEPS = 2000, 60_000, 15_000, 10
+_MAX_NUMBERS_READ = 5_000_000_000
 # A limit is its margin times the peak that this fraction of the held-out episodes stay under. A
 # policy that works still strays further than its teacher, and most of all for single steps.
 _QUANTILE = 0.9
@@ -72,7 +73,8 @@ def fit_alarm(
     readings = Readings(observation_spec, angles_of(angles, "observations"))
     if not readings.size or demonstrations.num_steps < _MIN_STEPS:
         return None
-    pieces = _pieces(demonstrations, _MAX_POOLED_STEPS if readings.is_pooled.any() else _MAX_STEPS)
+    affordable = min(_MAX_NUMBERS_READ // specs.size(observation_spec), _MAX_POOLED_STEPS)
+    pieces = _pieces(demonstrations, affordable if readings.is_pooled.any() else _MAX_STEPS)
     values = [readings.of_rows(leaves(x.episode.observations), x.start, x.stop) for x in pieces]
     features = _features(np.concatenate(values), readings)
     standard = [(x - features.mean) / features.scale for x in values]

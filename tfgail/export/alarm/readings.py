@@ -69,14 +69,14 @@ class Readings:
         """Reads a flattened nest of batched tensors."""
         parts = []
         for index, cells in self._cells.items():
+            # TFLite reshapes and gathers only some types. Bytes are cast last, as there are many.
             rows = tensors[index]
+            rows = rows if rows.dtype == tf.uint8 else tf.cast(rows, tf.float32)
             if rows.shape.rank != 2:
                 rows = tf.reshape(rows, [-1, self._sizes[index]])
             if cells is None:
                 parts.append(tf.cast(rows, tf.float32))
                 continue
-            # TFLite gathers only some types. Bytes are not cast first, since there are many.
-            rows = rows if rows.dtype == tf.uint8 else tf.cast(rows, tf.float32)
             parts.append(tf.reduce_mean(tf.cast(tf.gather(rows, cells, axis=1), tf.float32), 2))
         return tf.concat(parts, 1) if len(parts) > 1 else parts[0]
 
