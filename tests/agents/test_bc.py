@@ -121,3 +121,16 @@ def test_the_weight_prior_gives_the_gradient_of_the_bc_start_and_the_same_loss()
     wanted = plain * (0.5 / 0.3) ** 2 + before / 0.25 / shown.num_steps
     np.testing.assert_allclose(with_prior, wanted, atol=1e-5)
     assert losses[0] == pytest.approx(losses[1])
+
+
+def test_noise_and_augmentation_change_the_training_loss_alone():
+    random = np.random.default_rng(0)
+    seen = {"image": random.integers(256, size=(8, 8, 8, 3), dtype=np.uint8)}
+    seen["state"] = np.float32(random.normal(size=(8, 2)))
+    spec = {"image": tf.TensorSpec([8, 8, 3], tf.uint8), "state": STEP_SPEC.observation}
+    shown = Demonstrations([Episode(seen, random.integers(3, size=8))])
+    batch = next(iter(shown.as_dataset(8, seed=0)))
+    for settings in ({}, {"state_noise": 1.0}, {"augmentation": 0.3}):
+        agent = BCAgent(ts.time_step_spec(spec), DISCRETE, demonstrations=shown, **settings)
+        plain, again, trained = (float(agent.loss(batch, training=x).loss) for x in (0, 0, 1))
+        assert plain == again and (trained != plain) == bool(settings)

@@ -12,6 +12,8 @@ from tfgail.agents.arguments import documented
 from tfgail.agents.cloning.generator import InferenceSchedule
 from tfgail.agents.rl.on_policy import OnPolicyAgent, OnPolicyConfig, flat
 from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.features import TaskFeatures
+from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.builder import EncoderFactory, HeadFactory
 from tfgail.networks.preprocessor import Splitter
 
@@ -54,6 +56,8 @@ class A2CAgent(OnPolicyAgent):
         actor_network: Any = None,
         value_network: Any = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         config = common.config_from(OnPolicyConfig, locals())
         super().__init__(time_step_spec, action_spec, config, _INFERENCE, lambda_value=lambda_value)

@@ -18,11 +18,13 @@ from tfgail.agents.sac import SACAgent
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, chosen
+from tfgail.core.features import TaskFeatures
 from tfgail.export.saved_model import export_function
-from tfgail.networks.builder import EncoderFactory, NetworkBuilder
+from tfgail.networks.builder import EncoderFactory
 from tfgail.networks.discriminator import AIRLDiscriminator, InputKind
+from tfgail.networks.encoders.base import Encoder
 from tfgail.networks.mlp import MLP
-from tfgail.networks.preprocessor import merge_outer_axes, zeros_of
+from tfgail.networks.preprocessor import Preprocessor, merge_outer_axes, zeros_of
 from tfgail.policies.acting_policy import ActingPolicy
 
 
@@ -30,6 +32,8 @@ class AIRLReward(DiscriminatorReward):
     """A discriminator that is built around a reward function, which it exports."""
 
     discriminator: AIRLDiscriminator
+    # The policy reads the expert's steps too, and reduces images in its own way.
+    _reduces_frames = False
 
     def exports(self) -> Mapping[str, Callable[[Path], None]]:
         return {"reward": self._export}
@@ -44,7 +48,9 @@ class AIRLReward(DiscriminatorReward):
     def _make_discriminator(
         self,
         generator: TFAgent,
-        builder: NetworkBuilder,
+        features: TaskFeatures,
+        preprocessor: Preprocessor,
+        make_encoder: Callable[[], Encoder],
         kind: InputKind,
         make_mlp: Callable[[int], MLP],
     ) -> AIRLDiscriminator:
@@ -52,17 +58,17 @@ class AIRLReward(DiscriminatorReward):
         self._observation_spec = generator.time_step_spec.observation
         log_probability = functools.partial(_log_probability, policy)
         try:
-            log_probability(*zeros_of((policy.time_step_spec.observation, builder.action_spec), 1))
+            log_probability(*zeros_of((policy.time_step_spec.observation, features.action_spec), 1))
         except NotImplementedError:
             raise UserError(
                 f"AIRL needs the probability of an action, which {type(generator).__name__} "
                 "does not give here. Use PPO, A2C, REINFORCE or SAC without memory, or use GAIL."
             ) from None
         return AIRLDiscriminator(
-            builder.preprocessor,
-            builder.action_spec,
+            preprocessor,
+            features.action_spec,
             kind,
-            builder.encoder,
+            make_encoder,
             make_mlp,
             gamma=traits_of(generator).discount_factor,
             log_probability=log_probability,
@@ -105,6 +111,7 @@ class AIRLAgent(GAILAgent):
         discriminator_encoder: EncoderFactory | None = None,
         bc_steps: int = 0,
         discriminator_augmentation: float = 0.0,
+        features: TaskFeatures | None = None,
     ) -> None:
         super().__init__(
             generator,
@@ -123,6 +130,7 @@ class AIRLAgent(GAILAgent):
             discriminator_encoder=discriminator_encoder,
             bc_steps=bc_steps,
             discriminator_augmentation=discriminator_augmentation,
+            features=features,
         )
 
     def export_reward(self, path: str | os.PathLike[str]) -> None:

@@ -67,6 +67,14 @@ _SHARED = {
     "n_step": "The number of rewards that are summed before bootstrapping.",
     "target_update_tau": "The fraction of the way that target networks move at each update.",
     "gradient_clipping": "The greatest global norm of each network's gradients, or None.",
+    "features": (
+        "What each array of an observation and of an action is, such as an image or an angle. By "
+        "default that is decided from the specs and the demonstrations."
+    ),
+    "actor_config": (
+        "A stored description of the actor, which is then built from it, and not from the other "
+        "settings or the data. Any code of your own that it names must be given again."
+    ),
     "train_step_counter": "The variable that counts calls of `train`; by default a new one.",
 }
 

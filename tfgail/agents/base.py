@@ -129,7 +129,10 @@ class ActorAgent(Agent):
     def traits(self) -> Traits:
         """What the training loop needs to know of this agent."""
         return dataclasses.replace(
-            self._traits, actor=lambda: self._actor, on_warm_start=self._on_warm_start
+            self._traits,
+            actor=lambda: self._actor,
+            on_warm_start=self._on_warm_start,
+            initial_variables=self._initial_variables(),
         )
 
     def stored_parts(self) -> dict[str, Any]:
@@ -138,6 +141,10 @@ class ActorAgent(Agent):
             "cloning": self._cloning,
             "inference": self._cloning.inference,
         }
+
+    def _initial_variables(self) -> dict[str, Any]:
+        is_fitted = self._cloning.fixes_statistics
+        return {"observation_fn": self._actor.preprocessor.variables} if is_fitted else {}
 
     def _initialize(self) -> None:
         self._cloning.pretrain(self._on_pretraining)

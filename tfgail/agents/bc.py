@@ -1,11 +1,9 @@
 """Behavioural cloning."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.agents.arguments import documented
@@ -13,16 +11,16 @@ from tfgail.agents.cloning import schedules
 from tfgail.agents.cloning.agent import CloningAgent
 from tfgail.agents.cloning.learner import LearnerConfig
 from tfgail.agents.cloning.targets import find_anchors
+from tfgail.agents.description import actor_builder, task_features
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, require_actions
 from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
+from tfgail.core.features import TaskFeatures
 from tfgail.data.conform import conform_to_specs
-from tfgail.networks.builder import EncoderFactory, HeadFactory, NetworkBuilder, default_head
-from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
-from tfgail.networks.heads.base import Head
-from tfgail.networks.heads.mixture import MixtureHead
-from tfgail.networks.heads.normal import NormalHead
-from tfgail.networks.heads.relative import RelativeHead
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.networks.builder import EncoderFactory, HeadFactory
+from tfgail.networks.heads.relative import Anchor
+from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import Preprocessor, Splitter
 
 _INITIAL_STD = 0.5
@@ -82,12 +80,14 @@ class BCAgent(CloningAgent):
         relative_actions: bool = False,
         state_noise: float = 0.0,
         augmentation: float = 0.0,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         check_numbers(0, learning_rate=learning_rate or 0, state_noise=state_noise)
         check_integers(1, mixture_components=mixture_components, sequence_length=sequence_length)
         if demonstrations is not None:
             require_actions(demonstrations)
-        elif weight_prior:
+        elif weight_prior and actor_config is None:
             raise UserError("weight_prior needs demonstrations, whose number of steps weighs it.")
         if actor_network is not None and (state_noise or augmentation):
             raise UserError(
@@ -95,36 +95,44 @@ class BCAgent(CloningAgent):
                 "augmentation cannot be set beside it."
             )
         weight_prior = weight_prior and actor_network is None and mixture_components == 1
-        observation_spec, action_spec = tensor_spec.from_spec(
-            (time_step_spec.observation, action_spec)
+        features = task_features(
+            time_step_spec, action_spec, demonstrations, features, actor_config
         )
         if mixture_components > 1:
             if head or actor_network:
                 raise UserError("mixture_components cannot be set beside head or actor_network.")
-            if not any(map(specs.is_continuous, tf.nest.flatten(action_spec))):
+            if not any(map(specs.is_continuous, tf.nest.flatten(features.action_spec))):
                 raise UserError("A mixture of Gaussians needs continuous actions.")
-        preprocessor = Preprocessor(
-            observation_spec, observation_fn, observation_and_action_constraint_splitter
-        )
-        leaf_head = functools.partial(_leaf_head, mixture_components, weight_prior)
-        if relative_actions and demonstrations is not None and not (head or actor_network):
-            fitted = conform_to_specs(demonstrations, observation_spec, action_spec)
-            demonstrations, head = (
-                fitted,
-                _relative_head(fitted, preprocessor, action_spec, leaf_head),
+        splitter = observation_and_action_constraint_splitter
+        usual = _usual_head(mixture_components, weight_prior)
+        if (
+            relative_actions
+            and demonstrations is not None
+            and not (head or actor_network or actor_config)
+        ):
+            demonstrations = conform_to_specs(
+                demonstrations, features.observation_spec, features.action_spec
             )
-        actor = NetworkBuilder(preprocessor, action_spec, encoder or ConvolutionalEncoder).actors(
-            actor_layers,
-            leaf_head,
-            head=head,
+            numbers = Preprocessor(features.observation, observation_fn, splitter)
+            usual = _relative_head(
+                find_anchors(demonstrations, numbers, features.action_spec), usual
+            )
+        actor = actor_builder(
+            actor_config,
+            features,
+            head=head or usual,
+            encoder=encoder or Part("convolutional"),
+            projection=Part("mlp", layers=actor_layers),
             memory_size=memory_size,
             network=actor_network,
-        )()
+            observation_fn=observation_fn,
+            splitter=splitter,
+        ).actor()
         history = (actor.encoder.max_history or sequence_length) if actor.is_recurrent else 0
         frames = max(history, 1) + actor.lookahead if history or actor.lookahead else None
         super().__init__(time_step_spec, actor, demonstrations, frames, train_step_counter)
         if learning_rate is None:
-            learning_rate = 1e-3 if preprocessor.spec.images else 3e-3
+            learning_rate = 1e-3 if actor.preprocessor.spec.images else 3e-3
         update = LearnerConfig(
             schedule=schedules.inverse_time(learning_rate),
             optimizer=optimizer,
@@ -136,25 +144,20 @@ class BCAgent(CloningAgent):
         )
 
 
-def _relative_head(
-    demonstrations: Demonstrations, preprocessor: Preprocessor, spec: Any, leaf_head: HeadFactory
-) -> HeadFactory | None:
-    """Returns the factory of a head for the position targets, or None if there are none."""
-    if not (anchors := find_anchors(demonstrations, preprocessor, spec)):
-        return None
+def _relative_head(anchors: Sequence[Anchor], offsets: Part) -> Part:
+    """Returns a head for the position targets, or `offsets` itself if there are none."""
+    if not anchors:
+        return offsets
     LOGGER.info(
         "%d of the action's numbers are learned relative to the state. "
         "tfgail.BCAgent.relative_actions = False learns them as they are.",
         len(anchors),
     )
-    normalizer = preprocessor.normalizer
-    assert normalizer is not None
-    return lambda whole: RelativeHead(whole, anchors, normalizer, leaf_head)
+    return Part("relative", anchors=anchors, offsets=offsets)
 
 
-def _leaf_head(components: int, weight_prior: bool, spec: Any) -> Head:
-    if weight_prior and specs.is_continuous(spec):
-        return NormalHead(spec, _INITIAL_STD, fitting_std=_FITTING_STD)
-    if components > 1 and specs.is_continuous(spec):
-        return MixtureHead(spec, components)
-    return default_head(_INITIAL_STD)(spec)
+def _usual_head(components: int, weight_prior: bool) -> Part:
+    if components > 1:
+        return Part("mixture", components=components)
+    prior = {"fitting_std": _FITTING_STD} if weight_prior else {}
+    return Part("normal", initial_std=_INITIAL_STD, **prior)

@@ -1,7 +1,7 @@
 """Small functions that the agents share."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -10,7 +10,6 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfgail.core import ends
 from tfgail.core.errors import UserError
 from tfgail.ops import replicas
-from tfgail.ops.moments import weighted_mean
 
 Config = TypeVar("Config")
 
@@ -39,24 +38,6 @@ def frame_weights(step_type: tf.Tensor, weights: Any) -> tf.Tensor:
     if weights.shape.rank > real.shape.rank:
         raise UserError(f"weights have shape {weights.shape}, but the experience {real.shape}.")
     return real * weights[(..., *[None] * (real.shape.rank - weights.shape.rank))]
-
-
-def supervised_means(
-    values: Sequence[Any], step_type: tf.Tensor, weights: Any, lookahead: int
-) -> list[tf.Tensor]:
-    """Returns weighted means over the real steps before the lookahead, as this replica's part.
-
-    Each of `values` has one number for each such step, or one for each row, or is ().
-    """
-    weights = frame_weights(step_type, weights)[..., : -lookahead or None]
-    fraction, rank = replicas.fraction_of(weights), weights.shape.rank
-
-    def mean(value: Any) -> tf.Tensor:
-        value = tf.convert_to_tensor(value)
-        value = value[(..., *[None] * (rank - value.shape.rank))]
-        return fraction * weighted_mean(tf.where(weights != 0, value, 0.0), weights)
-
-    return [x if isinstance(x, tuple) else mean(x) for x in values]
 
 
 def gather(nest: Any, indices: tf.Tensor) -> Any:

@@ -22,10 +22,12 @@ from tfgail.agents.rl.off_policy import (
 )
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import check_integers, check_limits, check_numbers
+from tfgail.core.features import TaskFeatures
 from tfgail.networks.actor import Actor
-from tfgail.networks.builder import EncoderFactory, default_head
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.networks.builder import EncoderFactory
 from tfgail.networks.critic import Critic
-from tfgail.networks.heads.squashed import TanhHead
+from tfgail.networks.parts import Part
 from tfgail.ops.moments import weighted_mean
 from tfgail.policies.acting_policy import ActingPolicy
 from tfgail.policies.noise import OUNoise
@@ -124,6 +126,8 @@ class DDPGAgent(OffPolicyAgent):
         encoder: EncoderFactory | None = None,
         actor_network: Any = None,
         critic_network: Any = None,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         config = common.config_from(OffPolicyConfig, locals())
         check_integers(1, num_pairs=num_pairs, policy_delay=policy_delay)
@@ -137,13 +141,21 @@ class DDPGAgent(OffPolicyAgent):
         )
         check_limits(critic_gradient_clipping=critic_gradient_clipping)
         check_bounded(action_spec)
-        builder = config.builder(time_step_spec, action_spec, batch_norm=batch_normalization)
-        head = TanhHead if actor_network is None else default_head(_CLONING_STD, learn_std=False)
-        make_actor = builder.actors(actor_layers, head, network=actor_network)
+        head = Part("tanh")
+        if actor_network is not None:
+            head = Part("normal", initial_std=_CLONING_STD, learn_std=False)
+        builder = config.builder(
+            time_step_spec,
+            action_spec,
+            actor_layers,
+            batch_norm=batch_normalization,
+            head=head,
+            network=actor_network,
+        )
         make_critic = builder.critics(critic_layers, "critic_network", critic_network)
         pairs = [
             _ActorCriticPair(
-                WithTarget(make_actor),
+                WithTarget(builder.actor),
                 [WithTarget(make_critic) for _ in range(1 + twin_critics)],
                 (learning_rate, critic_learning_rate),
                 critic_gradient_clipping,

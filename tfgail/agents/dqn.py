@@ -18,8 +18,11 @@ from tfgail.agents.rl.off_policy import (
 )
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
+from tfgail.core.features import TaskFeatures
+from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.builder import EncoderFactory
 from tfgail.networks.heads.categorical import QHead
+from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import Splitter
 from tfgail.ops.moments import weighted_mean
 from tfgail.policies.acting_policy import ActingPolicy
@@ -82,22 +85,25 @@ class DQNAgent(OffPolicyAgent):
         encoder: EncoderFactory | None = None,
         q_network: Any = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         config = common.config_from(OffPolicyConfig, locals())
         check_numbers(0, 1, initial_epsilon=initial_epsilon, final_epsilon=final_epsilon)
         check_integers(1, epsilon_decay_steps=epsilon_decay_steps)
         check_limits(gradient_clipping=gradient_clipping)
         builder = config.builder(
-            time_step_spec, action_spec, observation_and_action_constraint_splitter
+            time_step_spec,
+            action_spec,
+            q_layers,
+            head=Part("q_values", epsilon=initial_epsilon, dueling=dueling and q_network is None),
+            network=q_network,
+            network_name="q_network",
+            splitter=observation_and_action_constraint_splitter,
         )
-        head = QHead(builder.action_spec, initial_epsilon, dueling=dueling and q_network is None)
-        if q_network is None:
-            make_actor = builder.actors(q_layers, lambda _: head, head=lambda _: head)
-        else:
-            make_actor = builder.network_actors("q_network", q_network, head)
-        network = WithTarget(make_actor)
+        network = WithTarget(builder.actor)
         actor = network.online
-        if actor.head is not head:
+        if not isinstance(head := actor.head, QHead):
             raise UserError("q_network must give a tensor of values, and not a distribution.")
         collect_policy = ActingPolicy(time_step_spec, actor, Sampling())
         super().__init__(time_step_spec, config, [actor], collect_policy)

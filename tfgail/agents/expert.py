@@ -1,6 +1,8 @@
 """The expert's steps as tensors that compiled code can sample from."""
 
 import dataclasses
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,11 @@ import tensorflow as tf
 
 from tfgail.agents import common
 from tfgail.agents.random_stream import RandomStream
-from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, step_weights, transitions_of
 from tfgail.core.episode import concatenate, duration, has_final
 from tfgail.core.errors import UserError
 from tfgail.core.transitions import Transitions
+from tfgail.data import frame_cache
 from tfgail.data.conform import conform_to_specs
 from tfgail.data.terminations import without_accidental_terminations
 
@@ -25,7 +27,8 @@ class ExpertSteps:
     """Demonstrations that conform to the specs, without their rewards. Checkpoints omit them.
 
     Without an `action_spec` the actions are not read. With `paired`, each step has its next
-    observation, and a step whose next one was not recorded is left out.
+    observation, and a step whose next one was not recorded is left out. The frames of
+    `cameras` are held reduced, so only the preprocessor that owns those can read them.
     """
 
     def __init__(
@@ -35,9 +38,10 @@ class ExpertSteps:
         action_spec: Any,
         *,
         paired: bool = False,
+        cameras: Mapping[int, Any],
     ) -> None:
         demonstrations = conform_to_specs(demonstrations, observation_spec, action_spec)
-        episodes = demonstrations.episodes
+        episodes = frame_cache.reduced(demonstrations, cameras).episodes
         # Each observation is held once, and the steps point to theirs.
         observations = concatenate([episode.observations for episode in episodes])
         starts = np.cumsum([0] + [len(e) + has_final(e) for e in episodes], dtype=np.int32)
@@ -54,7 +58,8 @@ class ExpertSteps:
         intended = without_accidental_terminations(demonstrations).episodes
         self.termination_rate = sum(e.terminated for e in intended) / sum(map(duration, episodes))
         self._steps, self._observations = tf.nest.map_structure(tf.constant, (steps, observations))
-        self._paired, self._size = paired, specs.size(observation_spec)
+        self._paired = paired
+        self._size = sum(math.prod(x.shape[1:]) for x in tf.nest.flatten(observations))
         lengths = np.array([len(e) - (paired and not has_final(e)) for e in episodes], np.int32)
         self.max_length, stops = int(lengths.max()), lengths.cumsum(dtype=np.int32)
         self._episode_bounds = np.repeat([stops - lengths, stops], lengths, 1)

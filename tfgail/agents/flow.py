@@ -1,13 +1,11 @@
 """Cloning with a generative head over chunks of actions, for demonstrations by people."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
@@ -16,14 +14,19 @@ from tfgail.agents.arguments import documented
 from tfgail.agents.cloning.agent import CloningAgent
 from tfgail.agents.cloning.learner import LearnerConfig
 from tfgail.agents.cloning.schedules import WarmupCosineDecay
-from tfgail.agents.flow_actor import ActorConfig, build_actor
+from tfgail.agents.description import task_features
+from tfgail.agents.flow_actor import describe_actor, state_changes
 from tfgail.agents.flow_sizes import FlowSizes
-from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
+from tfgail.core.features import TaskFeatures
 from tfgail.data.conform import conform_to_specs
+from tfgail.networks.actor import Actor
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.networks.builder import build_actor
 from tfgail.networks.frozen_images import FrozenImagePreprocessor
 from tfgail.networks.heads.flow import FlowHead
+from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import Splitter
 
 # An image costs far more than the head does, so each is trained on with several noises.
@@ -31,6 +34,10 @@ _NOISE_DRAWS_PER_IMAGE = 4
 # Without chunks there is none: an expert that reacts to each observation needs an exact clone.
 _STATE_NOISE_WITH_CHUNKS = 1.5
 _COUNTS = ("chunk_size", "history", "width", "total_steps", "batch_size")
+# Beside a stored description, which has the network's own sizes, only the last three count.
+_WITHOUT_DATA = FlowSizes(
+    chunk_size=1, history=1, width=1, total_steps=3000, weight_decay=0.1, batch_size=256
+)
 
 
 @documented
@@ -44,8 +51,8 @@ class FlowAgent(CloningAgent):
     Actions that are all discrete get a categorical head, which already holds any distribution.
 
     Args:
-        demonstrations: The expert's episodes, which are required. They give the sizes, the
-            statistics and the vocabulary.
+        demonstrations: The expert's episodes, which give the sizes, the statistics and the
+            vocabulary. Only an `actor_config` does without them, and there is then no state noise.
         chunk_size: The number of successive actions in a plan. By default it is 1 if the
             demonstrated actions change quickly and follow from each observation.
         chunk_steps: The number of steps that are taken before the next plan.
@@ -126,74 +133,91 @@ class FlowAgent(CloningAgent):
         batch_size: int | None = None,
         fine_detail: float | None = None,
         max_state_noise: float | None = None,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
-        if demonstrations is None:
+        if demonstrations is None and actor_config is None:
             raise UserError("FlowAgent needs demonstrations, from tfgail.load_demonstrations.")
         check_numbers(0, learning_rate=learning_rate)
         check_numbers(0, 0.9, augmentation=augmentation)
-        observation_spec, action_spec = tensor_spec.from_spec(
-            (time_step_spec.observation, action_spec)
-        )
-        demonstrations = conform_to_specs(demonstrations, observation_spec, action_spec)
         splitter = observation_and_action_constraint_splitter
         given = {k: x for k, x in locals().items() if k in FlowSizes._fields and x is not None}
         check_integers(1, blocks=blocks, **{k: x for k, x in given.items() if k in _COUNTS})
         check_numbers(0, **{k: x for k, x in given.items() if k not in _COUNTS})
-        usual = flow_sizes.sizes_for(
-            demonstrations, observation_spec, masked=bool(splitter), probe=probe_data
+        features = task_features(
+            time_step_spec, action_spec, demonstrations, features, actor_config
         )
+        usual = _WITHOUT_DATA
+        if demonstrations is not None:
+            observation_spec = features.observation_spec
+            demonstrations = conform_to_specs(
+                demonstrations, observation_spec, features.action_spec
+            )
+            usual = flow_sizes.sizes_for(
+                demonstrations, observation_spec, masked=bool(splitter), probe=probe_data
+            )
         sizes = usual._replace(**given)
-        chunk_size, history, width = sizes.chunk_size, sizes.history, sizes.width
         if state_noise is None:
-            state_noise = _STATE_NOISE_WITH_CHUNKS if chunk_size > 1 else 0.0
+            state_noise = _STATE_NOISE_WITH_CHUNKS if sizes.chunk_size > 1 else 0.0
         elif max_state_noise is None:
             sizes = sizes._replace(max_state_noise=math.inf)
         check_numbers(0, state_noise=state_noise)
-        has_images = any(map(specs.is_image, tf.nest.flatten(observation_spec)))
-        make_head = functools.partial(
-            FlowHead,
-            chunk_size=chunk_size,
-            chunk_steps=chunk_steps,
-            blend=blend,
-            delay=delay,
-            speed=speed,
-            width=width,
-            blocks=blocks,
-            integration_steps=integration_steps,
-            temperature=temperature,
-            relative_actions=relative_actions,
-            fine_detail=sizes.fine_detail,
-            played_fraction=sizes.played_fraction,
-            noise_draws=_NOISE_DRAWS_PER_IMAGE if has_images else 1,
-        )
-        config = common.config_from(ActorConfig, locals())
-        actor, changes = build_actor(config, demonstrations, observation_spec, action_spec)
-        frames, preprocessor = history + actor.lookahead, actor.preprocessor
-        frames_read = _frames_read(observation_spec, history, actor.encoder.reads_past_images)
+        if actor_config is None:
+            assert demonstrations is not None
+            head = Part(
+                "flow",
+                chunk_size=sizes.chunk_size,
+                chunk_steps=chunk_steps,
+                blend=blend,
+                delay=delay,
+                speed=speed,
+                width=sizes.width,
+                blocks=blocks,
+                integration_steps=integration_steps,
+                temperature=temperature,
+                relative_actions=relative_actions,
+                fine_detail=sizes.fine_detail,
+                played_fraction=sizes.played_fraction,
+                noise_draws=_NOISE_DRAWS_PER_IMAGE if features.has_images else 1,
+            )
+            actor_config = describe_actor(
+                features,
+                demonstrations,
+                head=head,
+                history=sizes.history,
+                width=sizes.width,
+                angles=angles,
+                instruction=instruction,
+                image_encoder=image_encoder,
+                tune_image_encoder=tune_image_encoder,
+                image_size=image_size,
+                splitter=splitter,
+            )
+        actor = build_actor(actor_config.with_own_parts(splitter=splitter))
+        history = actor.encoder.max_history or 1
+        frames = history + actor.lookahead
+        frames_read = _frames_read(features, history, actor.encoder.reads_past_images)
         schedule = WarmupCosineDecay(learning_rate, sizes.total_steps, final_fraction=0.0)
         traits: dict[str, Any] = {
             "frames_read": frames_read if frames > 1 else None,
             "batch_size": sizes.batch_size,
             "default_steps": sizes.total_steps,
             "usual_steps": usual.total_steps,
-            "sized": _as_arguments(sizes) | {"state_noise": state_noise},
+            "sized": {} if demonstrations is None else _as_arguments(sizes, state_noise),
             "set_total_steps": schedule.set_total_steps,
         }
-        if isinstance(preprocessor, FrozenImagePreprocessor):
-            traits["examples"], augmentation = preprocessor.precompute, 0
+        if isinstance(actor.preprocessor, FrozenImagePreprocessor):
+            augmentation = 0
         length = frames if frames > 1 else None
         super().__init__(
             time_step_spec, actor, demonstrations, length, train_step_counter, **traits
         )
         seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
-        assert preprocessor.normalizer is not None
-        scale = flow_sizes.noise_scale(changes, np.asarray(preprocessor.normalizer.scale))
-        noise = np.pad(
-            np.minimum(state_noise * scale, sizes.max_state_noise),
-            (0, preprocessor.spec.vector.shape[0] - len(scale)),
-        )
-        if isinstance(actor.head, FlowHead):
-            actor.head.scaler.add_anchor_noise(noise)
+        self._cloning.fixes_statistics, noise = True, np.zeros(())
+        if demonstrations is not None:
+            noise = _noise_of_columns(actor, demonstrations, state_noise, sizes.max_state_noise)
+            if isinstance(actor.head, FlowHead):
+                actor.head.scaler.add_anchor_noise(noise)
         update = LearnerConfig(
             schedule=schedule,
             optimizer=optimizer,
@@ -203,23 +227,36 @@ class FlowAgent(CloningAgent):
         self._learn_with(
             update, history=history, state_noise=noise, augmentation=augmentation, seed=seed
         )
-        LOGGER.info(
-            "The policy reads %d frames and plans %d steps, with a network %d wide.",
-            *(history, actor.head.chunk_size, width),
-        )
+        if demonstrations is not None:
+            LOGGER.info(
+                "The policy reads %d frames and plans %d steps, with a network %d wide.",
+                *(history, actor.head.chunk_size, sizes.width),
+            )
 
     def _check(self, experience: Trajectory) -> None:
         if self.train_sequence_length:
             common.check_time_axis(self, experience, self.train_sequence_length)
 
 
-def _as_arguments(sizes: FlowSizes) -> dict[str, Any]:
+def _noise_of_columns(
+    actor: Actor, demonstrations: Demonstrations, multiple: float, most: float
+) -> np.ndarray:
+    """Returns the deviation of the noise on each column of the fitted preprocessor's vector."""
+    preprocessor, changes = actor.preprocessor, state_changes(actor, demonstrations)
+    assert preprocessor.normalizer is not None
+    scale = flow_sizes.noise_scale(changes, np.asarray(preprocessor.normalizer.scale))
+    choices = preprocessor.spec.vector.shape[0] - len(scale)
+    return np.pad(np.minimum(multiple * scale, most), (0, choices))
+
+
+def _as_arguments(sizes: FlowSizes, state_noise: float) -> dict[str, Any]:
     """Leaves out the length of training, which is the run's to set, and limits that are none."""
-    return {k: x for k, x in sizes._asdict().items() if k != "total_steps" and x != math.inf}
+    values = sizes._asdict() | {"state_noise": state_noise}
+    return {k: x for k, x in values.items() if k != "total_steps" and x != math.inf}
 
 
-def _frames_read(spec: Any, history: int, reads_past_images: bool) -> list[range]:
+def _frames_read(features: TaskFeatures, history: int, reads_past_images: bool) -> list[range]:
     return [
-        range(history - 1 if specs.is_image(leaf) and not reads_past_images else 0, history)
-        for leaf in tf.nest.flatten(spec)
+        range(history - 1 if feature.is_image and not reads_past_images else 0, history)
+        for feature in tf.nest.flatten(features.observation)
     ]

@@ -14,6 +14,7 @@ from tfgail.agents.rewards.discriminator import (
 )
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
+from tfgail.core.features import TaskFeatures
 from tfgail.networks.builder import EncoderFactory
 
 
@@ -79,6 +80,8 @@ class GAILAgent(RewardAgent):
             the features' specs. By default images pass through convolutions.
         bc_steps: For one of TF-Agents' agents as the generator, the number of gradient steps of
             behavioural cloning that `initialize` takes. tfgail's have this argument themselves.
+        features: What each array of an observation and of an action is, such as an image or an
+            angle. By default that is decided from the specs and the demonstrations.
 
     Raises:
         ValueError: The generator or the demonstrations are missing or unusable.
@@ -116,6 +119,7 @@ class GAILAgent(RewardAgent):
         bc_steps: int = 0,
         hold_last_state: bool = False,
         discriminator_augmentation: float = 0.0,
+        features: TaskFeatures | None = None,
     ) -> None:
         config = common.config_from(DiscriminatorConfig, locals())
 

@@ -14,6 +14,8 @@ from tfgail.agents.gradient_updater import compiled
 from tfgail.agents.rl.on_policy import OnPolicyAgent, OnPolicyConfig, Samples, flat
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import check_integers, check_limits, check_numbers
+from tfgail.core.features import TaskFeatures
+from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.builder import EncoderFactory, HeadFactory
 from tfgail.networks.layers import static_shape
 from tfgail.networks.preprocessor import Splitter
@@ -76,6 +78,8 @@ class PPOAgent(OnPolicyAgent):
         actor_network: Any = None,
         value_network: Any = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         config = common.config_from(OnPolicyConfig, locals())
         check_integers(0, warmup_rounds=warmup_rounds)

@@ -15,6 +15,8 @@ from tfgail.agents.rl.on_policy import OnPolicyAgent, OnPolicyConfig, Samples, f
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import LAST, is_step
 from tfgail.core.errors import UserError, check_integers
+from tfgail.core.features import TaskFeatures
+from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.builder import EncoderFactory, HeadFactory
 from tfgail.networks.normalizer import Normalizer
 from tfgail.networks.preprocessor import Splitter
@@ -69,6 +71,8 @@ class ReinforceAgent(OnPolicyAgent):
         actor_network: Any = None,
         value_network: Any = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         config = common.config_from(OnPolicyConfig, locals())
         check_integers(1, episodes_per_update=episodes_per_update)

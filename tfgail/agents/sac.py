@@ -22,9 +22,11 @@ from tfgail.agents.rl.off_policy import (
 )
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import check_limits, check_numbers
-from tfgail.networks.builder import EncoderFactory, default_head
+from tfgail.core.features import TaskFeatures
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.networks.builder import EncoderFactory
 from tfgail.networks.critic import Critic
-from tfgail.networks.heads.squashed import SquashedNormalHead
+from tfgail.networks.parts import Part
 from tfgail.ops.moments import weighted_mean
 from tfgail.policies.acting_policy import ActingPolicy
 from tfgail.policies.noise import Sampling
@@ -88,6 +90,8 @@ class SACAgent(OffPolicyAgent):
         actor_network: Any = None,
         critic_network: Any = None,
         critic_layer_norm: bool = False,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
     ) -> None:
         config = common.config_from(OffPolicyConfig, locals())
         check_numbers(
@@ -99,9 +103,13 @@ class SACAgent(OffPolicyAgent):
         check_numbers(-1e9, 1e9, target_entropy=target_entropy or 0)
         check_limits(gradient_clipping=gradient_clipping)
         check_bounded(action_spec)
-        builder = config.builder(time_step_spec, action_spec)
-        head = SquashedNormalHead if actor_network is None else default_head(_INITIAL_STD)
-        actor = builder.actors(actor_layers, head, network=actor_network)()
+        head = Part("squashed_normal")
+        if actor_network is not None:
+            head = Part("normal", initial_std=_INITIAL_STD)
+        builder = config.builder(
+            time_step_spec, action_spec, actor_layers, head=head, network=actor_network
+        )
+        actor = builder.actor()
         make_critic = builder.critics(
             critic_layers, "critic_network", critic_network, layer_norm=critic_layer_norm
         )
@@ -128,6 +136,9 @@ class SACAgent(OffPolicyAgent):
             "critic_optimizer": self._critic_updater.optimizer,
             "temperature_optimizer": self._temperature_updater.optimizer,
         }
+
+    def _initial_variables(self) -> dict[str, Any]:
+        return super()._initial_variables() | {"initial_temperature": [self._log_temperature]}
 
     def _learn(self, batch: Batch, *, apply: bool) -> LossInfo:
         actor, critics = self._actor, [critic.online for critic in self._critics]

@@ -30,8 +30,10 @@ from tfgail.core.errors import (
     nearest,
 )
 from tfgail.core.factories import parameters_of
+from tfgail.core.features import TaskFeatures
 from tfgail.core.traits import Traits
 from tfgail.data.conform import conform_to_specs
+from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.preprocessor import Splitter
 from tfgail.networks.transformer.network import RoboticsTransformer
 from tfgail.ops import replicas
@@ -76,6 +78,8 @@ class SequenceAgent(Agent):
             the mask of legal actions, as in TF-Agents. The network must name this argument too.
         weight_decay: The fraction of each dense kernel that a step of the default optimiser
             removes, over the learning rate.
+        features: What each array is, for a network that names this argument.
+        actor_config: A stored description of the actor, for a network that names this argument.
         **kwargs: Further arguments of `TFAgent`, such as `train_step_counter`.
     """
 
@@ -95,6 +99,8 @@ class SequenceAgent(Agent):
         gradient_clipping: float | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
         weight_decay: float = 0.0,
+        features: TaskFeatures | None = None,
+        actor_config: ActorConfig | None = None,
         **kwargs: Any,
     ) -> None:
         check_integers(1, time_sequence_length=time_sequence_length, total_steps=total_steps or 1)
@@ -107,7 +113,8 @@ class SequenceAgent(Agent):
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         counter = common.step_counter(kwargs.pop("train_step_counter", None))
         named = parameters_of(actor_network)
-        optional: dict[str, Any] = {}
+        offered = {"features": features, "actor_config": actor_config}
+        optional: dict[str, Any] = {k: x for k, x in offered.items() if x and k in named}
         if demonstrations is not None and "demonstrations" in named:
             specs = time_step_spec.observation, action_spec
             optional["demonstrations"] = conform_to_specs(demonstrations, *specs)
@@ -183,6 +190,7 @@ class SequenceAgent(Agent):
             lookahead=self.lookahead,
             counters={"nonfinite_gradients": self.nonfinite_gradients},
             set_total_steps=self._schedule.set_total_steps,
+            **({"cameras": {}} if self._uses_protocol else {}),
         )
 
     def stored_parts(self) -> dict[str, Any]:

@@ -5,14 +5,16 @@ from typing import Any
 import tensorflow as tf
 from tf_agents import agents
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
-from tf_agents.specs import tensor_spec
 
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations, transitions_of
+from tfgail.core.features import TaskFeatures
 from tfgail.core.traits import Traits
 from tfgail.networks.actor import Actor
-from tfgail.networks.builder import NetworkBuilder, default_head
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.networks.builder import ActorBuilder
 from tfgail.networks.heads.base import Head
+from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import Preprocessor
 
 # What each of TF-Agents' agents learns from, and the attribute that holds its policy's network.
@@ -72,8 +74,8 @@ def usual_score(action_spec: Any, head: Head | None = None) -> str:
 class _StockPreprocessor(Preprocessor):
     """Applies, and fits, the observation normaliser of TF-Agents' PPO."""
 
-    def __init__(self, spec: Any, splitter: Any, normalizer: Any) -> None:
-        super().__init__(spec, normalizer and normalizer.normalize, splitter, standardize=False)
+    def __init__(self, features: Any, splitter: Any, normalizer: Any) -> None:
+        super().__init__(features, normalizer and normalizer.normalize, splitter, standardize=False)
         self._update = normalizer and normalizer.update
 
     def fit(self, demonstrations: Demonstrations) -> None:
@@ -84,15 +86,14 @@ class _StockPreprocessor(Preprocessor):
 
 
 def _actor(agent: TFAgent, network: Any) -> Actor:
-    observation_spec, action_spec = tensor_spec.from_spec(
-        (agent.time_step_spec.observation, agent.action_spec)
-    )
+    features = TaskFeatures.of(agent.time_step_spec.observation, agent.action_spec)
     preprocessor = _StockPreprocessor(
-        observation_spec,
+        features.observation,
         # A greedy policy does not pass on the splitter of the policy that it wraps.
         agent.policy.observation_and_action_constraint_splitter
         or agent.collect_policy.observation_and_action_constraint_splitter,
         getattr(agent, "_observation_normalizer", None),
     )
-    head = default_head(_CLONING_STD, learn_std=False)
-    return NetworkBuilder(preprocessor, action_spec).network_actors("The network", network, head)()
+    head = Part("normal", initial_std=_CLONING_STD, learn_std=False)
+    config = ActorConfig(features, head, network=network, network_name="The network")
+    return ActorBuilder(config, preprocessor).actor()

@@ -46,6 +46,8 @@ class Traits:
             budget of time requires.
         sized: The values that it took from the data, by the names of its arguments. A run stores
             them, and passes them when it is resumed or loaded.
+        initial_variables: By the name of an argument, the agent's own variables whose first value
+            it gives. A resumed run that changes the argument sets them anew.
     """
 
     data: str | None = None
@@ -70,6 +72,7 @@ class Traits:
     cameras: Mapping[int, Any] = dataclasses.field(default_factory=dict)
     set_total_steps: Callable[[int], Any] = lambda steps: None
     sized: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    initial_variables: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.data not in _DATA:

@@ -10,11 +10,8 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfgail.core import specs
 from tfgail.core.ends import FIRST
 from tfgail.networks.actor import Actor
-from tfgail.networks.encoders.base import FlatEncoder
-from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
 from tfgail.networks.mlp import MLP
 from tfgail.networks.preprocessor import CLIP
 from tfgail.policies.acting_policy import ActingPolicy
@@ -28,15 +25,12 @@ def can_mirror(policy: TFPolicy) -> bool:
     if not isinstance(policy, ActingPolicy) or policy.actor is None or policy.noise.drawing:
         return False
     actor, random = policy.actor, _sampler_random(policy, np.random.default_rng(0))
-    preprocessor, spec, head = actor.preprocessor, actor.preprocessor.spec, actor.head
     return (
-        not (preprocessor.observation_fn or preprocessor.splitter or spec.images or actor.lookahead)
-        and not (tf.nest.is_nested(spec.observation) or tf.nest.is_nested(head.codec.spec))
-        and specs.is_continuous(spec.observation)
-        and type(actor.encoder) in (FlatEncoder, ConvolutionalEncoder)
+        actor.is_plain_mlp
         and isinstance(actor.projection, MLP)
         and actor.projection.activation in _ACTIVATIONS
-        and head.numpy_sampler(random) is not None
+        and not (actor.lookahead or tf.nest.is_nested(policy.action_spec))
+        and actor.head.numpy_sampler(random) is not None
     )
 
 

@@ -11,16 +11,13 @@ from tf_agents.specs import array_spec, tensor_spec
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfgail.networks.builder import default_head
-from tfgail.networks.heads.nested import head_for
+from tfgail.networks.registry import HEADS
 from tfgail.policies.mirror import Mirror, can_mirror
 
 
 def as_py_policy(policy: TFPolicy, seed: int) -> "BatchedPyPolicy":
     """Returns the fastest `PyPolicy` that acts as `policy` does."""
-    if can_mirror(policy):
-        return NumpyActorPolicy(policy, Mirror(policy, seed))
-    return BatchedPyPolicy(policy)
+    return BatchedPyPolicy(policy, Mirror(policy, seed) if can_mirror(policy) else None)
 
 
 def is_plain_mlp(policy: TFPolicy) -> bool:
@@ -87,7 +84,7 @@ class RandomPolicy(BatchedPyPolicy):
         self._random = np.random.RandomState(seed)
         self._splitter = policy.observation_and_action_constraint_splitter
         if self._splitter:
-            self._head = head_for(policy.action_spec, default_head(1.0))
+            self._head = HEADS["normal"](policy.action_spec, initial_std=1.0)
             self._legal_sample = tf.function(self._sample_with_mask, autograph=False)
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
@@ -103,10 +100,3 @@ class RandomPolicy(BatchedPyPolicy):
         uniform = tf.zeros([unmasked.shape[0], self._head.size])
         legal = self._head.sample(self._head.read(uniform, self._splitter(observation)[1]), seed)
         return codec.unflatten(tf.where(codec.is_continuous, unmasked, legal))
-
-
-GraphPolicy = BatchedPyPolicy
-
-
-class NumpyActorPolicy(BatchedPyPolicy):
-    """Has a mirror."""

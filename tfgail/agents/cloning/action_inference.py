@@ -8,12 +8,11 @@ from tfgail.agents import common
 from tfgail.agents.cloning.learner import CloningLearner, LearnerConfig, Losses
 from tfgail.agents.random_stream import RandomStream
 from tfgail.core.transitions import Transitions
-from tfgail.networks.builder import default_head
 from tfgail.networks.fixed_features import FixedFeatures
-from tfgail.networks.heads.nested import head_for
 from tfgail.networks.mlp import MLP
 from tfgail.networks.normalizer import Normalizer
 from tfgail.networks.preprocessor import CLIP, Preprocessor
+from tfgail.networks.registry import HEADS
 from tfgail.ops.moments import weighted_mean
 from tfgail.storage.names import Module
 
@@ -36,7 +35,7 @@ class InverseDynamics(Module):
         super().__init__()
         self._preprocessor = preprocessor
         self._features = FixedFeatures(preprocessor, expert.observation)
-        self._head = head_for(action_spec, default_head(_STD, learn_std=False))
+        self._head = HEADS["normal"](action_spec, initial_std=_STD, learn_std=False)
         # One step changes little, so the change is standardised by itself.
         self._change = Normalizer([self._features.size])
         encode = self._features.in_blocks

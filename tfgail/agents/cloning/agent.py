@@ -37,7 +37,11 @@ def cloning_traits(action_spec: Any, actor: Actor | None, **others: Any) -> Trai
     """Returns the traits of an agent that clones into `actor`, or into a network of its own."""
     of_actor: dict[str, Any] = {}
     if actor is not None:
-        of_actor = {"actor": lambda: actor, "lookahead": actor.lookahead}
+        of_actor = {
+            "actor": lambda: actor,
+            "lookahead": actor.lookahead,
+            "cameras": actor.preprocessor.cameras,
+        }
     return Traits(
         data="offline",
         learns_from_reward=False,

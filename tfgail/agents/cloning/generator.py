@@ -18,12 +18,10 @@ from tfgail.agents.expert import ExpertSteps
 from tfgail.agents.gradient_updater import compiled, trainable_variables
 from tfgail.agents.random_stream import RandomStream
 from tfgail.core import ends
-from tfgail.core.demonstrations import Demonstrations, has_actions, metadata_of
+from tfgail.core.demonstrations import Demonstrations, has_actions
 from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
 from tfgail.data.conform import conform_to_specs
 from tfgail.networks.actor import Actor
-from tfgail.networks.angles import use_angles
-from tfgail.networks.channels_last import has_large_images
 from tfgail.networks.heads.categorical import CategoricalHead
 from tfgail.networks.layers import static_shape
 from tfgail.runtime.interrupts import uninterrupted
@@ -88,6 +86,7 @@ class Cloning(Module):
     Attributes:
         inference: The inverse dynamics model, if the expert's actions are inferred.
         pulses: Weighs the steps of the expert's rare pulses, if there are any.
+        fixes_statistics: Whether the statistics stay as they are, and do not follow the batches.
         steps: The length of the pretraining.
         budget: Maps the pretraining's steps so far to the length that the run has time for.
     """
@@ -98,9 +97,10 @@ class Cloning(Module):
         super().__init__()
         self._actor, self._config, self._random = actor, config, random
         self._steps_taken = tf.Variable(0, trainable=False, name="cloning_steps")
-        self._has_images = has_large_images(actor.preprocessor.spec.observation)
+        self._has_images = actor.preprocessor.has_large_images
         self.inference: InverseDynamics | None = None
         self.pulses: PulseWeights | None = None
+        self.fixes_statistics = config.demonstrations is not None
         self.steps = config.bc_steps
         self.budget: Callable[[int], int] = lambda taken: config.bc_steps
         if (demonstrations := config.demonstrations) is None:
@@ -109,7 +109,6 @@ class Cloning(Module):
         reads_actions = not infers and (config.clones or has_actions(demonstrations))
         specs = observation_spec, actor.head.codec.spec if reads_actions else None
         demonstrations = conform_to_specs(demonstrations, *specs)
-        use_angles(actor, metadata_of(demonstrations).angles)
         actor.preprocessor.fit(demonstrations)
         if reads_actions:
             # A generative head draws a pulse as often as it was demonstrated.
@@ -117,7 +116,9 @@ class Cloning(Module):
                 self.pulses = PulseWeights(demonstrations, actor.preprocessor)
             actor.head.fit(demonstrations, actor.preprocessor)
         if config.clones:
-            self._expert = ExpertSteps(demonstrations, *specs, paired=infers)
+            # A user's network reads whole frames, even where a built-in critic reduces them.
+            cameras = {} if actor.config.network else actor.preprocessor.cameras
+            self._expert = ExpertSteps(demonstrations, *specs, paired=infers, cameras=cameras)
         if infers:
             self.inference = InverseDynamics(
                 actor.preprocessor, actor.head.codec.spec, self._expert.for_statistics()
@@ -126,7 +127,7 @@ class Cloning(Module):
             rate = _IMAGE_LEARNING_RATE if self._has_images else _LEARNING_RATE
             self._schedule = schedules.cosine(rate, config.bc_steps)
             update = LearnerConfig(schedule=self._schedule, prior_steps=self._expert.count)
-            exploration = {id(v) for v in actor.head.variables if v.name.startswith("log_std")}
+            exploration = set(map(id, actor.exploration_variables))
             variables = [v for v in trainable_variables(actor) if id(v) not in exploration]
             self._learner = CloningLearner(self._loss_of(actor), variables, update, actor)
             self._compiled_fit = compiled(self._fit, actor)
@@ -140,10 +141,6 @@ class Cloning(Module):
     def pretraining_optimizer(self) -> Any:
         """The optimiser of the pretraining, which only an unfinished start's checkpoint holds."""
         return self._learner.optimizer if self._config.bc_steps else None
-
-    @property
-    def fixes_statistics(self) -> bool:
-        return self._config.demonstrations is not None
 
     @property
     def progress(self) -> tf.Tensor:

@@ -27,7 +27,6 @@ def find_anchors(
 ) -> list[Anchor]:
     """Returns the actions that a number of the state follows. The data must fit the specs."""
     angles, codec = metadata_of(demonstrations).angles, ActionCodec(action_spec)
-    preprocessor.use_angles(angles)
     codec.use_angles(angles_of(angles, "actions"), action_spec)
     states = _table(preprocessor.demonstrated_numbers(demonstrations), demonstrations)
     actions = _table(_flat_actions(demonstrations), demonstrations)

@@ -112,6 +112,7 @@ class RewardAgent(Agent):
             on_warm_start=self._on_warm_start,
             holds_last_state=reward.holds_last_state,
             exports={**inner.exports, **reward.exports()},
+            initial_variables=reward.initial_variables(),
         )
 
     def stored_parts(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The interface of a reward."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,10 @@ class Reward(Module):
     def loss(self, steps: Transitions, weights: tf.Tensor) -> LossInfo:
         """Returns its own loss and metrics, and changes nothing."""
         return LossInfo(tf.constant(0.0), ())
+
+    def initial_variables(self) -> Mapping[str, Sequence[tf.Variable]]:
+        """Returns the variables whose first value an argument of its agent gives; see `Traits`."""
+        return {}
 
     def exports(self) -> Mapping[str, Callable[[Path], None]]:
         """Returns functions that each write a SavedModel, by its folder's name in a run folder."""

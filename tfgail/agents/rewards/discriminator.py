@@ -2,29 +2,30 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo, TFAgent
-from tf_agents.specs.tensor_spec import from_spec
 
 from tfgail.agents import common
+from tfgail.agents.description import task_features
 from tfgail.agents.expert import ExpertSteps
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled, trainable_variables
 from tfgail.agents.random_stream import RandomStream
 from tfgail.agents.rewards.base import Reward
-from tfgail.core import frames
-from tfgail.core.demonstrations import Demonstrations, metadata_of
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import check_integers, check_limits, check_numbers, chosen, notice
+from tfgail.core.features import TaskFeatures
 from tfgail.core.transitions import Transitions
 from tfgail.data.terminations import with_last_state_held
 from tfgail.networks import discriminator as discriminators
-from tfgail.networks.builder import EncoderFactory, NetworkBuilder
-from tfgail.networks.channels_last import has_large_images
+from tfgail.networks.builder import EncoderFactory, build_encoder
 from tfgail.networks.discriminator import Discriminator, Inputs
-from tfgail.networks.encoders.convolutional import ConvolutionalEncoder
+from tfgail.networks.encoders.base import Encoder
 from tfgail.networks.mlp import MLP
+from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import Preprocessor
 from tfgail.ops import adversarial
 from tfgail.ops.moments import weighted_mean
@@ -41,6 +42,7 @@ _SATURATED_ACCURACY, _SATURATED_UPDATES = 0.99, 30
 class DiscriminatorConfig:
     """The arguments of `GAILAgent` that describe the discriminator, and how it learns."""
 
+    features: TaskFeatures | None
     reward: str
     absorbing_states: bool
     hold_last_state: bool
@@ -99,17 +101,17 @@ class DiscriminatorLossInfo(NamedTuple):
 class DiscriminatorReward(Reward):
     """Trains a discriminator, and pays for the steps that it takes for the expert's."""
 
+    _reduces_frames = True
+
     def __init__(
         self, generator: TFAgent, demonstrations: Demonstrations, config: DiscriminatorConfig
     ) -> None:
         super().__init__(generator, demonstrations)
-        observation_spec, action_spec = from_spec(
-            (generator.time_step_spec.observation, generator.action_spec)
-        )
+        specs = generator.time_step_spec, generator.action_spec
+        features = task_features(*specs, demonstrations, config.features)
         activation = config.discriminator_activation
-        encoder = functools.partial(ConvolutionalEncoder, activation=activation)
-        preprocessor = Preprocessor(observation_spec, config.observation_fn)
-        preprocessor.use_angles(metadata_of(demonstrations).angles)
+        encoder = config.discriminator_encoder or Part("convolutional", activation=activation)
+        preprocessor = Preprocessor(features.observation, config.observation_fn)
         make_mlp = functools.partial(
             MLP,
             hidden=config.discriminator_layers,
@@ -122,7 +124,9 @@ class DiscriminatorReward(Reward):
         self._config = config
         self.discriminator = discriminator = self._make_discriminator(
             generator,
-            NetworkBuilder(preprocessor, action_spec, config.discriminator_encoder or encoder),
+            features,
+            preprocessor,
+            functools.partial(build_encoder, encoder, preprocessor),
             discriminators.INPUT_KINDS[config.discriminator_inputs],
             make_mlp,
         )
@@ -131,9 +135,10 @@ class DiscriminatorReward(Reward):
         self.holds_last_state = config.hold_last_state
         self._expert = expert = ExpertSteps(
             with_last_state_held(demonstrations) if config.hold_last_state else demonstrations,
-            observation_spec,
-            action_spec if discriminator.kind.action else None,
+            features.observation_spec,
+            features.action_spec if discriminator.kind.action else None,
             paired=self.reads_next_observation,
+            cameras=preprocessor.cameras if self._reduces_frames else {},
         )
         self._updater = GradientUpdater(
             config.discriminator_optimizer or adam(config.discriminator_learning_rate),
@@ -143,7 +148,7 @@ class DiscriminatorReward(Reward):
             discriminator,
         )
         self._random = RandomStream()
-        has_images = has_large_images(discriminator.preprocessor.spec.observation)
+        has_images = preprocessor.has_large_images
         self._interpolations = _IMAGE_INTERPOLATIONS if has_images else _MAX_INTERPOLATIONS
         self._absorbing_logit = tf.Variable(0.0, trainable=False, name="absorbing_logit")
         # The policy's recent terminations and steps.
@@ -170,6 +175,10 @@ class DiscriminatorReward(Reward):
             "metrics": self._metrics,
             "saturated_updates": self._saturated_updates,
         }
+
+    def initial_variables(self) -> dict[str, Sequence[tf.Variable]]:
+        statistics = self.discriminator.preprocessor.variables
+        return {"observation_statistics": statistics, "observation_fn": statistics}
 
     def __call__(self, steps: Transitions, task_reward: None) -> tf.Tensor:
         return self._compiled_rewards(steps)
@@ -199,13 +208,15 @@ class DiscriminatorReward(Reward):
     def _make_discriminator(
         self,
         generator: TFAgent,
-        builder: NetworkBuilder,
+        features: TaskFeatures,
+        preprocessor: Preprocessor,
+        make_encoder: Callable[[], Encoder],
         kind: discriminators.InputKind,
         make_mlp: Callable[[int], MLP],
     ) -> Discriminator:
-        arguments = builder.preprocessor, builder.action_spec, kind
+        arguments = preprocessor, features.action_spec, kind
         if (network := self._config.discriminator_network) is None:
-            return discriminators.GAILDiscriminator(*arguments, builder.encoder, make_mlp)
+            return discriminators.GAILDiscriminator(*arguments, make_encoder, make_mlp)
         return discriminators.NetworkDiscriminator(*arguments, network)
 
     def _train(self, steps: Transitions, weights: tf.Tensor) -> DiscriminatorLossInfo:
@@ -234,12 +245,27 @@ class DiscriminatorReward(Reward):
             return sides
         offset = fraction * (2 * self._random.uniform([2]) - 1)
 
-        def rolled(x: tf.Tensor) -> tf.Tensor:
-            if not frames.has_image_shape(tuple(x.shape[1:])):
+        def rolled(x: tf.Tensor, axes: list[int] | None) -> tf.Tensor:
+            if axes is None:
                 return x
-            return tf.roll(x, tf.cast(tf.round(offset * x.shape[1:3].as_list()), tf.int32), [1, 2])
+            shifts = tf.round(offset * [x.shape[axis] for axis in axes])
+            return tf.roll(x, tf.cast(shifts, tf.int32), axes)
 
-        return tf.nest.map_structure(rolled, sides)
+        def augmented(side: Inputs) -> Inputs:
+            pairs = itertools.zip_longest(tf.nest.flatten(side.smooth), self._image_axes())
+            parts = list(itertools.starmap(rolled, pairs))
+            return side._replace(smooth=tf.nest.pack_sequence_as(side.smooth, parts))
+
+        return augmented(sides[0]), augmented(sides[1])
+
+    def _image_axes(self) -> list[list[int] | None]:
+        """Returns the vertical and horizontal axis, or None, of each array before the action."""
+        preprocessor = self.discriminator.preprocessor
+        layouts = [None] + ["hwc"] * len(preprocessor.spec.images)
+        if self._config.discriminator_network is not None:
+            layouts = [x.pixels and x.pixels.layout for x in tf.nest.flatten(preprocessor.features)]
+        axes = [[1 + x.index("h"), 1 + x.index("w")] if x else None for x in layouts]
+        return axes * (1 + self.reads_next_observation)
 
     def _rewards(self, steps: Transitions) -> tf.Tensor:
         """Returns each step's reward, less the absorbing state's.

@@ -8,25 +8,27 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.policies.tf_policy import TFPolicy
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfgail.agents import common
 from tfgail.agents.base import ActorAgent
 from tfgail.agents.cloning.generator import CloningConfig, InferenceSchedule
+from tfgail.agents.description import actor_builder, task_features
 from tfgail.agents.gradient_updater import compiled
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import LAST
 from tfgail.core.errors import UserError, check_integers, check_numbers
+from tfgail.core.features import TaskFeatures
 from tfgail.core.traits import Traits
 from tfgail.networks.action_codec import ActionCodec
 from tfgail.networks.actor import Actor
-from tfgail.networks.builder import EncoderFactory, NetworkBuilder
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.networks.builder import ActorBuilder, EncoderFactory
 from tfgail.networks.critic import Critic
 from tfgail.networks.model import Model
-from tfgail.networks.preprocessor import Preprocessor, Splitter
+from tfgail.networks.parts import Part
 from tfgail.ops import returns
 from tfgail.ops.moments import weighted_mean
 from tfgail.storage.names import Module, named_variables
@@ -52,6 +54,8 @@ class OffPolicyConfig:
     discount_factor: float
     target_update_tau: float
     train_step_counter: tf.Variable | None
+    features: TaskFeatures | None
+    actor_config: ActorConfig | None
 
     def __post_init__(self) -> None:
         check_integers(1, n_step=self.n_step, sequence_length=self.sequence_length)
@@ -64,13 +68,21 @@ class OffPolicyConfig:
         self,
         time_step_spec: TimeStep,
         action_spec: Any,
-        splitter: Splitter | None = None,
-        **mlp: Any,
-    ) -> NetworkBuilder:
-        """Returns the builder of the agent's networks."""
-        seen, action_spec = tensor_spec.from_spec((time_step_spec.observation, action_spec))
-        preprocessor = Preprocessor(seen, self.observation_fn, splitter)
-        return NetworkBuilder(preprocessor, action_spec, self.encoder, activation="relu", **mlp)
+        layers: Sequence[int],
+        *,
+        batch_norm: bool = False,
+        **fields: Any,
+    ) -> ActorBuilder:
+        """Returns the builder of the agent's networks, given further fields of `ActorConfig`."""
+        stored = self.actor_config
+        return actor_builder(
+            stored,
+            task_features(time_step_spec, action_spec, self.demonstrations, self.features, stored),
+            encoder=self.encoder,
+            projection=Part("mlp", layers=layers, activation="relu", batch_norm=batch_norm),
+            observation_fn=self.observation_fn,
+            **fields,
+        )
 
 
 class Batch(NamedTuple):

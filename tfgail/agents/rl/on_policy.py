@@ -13,17 +13,21 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfgail.agents import common
 from tfgail.agents.base import ActorAgent
 from tfgail.agents.cloning.generator import BATCH_SIZE, CloningConfig, InferenceSchedule
+from tfgail.agents.description import actor_builder, task_features
 from tfgail.agents.gradient_updater import GradientUpdater, adam, compiled
 from tfgail.core import specs
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.ends import LAST
 from tfgail.core.errors import check_limits, check_numbers
+from tfgail.core.features import TaskFeatures
 from tfgail.core.traits import Traits
-from tfgail.networks.builder import EncoderFactory, HeadFactory, NetworkBuilder, default_head
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.networks.builder import EncoderFactory, HeadFactory
 from tfgail.networks.critic import Critic
 from tfgail.networks.layers import static_shape
 from tfgail.networks.normalizer import Normalizer
-from tfgail.networks.preprocessor import Preprocessor, Splitter, zeros_of
+from tfgail.networks.parts import Part
+from tfgail.networks.preprocessor import Splitter, zeros_of
 from tfgail.ops import likelihoods, returns
 from tfgail.ops.moments import weighted_mean, weighted_moments
 from tfgail.policies.acting_policy import ActingPolicy
@@ -59,6 +63,8 @@ class OnPolicyConfig:
     entropy_regularization: float
     gradient_clipping: float | None
     train_step_counter: tf.Variable | None
+    features: TaskFeatures | None
+    actor_config: ActorConfig | None
 
     def __post_init__(self) -> None:
         check_numbers(0, 1, discount_factor=self.discount_factor)
@@ -117,17 +123,22 @@ class OnPolicyAgent(ActorAgent):
         check_numbers(0, 1, lambda_value=lambda_value)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         cloning_config = common.config_from(CloningConfig, vars(config), schedule=schedule)
-        splitter = config.observation_and_action_constraint_splitter
-        preprocessor = Preprocessor(time_step_spec.observation, config.observation_fn, splitter)
-        builder = NetworkBuilder(preprocessor, action_spec, config.encoder)
         std = config.initial_std or (_STD_AFTER_CLONING if config.bc_steps else _STD_FROM_SCRATCH)
-        actor = builder.actors(
-            config.actor_layers,
-            default_head(std, learn_std=learn_std),
-            head=config.head,
+        stored = config.actor_config
+        builder = actor_builder(
+            stored,
+            task_features(
+                time_step_spec, action_spec, config.demonstrations, config.features, stored
+            ),
+            head=config.head or Part("normal", initial_std=std, learn_std=learn_std),
+            encoder=config.encoder,
+            projection=Part("mlp", layers=config.actor_layers),
             memory_size=config.memory_size,
             network=config.actor_network,
-        )()
+            observation_fn=config.observation_fn,
+            splitter=config.observation_and_action_constraint_splitter,
+        )
+        actor = builder.actor()
         critic = None
         if has_critic:
             memory_size = specs.size(actor.encoder.state_spec)
@@ -170,6 +181,9 @@ class OnPolicyAgent(ActorAgent):
             "actor_optimizer": self._updaters[0].optimizer,
             "critic_optimizer": self._critic and self._updaters[1].optimizer,
         }
+
+    def _initial_variables(self) -> dict[str, Any]:
+        return super()._initial_variables() | {"initial_std": self._actor.exploration_variables}
 
     def _on_pretraining(self) -> None:
         """Exploration starts wide while actions are inferred, to show what every action does."""
@@ -245,9 +259,8 @@ class OnPolicyAgent(ActorAgent):
 
     def _track_observations(self, samples: Samples, normalizer: Normalizer | None) -> None:
         """Adds the observations to `normalizer`, unless demonstrations fix the statistics."""
-        if normalizer is not None and not self._cloning.fixes_statistics:
-            numbers = self._actor.preprocessor.numbers(samples.observation)
-            normalizer.update(numbers, flat(samples.weight))
+        if not self._cloning.fixes_statistics:
+            self._actor.preprocessor.update(samples.observation, samples.weight, normalizer)
 
     def _value_loss(self, batch: Samples, *, training: bool = True) -> tf.Tensor:
         if self._critic is None:
