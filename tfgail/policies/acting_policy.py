@@ -60,10 +60,6 @@ class ActingPolicy(StoredByName, TFPolicy):
         self._queue = predictor.queue
         self._wrapped = None if isinstance(source, Actor) else source
 
-    @property
-    def planner(self) -> Any:
-        return self.predictor
-
     def greedy(self) -> "ActingPolicy":
         """Returns the policy that an export of this one plays."""
         return self if self.noise.is_repeatable else ActingPolicy(self.time_step_spec, self)
