@@ -216,9 +216,20 @@ def array(file: h5py.File, name: str, request: Request) -> Any:
     def read_rows(start: int, stop: int) -> np.ndarray:
         return _kept_open(path, path.stat().st_mtime_ns)[name][start:stop]
 
+    def chunks(start: int, stop: int) -> bytes:
+        stored = _kept_open(path, path.stat().st_mtime_ns)[name]
+        parts = [repr((start, stop, stored.chunks, stored.fillvalue)).encode()]
+        for cut in stored.iter_chunks((slice(start, stop), *(slice(0, n) for n in shape[1:]))):
+            corner = tuple(x.start // n * n for x, n in zip(cut, stored.chunks, strict=True))
+            # A chunk that was never written holds the fill value, and takes no room.
+            is_written = stored.id.get_chunk_info_by_coord(corner).size
+            parts.append(stored.id.read_direct_chunk(corner)[1] if is_written else b"\0")
+        return b"".join(parts)
+
     if is_encoded:
         return images.encoded(shape[0], read_rows, path)
-    return images.frames(shape, read_rows, path, dtype)
+    is_compressed = layout.get_nfilters() > 0
+    return images.frames(shape, read_rows, path, dtype, chunks=chunks if is_compressed else None)
 
 
 def _holds_image_files(file: h5py.File, name: str, shape: tuple[int, ...], dtype: np.dtype) -> bool:

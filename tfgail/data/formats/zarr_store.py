@@ -1,6 +1,7 @@
 """Zarr stores and their zips, such as the replay buffers of Diffusion Policy and UMI."""
 
 import functools
+import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -122,6 +123,18 @@ def _array(zarr: Any, store: Any, key: str, metadata: Any, path: Path, request: 
         )
     request.spend_on(array.chunks, array.dtype, key)
     if images.may_hold_images(array.shape, array.dtype):
-        return images.frames(array.shape, lambda start, stop: array[start:stop], path, array.dtype)
+        chunks = functools.partial(_chunks, array, metadata)
+        return images.frames(
+            array.shape, lambda start, stop: array[start:stop], path, array.dtype, chunks=chunks
+        )
     request.spend(array.nbytes, key)
     return array[...]
+
+
+def _chunks(array: Any, metadata: Any, start: int, stop: int) -> bytes:
+    """Returns the chunks that hold those rows, still compressed, after how they are encoded."""
+    first = range(start // array.chunks[0], (stop - 1) // array.chunks[0] + 1)
+    separator = metadata.get("dimension_separator") or "."
+    places = itertools.product(first, *map(range, array.cdata_shape[1:]))
+    stored = (array.store[f"{array.path}/{separator.join(map(str, x))}"] for x in places)
+    return b"".join([repr((start, stop, metadata | {"shape": None})).encode(), *stored])
