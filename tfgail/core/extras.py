@@ -8,8 +8,8 @@ from tfgail.core.errors import UserError
 
 def missing(extra: str, purpose: str) -> UserError:
     return UserError(
-        f"{purpose} needs tfgail's '{extra}' extra. In tfgail's folder, run: "
-        f'pip install ".[{extra}]"'
+        f"{purpose} needs tfgail's '{extra}' extra. Install tfgail again with that after "
+        f'its folder or wheel, as in: pip install ".[{extra}]"'
     )
 
 

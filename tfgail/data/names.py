@@ -4,8 +4,6 @@ import functools
 import re
 import unicodedata
 
-from tfgail.core.errors import one_line
-
 _TIME_UNITS = ("s", "sec", "seconds", "ms", "us", "ns")
 SPELLINGS = {
     "observations": (
@@ -109,7 +107,3 @@ def suggests_action(name: str) -> bool:
 def suggests_image(name: str) -> bool:
     """Returns whether a name such as "wrist_cam" suggests an image."""
     return bool(_IMAGE_WORDS.search(name.lower()))
-
-
-def printable(text: str) -> str:
-    return one_line(text)
