@@ -33,11 +33,12 @@ def trained_episodes(recorded: Demonstrations, training: Demonstrations) -> list
 
 def with_hash(recorded: Demonstrations, content_hash: str) -> Demonstrations | None:
     """Returns the first episodes if they have that hash, as after more have been recorded."""
-    digest = hashlib.sha256()
-    for count, episode in enumerate(recorded.episodes, 1):
-        digest.update(fingerprint(episode))
-        if digest.hexdigest() == content_hash:
-            return with_episodes(recorded, recorded.episodes[:count])
+    for by_values in (False, True):  # The second is the hash of a version 2 run folder.
+        digest = hashlib.sha256()
+        for count, episode in enumerate(recorded.episodes, 1):
+            digest.update(fingerprint(episode, by_values=by_values))
+            if digest.hexdigest() == content_hash:
+                return with_episodes(recorded, recorded.episodes[:count])
     return None
 
 
