@@ -3,14 +3,13 @@
 import functools
 import hashlib
 
-import numpy as np
 from tf_agents.policies.py_policy import PyPolicy
 from tf_agents.policies.tf_policy import TFPolicy
 
 from tfgail.core.acting import Acting
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import duration
 from tfgail.envs.task import Task
+from tfgail.evaluation.episodes import mean_duration
 from tfgail.evaluation.forecast import contest
 from tfgail.evaluation.forecast.progress import Outcomes
 from tfgail.evaluation.forecast.replayed import Replayed
@@ -38,7 +37,7 @@ class AsExported:
         self, policy: TFPolicy, task: Task, recorded: Demonstrations, max_steps: int, seed: int
     ) -> None:
         self._policy, self._task, self._recorded, self._seed = policy, task, recorded, seed
-        length = min(2 * float(np.mean([duration(x) for x in recorded.episodes])), task.horizon)
+        length = min(2 * mean_duration(recorded), task.horizon)
         self._holds_contests = _EPISODES * length <= max_steps and Rollouts.are_possible(task)
         self._players: dict[bytes, PyPolicy] = {}
 

@@ -1,14 +1,13 @@
 """How far a policy's episodes are from the expert's, measured without any reward."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tf_agents.specs import tensor_spec
 
-from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, transitions_of
-from tfgail.core.episode import Episode, concatenate, duration, has_final, rows
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.episode import Episode, concatenate, duration, has_final, leaves, rows
 from tfgail.core.regression import squared_distances
 from tfgail.core.traits import Traits
 from tfgail.data.terminations import without_accidental_terminations
@@ -45,7 +44,7 @@ class StateDistance:
 
     Args:
         expert: The demonstrations.
-        observation_spec: The spec of the environment's observations.
+        observation: The environment's observations, as features or as tensor specs.
         horizon: The length at which evaluation truncates an episode.
         observation_fn: Maps observations to the part of them that is compared.
         holds_last_state: Whether every episode counts as staying in its last state until the
@@ -55,18 +54,22 @@ class StateDistance:
     def __init__(
         self,
         expert: Demonstrations,
-        observation_spec: Any,
+        observation: Any,
         horizon: int,
         observation_fn: Callable[[Any], Any] | None = None,
         holds_last_state: bool = False,
     ) -> None:
         self._holds_last_state = holds_last_state
         expert = without_accidental_terminations(expert)
-        preprocessor = Preprocessor(tensor_spec.from_spec(observation_spec), observation_fn)
-        shown = transitions_of(expert).observation
+        preprocessor = Preprocessor(observation, observation_fn)
+        size = sum(math.prod(x.shape[1:]) for x in leaves(expert.episodes[0].observations))
+        self._max_states = min(_MAX_STATES, _MAX_NUMBERS // size)
+        stride = math.ceil(expert.num_steps * size / _MAX_NUMBERS)
+        shown = concatenate(
+            [rows(e.observations, np.arange(0, len(e), stride)) for e in expert.episodes]
+        )
         preprocessor.update(shown)
         self._features = FixedFeatures(preprocessor, shown)
-        self._max_states = min(_MAX_STATES, _MAX_NUMBERS // specs.size(observation_spec))
         self._horizon = max(horizon, *map(duration, expert.episodes))
         directions = np.random.default_rng(0).normal(size=(self._features.size, _DIRECTIONS))
         self._directions = (directions / np.linalg.norm(directions, axis=0)).astype(np.float32)
@@ -90,7 +93,7 @@ class StateDistance:
     def of(cls, task: Task, traits: Traits) -> "StateDistance":
         """Returns the distance from a task's demonstrations, as an agent with `traits` needs it."""
         assert task.demonstrations is not None
-        arguments = task.observation_spec, task.horizon, traits.observation_fn
+        arguments = task.features.observation, task.horizon, traits.observation_fn
         return cls(task.demonstrations, *arguments, traits.holds_last_state)
 
     def __call__(self, played: Demonstrations) -> float:

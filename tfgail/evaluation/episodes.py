@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 
 import numpy as np
 from tf_agents.environments.py_environment import PyEnvironment
@@ -10,7 +11,7 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfgail.core import ends
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.episode import Episode, each, rows
+from tfgail.core.episode import Episode, duration, each, rows
 from tfgail.core.errors import UserError
 from tfgail.envs.task import Task
 from tfgail.policies.py_policies import stack_in_time
@@ -18,11 +19,21 @@ from tfgail.policies.py_policies import stack_in_time
 _MAX_COPIES = 32
 
 
-def play_task(task: Task, policy: PyPolicy, count: int, seed: int) -> Demonstrations:
-    """Plays `count` episodes, in turns if they are more than the environment has copies."""
+def mean_duration(demonstrations: Demonstrations) -> float:
+    """Returns the simulator's steps in a mean episode, however it was thinned."""
+    return float(np.mean([duration(episode) for episode in demonstrations.episodes]))
+
+
+def play_task(
+    task: Task, policy: PyPolicy, count: int, seed: int, max_steps: float = math.inf
+) -> Demonstrations:
+    """Plays `count` episodes, in turns if they are more than the environment has copies.
+
+    No further turn starts once they have taken `max_steps`.
+    """
     episodes: list[Episode] = []
     with task.make_environment(min(count, _MAX_COPIES), seed, for_evaluation=True) as env:
-        while len(episodes) < count:
+        while len(episodes) < count and sum(map(len, episodes)) < max_steps:
             env.seed(seed + len(episodes))
             played = play_episodes(env, policy, task.horizon).episodes
             # EnvPool has no attributes, and none of the tasks that it runs defines success.

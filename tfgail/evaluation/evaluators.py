@@ -10,11 +10,11 @@ from tf_agents.agents.tf_agent import TFAgent
 from tfgail.agents.stock import traits_of
 from tfgail.core import ends
 from tfgail.core.demonstrations import Demonstrations, has_actions, returns_of
-from tfgail.core.episode import duration, rows
+from tfgail.core.episode import rows
 from tfgail.envs.task import Task
 from tfgail.evaluation.as_exported import AsExported
 from tfgail.evaluation.distance import StateDistance
-from tfgail.evaluation.episodes import play_task
+from tfgail.evaluation.episodes import mean_duration, play_task
 from tfgail.evaluation.measurement import Measurement, evaluate_policy
 from tfgail.feeds.windows import WindowSampler
 from tfgail.policies.py_policies import as_py_policy
@@ -64,8 +64,8 @@ def default_num_episodes(task: Task, interval: int) -> int:
     """Returns the episodes per evaluation: more where they are short, and so cheap and noisy."""
     if task.demonstrations is None:
         return _MIN_EPISODES
-    length = np.mean([duration(episode) for episode in task.demonstrations.episodes])
-    wanted = min(_TARGET_STEPS / float(length), _MAX_NUMBERS / (task.horizon * task.size))
+    length = mean_duration(task.demonstrations)
+    wanted = min(_TARGET_STEPS / length, _MAX_NUMBERS / (task.horizon * task.size))
     affordable = np.clip(_SHARE_OF_INTERVAL * interval / length, _USUAL_EPISODES, _MAX_EPISODES)
     return int(np.clip(wanted, _MIN_EPISODES, affordable))
 
@@ -108,7 +108,10 @@ class EpisodeEvaluator:
         self._policy = as_py_policy(agent.policy, seed)
         traits, recorded = traits_of(agent), task.demonstrations
         self._distance = StateDistance.of(task, traits) if name == "distance" else None
-        self._as_exported = None
+        self._as_exported, self._limit = None, math.inf
+        if self._distance and recorded:
+            # A candidate that takes twice as long as the expert needs no more episodes to lose.
+            self._limit = max(2 * episodes * mean_duration(recorded), _TARGET_STEPS)
         # A residual acts as its clone does.
         may_draw = self._distance and traits.on_clone is None and recorded and has_actions(recorded)
         if may_draw and recorded and contest_steps is not None:
@@ -121,11 +124,11 @@ class EpisodeEvaluator:
             seed += self._episodes + (final - 1) * count
         self._policy.update_weights()
         policy, steps = self._as_exported(self._policy) if self._as_exported else (self._policy, 0)
-        episodes = play_task(self._task, policy, count, seed)
+        episodes = play_task(self._task, policy, count, seed, math.inf if final else self._limit)
         steps += episodes.num_steps
         metrics = {
             "return": float(returns_of(episodes).mean()),
-            "length": episodes.num_steps / count,
+            "length": episodes.num_steps / len(episodes),
         }
         flags = [episode.success for episode in episodes.episodes]
         # Success is as good as a reward, so an imitation run is not given it.
