@@ -14,6 +14,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import tensorflow as tf
 import tree
 from tqdm import tqdm
 
@@ -39,8 +40,12 @@ class Camera(Protocol):
 
     shape: Any
     dtype: Any
-    key: str
-    is_reduced: bool
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def is_reduced(self) -> bool: ...
 
     def reduce(self, frames: Any) -> Any: ...
 
@@ -57,11 +62,25 @@ def reduced(demonstrations: Demonstrations, cameras: Mapping[int, Camera]) -> De
     return Decoding(demonstrations, cameras).run()
 
 
+class _TracedCamera:
+    """A camera whose `reduce` runs as a graph, which takes half the time on large frames."""
+
+    def __init__(self, camera: Camera, frames: Any) -> None:
+        self._camera, self.shape = camera, tuple(camera.shape)
+        self.dtype = np.dtype(tf.as_dtype(camera.dtype).as_numpy_dtype)
+        signature = [tf.TensorSpec([None, *frames.shape[1:]], frames.dtype)]
+        self.reduce = tf.function(camera.reduce, input_signature=signature, autograph=False)
+
+    @functools.cached_property
+    def key(self) -> str:
+        return self._camera.key
+
+
 class _Video(NamedTuple):
     """One camera's frames in one episode, and the camera if it reduces them."""
 
     frames: Any
-    camera: Camera | None
+    camera: _TracedCamera | None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,8 +88,7 @@ class _Video(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype:
-        dtype = self.camera.dtype if self.camera else self.frames.dtype
-        return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+        return self.camera.dtype if self.camera else self.frames.dtype
 
     @property
     def nbytes(self) -> int:
@@ -104,7 +122,8 @@ class Decoding:
 
     def __init__(self, demonstrations: Demonstrations, cameras: Mapping[int, Camera]) -> None:
         self._demonstrations = demonstrations
-        self._cameras = {index: x for index, x in cameras.items() if x.is_reduced}
+        first = leaves(demonstrations.episodes[0].observations)
+        self._cameras = {i: _TracedCamera(x, first[i]) for i, x in cameras.items() if x.is_reduced}
         self._keys: dict[tuple[int, int], str] = {}
         self._videos: dict[str, _Video] = {}
         self._lease: Any = None
@@ -164,7 +183,7 @@ class Decoding:
             video = self._videos[key]
             return DecodedFrames(video.shape, functools.partial(self._gather, key), video.dtype)
         camera = self._cameras.get(index)
-        if camera is None or array.shape[1:] == tuple(camera.shape):
+        if camera is None or array.shape[1:] == camera.shape:
             return array
         return np.concatenate(list(_Video(array, camera).blocks()))
 

@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import math
+import sys
 import time
 from typing import Any
 
 import psutil
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
+from tqdm import tqdm
 
 from tfgail.agents.stock import traits_of
 from tfgail.config.settings import Settings
@@ -83,7 +85,7 @@ class Cost:
         self._evaluated: float | None = None
         self._evaluation_seconds: float | None = None
         self._expected_seconds: float | None = None
-        self._is_timed, self._decoded = False, None
+        self._decoded: Demonstrations | None = None
 
     def steps(self) -> int:
         """Returns the present length of training."""
@@ -128,8 +130,10 @@ class Cost:
 
     def _plan(self, seconds_per_step: float, decoding: float = 0.0) -> None:
         timing = self._timing(seconds_per_step)
-        self._budget.fit(timing, decoding)
-        if self._expected_seconds is None:
+        if self._expected_seconds is not None:
+            return self._budget.fit(timing)
+        with tqdm.external_write_mode(sys.stderr):
+            self._budget.fit(timing, decoding)
             self._announce(timing, decoding)
 
     def _apply_budget(self) -> None:
