@@ -92,7 +92,7 @@ class WindowSampler:
     ) -> "WindowSampler":
         """Returns a sampler of the windows that `agent` trains on, with frames decoded once."""
         traits, length = traits_of(agent), agent.train_sequence_length
-        examples = frame_cache.reduced(traits.examples(demonstrations), traits.cameras)
+        examples = frame_cache.reduced(demonstrations, traits.cameras)
         return cls(examples, memory, length, traits.lookahead, traits.frames_read)
 
     def keep_shard(self, index: int, count: int) -> None:
