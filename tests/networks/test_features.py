@@ -120,6 +120,12 @@ def test_a_fine_pattern_is_averaged_and_a_ramp_keeps_its_place():
     )
 
 
+def test_patches_and_the_mean_colour_are_tensorflows_own():
+    pixels = tf.random.stateless_uniform([2, 8, 12, 3], [0, 0])
+    np.testing.assert_array_equal(images.patches(pixels, 4), tf.nn.space_to_depth(pixels, 4))
+    np.testing.assert_allclose(images.mean_colour(pixels), np.mean(pixels, (1, 2)), 1e-5)
+
+
 def test_frames_that_were_reduced_beforehand_give_the_same_features():
     frames = RANDOM.integers(256, size=(2, 3, 3, 100, 131), dtype=np.uint8)
     spec = {"a_mask": tf.TensorSpec([2]), "eye": tf.TensorSpec([3, 100, 131], tf.uint8)}

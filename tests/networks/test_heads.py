@@ -5,9 +5,13 @@ import pytest
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
-from tfgail.networks.builder import default_head
-from tfgail.networks.heads.nested import head_for
 from tfgail.networks.heads.squashed import SquashedNormalHead
+from tfgail.networks.registry import HEADS
+
+
+def default_head(std):
+    return lambda spec: HEADS["normal"](spec, initial_std=std)
+
 
 SEED = tf.constant([1, 2])
 
@@ -58,7 +62,7 @@ def test_a_dict_actions_likelihood_is_the_product_of_its_parts():
         "grip": BoundedTensorSpec((), tf.int32, 0, 1),
         "move": BoundedTensorSpec([1], tf.float32, -1, 1),
     }
-    head, output = head_for(spec, default_head(0.5)), tf.constant([[0, np.log(3), 0.1]], tf.float32)
+    head, output = default_head(0.5)(spec), tf.constant([[0, np.log(3), 0.1]], tf.float32)
     wanted = np.log(0.75 * statistics.NormalDist(0.1, 0.5).pdf(0.4))
     action = {"grip": tf.constant([1]), "move": tf.constant([[0.4]])}
     np.testing.assert_allclose(head.log_prob(output, head.codec.flatten(action)), wanted, 1e-4)

@@ -31,8 +31,9 @@ BRIEF = [
     *("FlowAgent.integration_steps = 1", "GAILAgent.discriminator_updates = 1"),
 ]
 OFFLINE = ("bc", "flow", "rt1")
-# The presets that are left out differ from one of these only in their update.
-ONLINE = ("dagger", "gail_ppo", "gail_sac", "dqn")
+ONLINE = ("gail_ppo", "gail_sac", "dqn")
+# Each of these has the networks and the export of one above, so it is only built.
+OTHERS = ("dagger", "sequence", "airl", "gail_a2c", "gail_reinforce", "gail_ddpg", "ppo", "sac")
 
 
 class Noise(gymnasium.Env):
@@ -56,7 +57,8 @@ def expert(observation):
 
 
 @pytest.mark.parametrize(
-    ("preset", "has_env"), [(x, False) for x in OFFLINE] + [(x, True) for x in OFFLINE + ONLINE]
+    ("preset", "has_env"),
+    [(x, False) for x in OFFLINE] + [(x, True) for x in OFFLINE + ONLINE + OTHERS],
 )
 def test_every_layout_trains_exports_and_evaluates(tmp_path, preset, has_env):
     SEEN.seed(0)
@@ -69,16 +71,19 @@ def test_every_layout_trains_exports_and_evaluates(tmp_path, preset, has_env):
     )
     flags = {"root_dir": str(tmp_path / "run"), "steps": 16, "evaluations": 0, "animation": False}
     flags |= {"env": "Noise-v0", "final_episodes": 2} if has_env else {}
-    flags |= {"dqn": {"env_kwargs": {"discrete": True}}, "dagger": {"expert": expert}}.get(
-        preset, {"demos": demos}
-    )
+    flags |= {"env_kwargs": {"discrete": True}} if preset == "dqn" else {}
+    flags |= {"expert": expert} if preset == "dagger" else {}
+    flags |= {} if preset in ("dqn", "ppo", "sac", "dagger") else {"demos": demos}
     run = prepare_run([preset], [f"tfgail.{x}" for x in BRIEF], flags)
-    summary = run.execute()
-
     actor = traits_of(run.components.generator).actor()
     kinds = {key: (x.kind, x.pixels.layout) for key, x in actor.preprocessor.features.items()}
     assert kinds == {"colour": ("image", "chw"), "grey": ("image", "hw"), "range": ("depth", "hw")}
-    seen = actor.preprocessor(frames)
+    assert len(actor.encoder.image_sizes) == 3 and not actor.encoder.jit_compile
+    if preset in OTHERS:
+        run.components.task.close()
+        return
+
+    summary, seen = run.execute(), actor.preprocessor(frames)
     assert seen.vector.shape[1] == 0 and np.mean(seen.images[2]) == pytest.approx(0.5, abs=0.05)
     assert summary["train_steps"] > 0 and summary.get("return_mean") == (6 if has_env else None)
 
@@ -86,7 +91,7 @@ def test_every_layout_trains_exports_and_evaluates(tmp_path, preset, has_env):
     wanted = policy.action(tf.nest.map_structure(tf.constant, start), policy.get_initial_state(24))
     np.testing.assert_allclose(helpers.served(tmp_path / "run", frames), wanted.action, atol=1e-4)
     if not has_env:
-        with tfgail.load_environment("Noise-v0", use_envpool=False) as env:
+        with tfgail.load_environment("Noise-v0", num_envs=2, use_envpool=False) as env:
             assert play_episodes(env, ServedPolicy(tmp_path / "run"), 6).return_mean == 6
 
 

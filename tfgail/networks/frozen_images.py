@@ -1,21 +1,14 @@
 """A preprocessor that replaces each image with a frozen network's feature map."""
 
-import dataclasses
 import functools
 import hashlib
 import math
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-import tree
 
-from tfgail.core.demonstrations import Demonstrations, with_episodes
-from tfgail.core.episode import leaves
 from tfgail.core.features import Feature
-from tfgail.core.frames import Frames
 from tfgail.networks.camera import Camera
 from tfgail.networks.preprocessor import Preprocessor
 from tfgail.networks.resnet import ResNet
@@ -40,31 +33,9 @@ class FrozenImagePreprocessor(Preprocessor):
         make_camera = functools.partial(_FrozenCamera, backbone=backbone, image_size=image_size)
         super().__init__(*arguments, make_camera=make_camera, **options)
         self._backbone = backbone
-        self.precompute = functools.cache(self._precompute)
 
     def stored_parts(self) -> dict[str, Any]:
         return super().stored_parts() | {"backbone": self._backbone}
-
-    def _precompute(self, demonstrations: Demonstrations) -> Demonstrations:
-        episodes = demonstrations.episodes
-        parts = [leaves(episode.observations) for episode in episodes]
-        for index, camera in self.cameras.items():
-            for each in parts:
-                each[index] = _reduced(each[index], camera.reduce)
-        encoded = (
-            dataclasses.replace(episode, observations=tree.unflatten_as(episode.observations, each))
-            for episode, each in zip(episodes, parts, strict=True)
-        )
-        return with_episodes(demonstrations, encoded)
-
-
-def _reduced(video: Any, reducer: Callable[[np.ndarray], Any]) -> Frames:
-    shape = (len(video), *reducer(np.asarray(video[:1])).shape[1:])
-    with tempfile.TemporaryFile() as file:
-        maps = np.memmap(file, np.uint8, "w+", shape=shape)
-    for start in range(0, len(video), 32):
-        maps[start : start + 32] = reducer(np.asarray(video[start : start + 32]))
-    return Frames(shape, lambda start, stop: maps[start:stop])
 
 
 class _FrozenCamera(Camera):

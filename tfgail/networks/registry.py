@@ -39,7 +39,7 @@ def _for_continuous_arrays(kind: Callable[..., Head]) -> Callable[..., Head]:
 
 
 def _relative_head(spec: Any, anchors: Sequence[Sequence[Any]], offsets: Part) -> Head:
-    return RelativeHead(spec, list(map(Anchor._make, anchors)), None, offsets.factory(HEADS))
+    return RelativeHead(spec, list(map(Anchor._make, anchors)), offsets.factory(HEADS))
 
 
 def _mlp(inputs: int, head: Head, layers: Sequence[int], **options: Any) -> MLP:

@@ -11,6 +11,7 @@ from tfgail.networks.backbones.base import ImageBackbone
 from tfgail.networks.layers import Conv2D, Dense
 from tfgail.networks.resnet import ResNet
 from tfgail.networks.transformer.layers import FiLM
+from tfgail.ops import images
 from tfgail.storage.names import Module
 
 _CHANNELS, _KEYPOINTS = 48, 32
@@ -53,7 +54,7 @@ class _SmallTrunk(Module):
         if any(after for _, after in padding):
             pixels = tf.pad(pixels, [[0, 0], *padding, [0, 0]], "SYMMETRIC")
         # Without its mean colour, a plain background gives no activation, whatever its colour.
-        patches = tf.nn.space_to_depth(pixels, _PATCH)
+        patches = images.patches(pixels, _PATCH)
         patches -= tf.reduce_mean(patches, [1, 2], keepdims=True)
         return tf.nn.relu(self._convolution(tf.nn.relu(self._patches(4 * patches))))
 
@@ -108,5 +109,5 @@ class KeypointBackbone(ImageBackbone):
         keypoints = tf.reshape(spatial_softmax(self._logits(x)), [-1, 2 * _KEYPOINTS])
         parts = [2 * keypoints, tf.reduce_mean(x, [1, 2])]
         if self._colour_size:
-            parts.append(2 * tf.reduce_mean(pixels, [1, 2])[:, : self._colour_size] - 1)
+            parts.append(2 * images.mean_colour(pixels)[:, : self._colour_size] - 1)
         return tf.concat(parts, -1)

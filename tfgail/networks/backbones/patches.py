@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfgail.networks.backbones.base import ImageBackbone
 from tfgail.networks.layers import Conv2D, Dense
+from tfgail.ops import images
 
 _FILTERS, _FEATURES = 32, 64
 _MIN_PATCH, _MAX_PATCHES, _MAX_FINAL_SIDE = 4, 24, 7
@@ -45,11 +46,7 @@ class PatchBackbone(ImageBackbone):
     def __call__(self, pixels: tf.Tensor, instruction: tf.Tensor | None) -> tf.Tensor:
         if any(self._padding):
             pixels = tf.pad(pixels, [[0, 0], [0, self._padding[0]], [0, self._padding[1]], [0, 0]])
-        # This is `space_to_depth`, in half the time.
-        side, channels = self._patch, pixels.shape[3]
-        rows, columns = pixels.shape[1] // side, pixels.shape[2] // side
-        x = tf.transpose(tf.reshape(pixels, [-1, side, columns, side * channels]), [0, 2, 1, 3])
-        x = self._first(tf.reshape(x, [-1, rows, columns, side**2 * channels]))
+        x = self._first(images.patches(pixels, self._patch))
         # What all patches share is mostly background, which would drown a small object.
         x = tf.nn.relu(x - tf.reduce_mean(x, [1, 2], keepdims=True) + self._first.bias)
         for layer in self._layers:

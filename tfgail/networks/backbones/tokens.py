@@ -11,6 +11,7 @@ from tfgail.networks.backbones.base import ImageBackbone
 from tfgail.networks.layers import Conv2D, Dense, LayerNorm, normal_variable
 from tfgail.networks.transformer.efficientnet import NAMES, EfficientNet
 from tfgail.networks.transformer.layers import FiLM, TokenLearner
+from tfgail.ops import images
 from tfgail.storage.names import Module
 
 _PATCH = 8
@@ -42,7 +43,7 @@ class _PatchResNet(Module):
         padding = [[0, -side % _PATCH] for side in pixels.shape[1:3]]
         if any(after for _, after in padding):
             pixels = tf.pad(pixels, [[0, 0], *padding, [0, 0]])
-        x = self._patches(tf.nn.space_to_depth(pixels, _PATCH) * 2 - 0.5)
+        x = self._patches(images.patches(pixels, _PATCH) * 2 - 0.5)
         x = tf.nn.relu(self._first_film(x, context))
         for convolution, film, dense in self._blocks:
             x += dense(tf.nn.relu(film(convolution(x), context)))

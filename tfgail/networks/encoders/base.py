@@ -59,11 +59,3 @@ class Encoder(Module):
     def regularization_losses(self) -> list[tf.Tensor]:
         """Returns scalars that every update adds to its loss."""
         return []
-
-
-def __getattr__(name: str) -> Any:
-    if name != "FlatEncoder":
-        raise AttributeError(name)
-    from tfgail.networks.encoders.observation import ObservationEncoder
-
-    return ObservationEncoder

@@ -32,17 +32,12 @@ class RelativeHead(Head):
 
     Args:
         spec: The tensor spec of the action.
-        anchors: The numbers that are relative. A state's number is a column of `normalizer`.
-        normalizer: Holds the statistics that the features were standardised with.
+        anchors: The numbers that are relative. A state's number is a column of the vector.
         leaf_head: Makes the head for one array of the offsets.
     """
 
     def __init__(
-        self,
-        spec: Any,
-        anchors: Sequence[Anchor],
-        normalizer: Any,
-        leaf_head: Callable[[Any], Head],
+        self, spec: Any, anchors: Sequence[Anchor], leaf_head: Callable[[Any], Head]
     ) -> None:
         super().__init__(spec)
         low, high = self.codec.low.copy(), self.codec.high.copy()
@@ -63,14 +58,14 @@ class RelativeHead(Head):
             )
         ]
         self._head = head_for(tf.nest.pack_sequence_as(spec, offsets), leaf_head)
-        self._middle, self._statistics = self._head.codec.center, lambda: normalizer
+        self._middle = self._head.codec.center
         self.size, self.weight_prior = self._head.size, self._head.weight_prior
 
     def stored_parts(self) -> dict[str, Any]:
         return {"offsets": self._head}
 
     def connect(self, preprocessor: Preprocessor) -> None:
-        self._statistics = lambda: preprocessor.normalizer
+        self._statistics: Callable[[], Any] = lambda: preprocessor.normalizer
 
     def read(self, output: tf.Tensor, mask: Any) -> tf.Tensor:
         return self._head.read(output, mask)

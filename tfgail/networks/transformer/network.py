@@ -142,11 +142,11 @@ class RoboticsTransformer(StoredByName, Network):
             raise UserError(f"width must be a multiple of heads, and {width} is not of {heads}.")
         if (chunk_steps or 1) > chunk_size:
             raise UserError(f"chunk_steps must be at most chunk_size, which is {chunk_size}.")
+        splitter = observation_and_action_constraint_splitter
         if actor_config is None:
             features = features or TaskFeatures.of(
                 input_tensor_spec, output_tensor_spec, demonstrations
             )
-            splitter = observation_and_action_constraint_splitter
             place, words, has_state = read_instruction(
                 features.observation, splitter, instruction, vocabulary, demonstrations
             )
@@ -191,7 +191,7 @@ class RoboticsTransformer(StoredByName, Network):
                 standardize=has_state,
             )
         seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
-        actor = build_actor(actor_config)
+        actor = build_actor(actor_config.with_own_parts(head=head, splitter=splitter))
         actor.encoder.make_augmentation = functools.partial(Augmentation, seed, train_step_counter)
         if demonstrations is not None:
             actor.fit(demonstrations)
