@@ -1,5 +1,7 @@
 """Channels-first, grey and depth images reach every preset's network, and its export."""
 
+import json
+
 import gymnasium
 import numpy as np
 import pytest
@@ -12,7 +14,6 @@ import tfgail
 from tests import helpers
 from tfgail.agents.stock import traits_of
 from tfgail.api import prepare_run
-from tfgail.evaluation.episodes import play_episodes
 from tfgail.export import portable
 from tfgail.export.served import ServedPolicy
 
@@ -60,7 +61,7 @@ def expert(observation):
     ("preset", "has_env"),
     [(x, False) for x in OFFLINE] + [(x, True) for x in OFFLINE + ONLINE + OTHERS],
 )
-def test_every_layout_trains_exports_and_evaluates(tmp_path, preset, has_env):
+def test_every_layout_trains_exports_and_evaluates(tmp_path, command, preset, has_env):
     SEEN.seed(0)
     frames = tf.nest.map_structure(lambda *x: np.stack(x), *(SEEN.sample() for _ in range(24)))
     np.savez(
@@ -91,8 +92,8 @@ def test_every_layout_trains_exports_and_evaluates(tmp_path, preset, has_env):
     wanted = policy.action(tf.nest.map_structure(tf.constant, start), policy.get_initial_state(24))
     np.testing.assert_allclose(helpers.served(tmp_path / "run", frames), wanted.action, atol=1e-4)
     if not has_env:
-        with tfgail.load_environment("Noise-v0", num_envs=2, use_envpool=False) as env:
-            assert play_episodes(env, ServedPolicy(tmp_path / "run"), 6).return_mean == 6
+        said = command("eval", "run", "--env=Noise-v0", "--episodes=2", "--json")
+        assert json.loads(said)["return_mean"] == 6
 
 
 def test_a_policy_learns_a_distance_from_depth_alone():
