@@ -16,7 +16,6 @@ from tfgail import UserError
 from tfgail.api import prepare_run
 from tfgail.core.factories import parameters_of
 from tfgail.storage.names import named_variables
-from tfgail.training.changes import resettable_variables
 
 QUIET = {"evaluations": 0, "final_episodes": 0}
 TINY = ("tfgail.RolloutFeed.rollout_steps = 8", "tfgail.PPOAgent.warmup_rounds = 0")
@@ -154,8 +153,9 @@ def test_no_setting_hides_in_a_checkpoint(name):
     def stored(**settings):
         tf.keras.utils.set_random_seed(0)
         agent = kind(*specs, demonstrations=demonstrations, **settings)
-        variables, reset = named_variables(agent), resettable_variables(agent)
-        return {key: x.numpy().tolist() for key, x in variables.items() if key not in reset}
+        variables = named_variables(agent)
+        reset = {id(x) for each in agent.traits.initial_variables.values() for x in each}
+        return {key: x.numpy().tolist() for key, x in variables.items() if id(x) not in reset}
 
     defaults = {key: x.default for key, x in parameters_of(kind).items()}
     halved = {key: x / 2 for key, x in defaults.items() if isinstance(x, float) and x}

@@ -10,7 +10,7 @@ from tests.helpers import run_job
 from tests.training.test_run import exported_weights
 from tfgail.agents.cloning import Cloning
 from tfgail.api import prepare_run
-from tfgail.assembly import fine_tuning, warm_start
+from tfgail.assembly import clone, start
 from tfgail.storage.names import policy_variables, values_of
 
 QUIET = {"evaluations": 0, "final_episodes": 0, "animation": False}
@@ -33,7 +33,7 @@ def started(root, preset, *bindings, **flags):
 def test_an_interrupted_clone_is_saved_and_goes_on_from_there(tmp_path, monkeypatch):
     small = ["total_steps = 150", "width = 8", "blocks = 1", "chunk_size = 1"]
     job = "gail_flow", *(f"tfgail.FlowAgent.{x}" for x in [*small, "integration_steps = 1"])
-    demos, counts, loop = reach_task.walks(4, terminated=True), [], fine_tuning.run_loop
+    demos, counts, loop = reach_task.walks(4, terminated=True), [], clone.run_loop
 
     def watched(update, batches, hooks, state, *others, **options):
         def hook(_):
@@ -43,7 +43,7 @@ def test_an_interrupted_clone_is_saved_and_goes_on_from_there(tmp_path, monkeypa
 
         loop(update, batches, [hook, *hooks], state, *others, **options)
 
-    monkeypatch.setattr(fine_tuning, "run_loop", watched)
+    monkeypatch.setattr(clone, "run_loop", watched)
     monkeypatch.setattr("tfgail.training.run.rehearse", lambda *_: None)
     with pytest.raises(KeyboardInterrupt):
         started(tmp_path, *job, demos=demos)
@@ -78,7 +78,7 @@ def test_a_warm_start_promises_no_save_and_resumes_without_its_source(tmp_path, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(warm_start, "relabel", interrupt)
+        patch.setattr(start, "relabel", interrupt)
         patch.setattr(
             "tfgail.training.run.acknowledged", lambda x: said.append(x) or patch.context()
         )

@@ -23,6 +23,17 @@ def merged(first: Bindings, second: Bindings) -> Bindings:
     return {key: first.get(key, {}) | second.get(key, {}) for key in first.keys() | second.keys()}
 
 
+def short_name(key: Key, parameter: str) -> str:
+    """Returns `scope/Class.parameter`, as a run's record spells it."""
+    return "/".join(filter(None, (key[0], f"{key[1].rpartition('.')[2]}.{parameter}")))
+
+
+def reference_to(value: Any) -> Any:
+    """Returns `@name` for a class or function that is registered, and any other value as it is."""
+    selector = selector_of(value) if callable(value) else None
+    return gin.config.parse_value(f"@{selector}") if selector else value
+
+
 def unbind(key: Key, parameter: str) -> None:
     del gin.config._CONFIG[key][parameter]
 

@@ -9,14 +9,13 @@ from tf_agents.agents.dqn.dqn_agent import DqnAgent
 from tf_agents.agents.tf_agent import TFAgent
 from tf_agents.networks.network import Network
 
-from tfgail.adapters import gin_internals, gin_registry
+from tfgail.adapters import gin_registry
 from tfgail.agents import common
 from tfgail.agents.dqn import DQNAgent
-from tfgail.agents.stock import traits_of
 from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError, notice
 from tfgail.core.factories import parameters_of
-from tfgail.envs.action_mask import MaskSplitter
+from tfgail.core.masks import MaskSplitter
 from tfgail.envs.task import Task
 from tfgail.networks.encoders.network import network_maker
 from tfgail.networks.masked_network import MaskedNetwork
@@ -29,6 +28,7 @@ _ACTORS = ("actor_net", "actor_network", "cloning_network")
 def task_arguments(task: Task) -> dict[str, Any]:
     """Returns the arguments that describe the task to an agent."""
     arguments = dict(zip(("time_step_spec", "action_spec"), task.tensor_specs, strict=True))
+    arguments["features"] = task.features
     return arguments | ({_SPLITTER: MaskSplitter(task.action_mask)} if task.action_mask else {})
 
 
@@ -51,9 +51,6 @@ def make_agent(factory: Callable[..., Any], offered: Mapping[str, Any]) -> TFAge
     agent = factory(**arguments)
     if not isinstance(agent, TFAgent):
         raise UserError(f"The agent and the generator must be TFAgents, and {agent!r} is not.")
-    if key := gin_registry.key_of(factory):  # A resumed run then binds what the agent chose.
-        sized = getattr(traits_of(agent), "sized", {})
-        gin_internals.record_use(key, {x: y for x, y in sized.items() if x not in arguments})
     return agent
 
 

@@ -10,27 +10,23 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.agents.stock import traits_of
-from tfgail.assembly.agent_factory import make_agent, task_arguments
+from tfgail.assembly.agents import Agents
 from tfgail.assembly.defaults import (
     usual_steps,
     with_image_defaults,
     with_pairing_defaults,
     with_stored_sizes,
 )
-from tfgail.assembly.fine_tuning import FineTuning, fine_tuning_of
+from tfgail.assembly.features import as_stored, as_the_source_reads_it
 from tfgail.assembly.inheritance import (
     check_task_is_known,
     decided_flags,
     decided_settings,
     inherited_revisions,
-    source_copy,
     with_inherited,
-    with_trained_bounds,
 )
-from tfgail.assembly.start import own_start
+from tfgail.assembly.start import StartingPolicy
 from tfgail.assembly.task import Recordings, load_task
-from tfgail.assembly.warm_start import EPISODES as WARM_START_EPISODES
-from tfgail.assembly.warm_start import WarmStart
 from tfgail.config.settings import SeedStream, Settings
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
@@ -48,9 +44,8 @@ from tfgail.evaluation.evaluators import (
     HeldOutEvaluator,
 )
 from tfgail.export.expert import Expert, load_expert
-from tfgail.feeds.feed import Feed, check_suits
+from tfgail.feeds.feed import check_suits
 from tfgail.networks.pretrained import pinned
-from tfgail.training.checkpoints import unfinished_start
 from tfgail.training.components import Components
 from tfgail.training.run_folder import RunFolder
 from tfgail.training.step_budget import schedule_for
@@ -64,10 +59,7 @@ def assemble(
     workers = Workers(strategy_for(settings.cluster, online=feed.online))
     queries_expert = feed.online and feed.data == "offline"
     needs_demos = not feed.online or (settings.algorithm.imitation and not queries_expert)
-    revisions, start_seed = (
-        inherited_revisions(settings, folder),
-        settings.run.seed_for(SeedStream.START),
-    )
+    revisions = inherited_revisions(settings, folder)
     settings = with_inherited(settings, folder)
     if settings.data.expert is not None and not queries_expert:
         raise UserError("Only dagger.gin can ask an --expert. Other presets take --demos.")
@@ -76,32 +68,33 @@ def assemble(
     with pinned(revisions):
         task = load_task(settings, recordings, needs_env=feed.online, needs_demos=needs_demos)
     task = dataclasses.replace(task, revisions=revisions)
+    starting = StartingPolicy(settings, folder)
+    task = as_stored(as_the_source_reads_it(task, starting.source), folder, online=feed.online)
+    starting.check_fits(task)
     settings = with_image_defaults(settings, task)
+    settings = with_pairing_defaults(settings, starts_warm=starting.is_taken_over)
     feed = settings.algorithm.make_feed()
     if feed.online and task.source and task.source.is_single:
         _use_one_environment(settings, feed)
     expert = _expert(settings, task) if queries_expert else None
-    fine_tuning, warm_start = fine_tuning_of(settings, task, folder), None
-    starts_warm = settings.start.init_from is not None and not fine_tuning
-    # Once there is a checkpoint, only a run without an environment needs its source, for the specs.
-    is_under_way = folder.has_checkpoint and not unfinished_start(folder.checkpoints)
-    if starts_warm and not (task.source and is_under_way):
-        warm_start = WarmStart(str(settings.start.init_from), task, start_seed)
-        task = warm_start.task
     if feed.online:  # A policy that is missing, or does not fit, has had its own error by now.
         check_task_is_known(settings)
-    task = with_trained_bounds(task, folder)
-    settings = with_pairing_defaults(settings, starts_warm=starts_warm)
     training_data, held_out = task.demonstrations, None
     if training_data is not None:
         training_data, held_out = split_demonstrations(settings, training_data, folder)
 
-    settings = with_stored_sizes(settings, folder, task, training_data)
-    stored = folder.stored
+    settings, stored = with_stored_sizes(settings, folder, task, training_data), folder.stored
     usual = (stored and stored.usual_steps) or usual_steps(task, feed)
     steps = settings.length.steps or usual
+    # Changes take effect by describing the actors anew, and must then fit the checkpoint.
+    described = stored.actors if stored and not settings.run.allow_changes else {}
     with workers.scope(), pinned(revisions):
-        agent, generator = build_agent(settings, task, training_data, steps, fine_tuning)
+        frozen = starting.frozen(settings.start)
+        tf.keras.utils.set_random_seed(settings.run.seed_for(SeedStream.WEIGHTS))
+        agents = Agents(
+            settings.algorithm, task, training_data, described, frozen=frozen, total_steps=steps
+        )
+    agent, generator = agents.agent, agents.generator
     traits = traits_of(agent)
     steps = steps or traits.default_steps
     check_suits(agent, feed.data)
@@ -113,9 +106,7 @@ def assemble(
         )
     _point_out_mask(settings, task, generator)
 
-    played = fine_tuning.played_episodes if fine_tuning else 0
-    played += WARM_START_EPISODES if starts_warm and task.source else 0
-    schedule = schedule_for(settings, task, feed, steps, played)
+    schedule = schedule_for(settings, task, feed, steps, starting.played_episodes(task))
     evaluator: Evaluator | None = None
     successes = None
     if held_out is not None and training_data is not None:
@@ -133,18 +124,13 @@ def assemble(
         evaluator = EpisodeEvaluator(name, agent, task, *episodes, seed, schedule.contest_steps)
         if schedule.comparison_episodes:
             successes = functools.partial(evaluator.measure, schedule.comparison_episodes)
-    start = own_start(agent, settings.length.minutes)
-    if warm_start:
-        start = warm_start.start(agent, training_data, source_copy(folder))
-    elif fine_tuning:
-        start = fine_tuning.start(agent, task, folder, start_seed)
     return Components(
         folder,
         task,
         feed,
         agent,
         generator,
-        start,
+        starting.start(agents, task, training_data),
         evaluator,
         successes,
         training_data,
@@ -153,7 +139,12 @@ def assemble(
         schedule,
         workers,
         decided_settings(task),
-        {"usual_steps": usual if feed.online else None},
+        {
+            "usual_steps": usual if feed.online else None,
+            "features": task.features.to_json(),
+            "actors": agents.descriptions,
+        },
+        agents.initial_variables,
         decided_flags(settings, task, folder),
     )
 
@@ -166,49 +157,6 @@ def split_demonstrations(
         return demonstrations, None
     split = (folder.stored and folder.stored.split) or held_out_split
     return split(demonstrations, settings.data.held_out_fraction)
-
-
-def build_agent(
-    settings: Settings,
-    task: Task,
-    training_data: Demonstrations | None,
-    steps: int | None,
-    fine_tuning: FineTuning | None,
-) -> tuple[TFAgent, TFAgent]:
-    """Returns the agent that the loop trains, and the one that acts."""
-    assert settings.algorithm.feed is not None and settings.algorithm.agent is not None
-    tf.keras.utils.set_random_seed(settings.run.seed_for(SeedStream.WEIGHTS))
-    offered = task_arguments(task) | {"demonstrations": training_data}
-    if steps is not None:  # Otherwise the agent's own total_steps sets the run's length.
-        offered["total_steps"] = None if settings.algorithm.feed().online else steps
-    make_learner = (
-        functools.partial(fine_tuning.make, settings.start.clone) if fine_tuning else make_agent
-    )
-    if settings.algorithm.generator is None:
-        agent = make_learner(settings.algorithm.agent, offered)
-    else:
-        offered["generator"] = make_learner(settings.algorithm.generator, offered)
-        agent = make_agent(settings.algorithm.agent, offered)
-    return agent, traits_of(agent).generator or offered.get("generator", agent)
-
-
-def assemble_collector(settings: Settings, folder: RunFolder) -> tuple[Task, Feed, TFAgent]:
-    """Builds the task, the feed and the agent that acts, with demonstrations only for a clone."""
-    revisions, settings = inherited_revisions(settings, folder), with_inherited(settings, folder)
-    reading = settings if settings.start.clone else settings.replace(demos=None)
-    with pinned(revisions):
-        task = load_task(reading, needs_env=True, needs_demos=bool(settings.start.clone))
-    task, offered = dataclasses.replace(task, revisions=revisions), task_arguments(task)
-    settings = with_image_defaults(settings, task)
-    settings = with_stored_sizes(settings, folder, task, task.demonstrations)
-    factory = settings.algorithm.learner
-    if fine_tuning := fine_tuning_of(settings, task, folder):
-        agent = fine_tuning.make(
-            settings.start.clone, factory, offered | {"demonstrations": task.demonstrations}
-        )
-    else:
-        agent = make_agent(factory, offered | {"bc_steps": 0, "bc_weight": 0.0})
-    return task, settings.algorithm.make_feed(), agent
 
 
 def folder_for(settings: Settings, name: str) -> RunFolder:

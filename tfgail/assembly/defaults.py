@@ -13,12 +13,12 @@ from tfgail.core.errors import LOGGER
 from tfgail.core.factories import parameters_of
 from tfgail.envs.task import Task
 from tfgail.feeds.feed import Feed
-from tfgail.networks.channels_last import ChannelsLast, has_large_images
-from tfgail.networks.encoders.patches import PatchEncoder
+from tfgail.networks.encoders.convolutional import PatchEncoder
 from tfgail.training.run_folder import RunFolder
 
 _IMAGE_STEPS = {"on_policy": 300_000, "replay": 50_000}
 _IMAGE_REPLAY_BYTES = 1_000_000_000
+_IMAGE_SIDE = 96
 _IMAGE_AGENT = {
     "encoder": PatchEncoder,
     "num_epochs": 3,
@@ -40,22 +40,22 @@ def with_image_defaults(settings: Settings, task: Task) -> Settings:
     """Gives an online run smaller batches and a convolutional encoder, if the task needs them."""
     algorithm = settings.algorithm
     data = algorithm.make_feed().data
-    if data == "offline" or not has_large_images(task.observation_spec):
+    if data == "offline" or not task.features.has_large_images:
         return settings
     LOGGER.info("The observations hold images, so the defaults for images apply.")
-    agent = _IMAGE_AGENT | {"observation_fn": ChannelsLast(task.observation_spec)}
+    gin_internals.add_defaults({("", "tfgail.PatchEncoder"): {"max_side": _IMAGE_SIDE}})
     capacity = _IMAGE_REPLAY_BYTES // specs.size(task.observation_spec)
     feed = _IMAGE_REPLAY_FEED | {"capacity": capacity} if data == "replay" else _IMAGE_FEED
     return settings.replace(
-        agent=_with_defaults(algorithm.agent, agent),
-        generator=_with_defaults(algorithm.generator, agent),
+        agent=_with_defaults(algorithm.agent, _IMAGE_AGENT),
+        generator=_with_defaults(algorithm.generator, _IMAGE_AGENT),
         feed=_with_defaults(algorithm.feed, feed),
     )
 
 
 def usual_steps(task: Task, feed: Feed) -> int | None:
     """Returns the length of a run whose `steps` is not set, or None if its agent decides."""
-    for_images = _IMAGE_STEPS.get(feed.data) if has_large_images(task.observation_spec) else None
+    for_images = _IMAGE_STEPS.get(feed.data) if task.features.has_large_images else None
     return for_images or feed.default_steps(task.size)
 
 
@@ -76,7 +76,7 @@ def with_stored_sizes(
         return settings
     name, cloner = ("clone", settings.start.clone)
     name, cloner = (name, cloner) if cloner else ("agent", settings.algorithm.agent)
-    sizes = stored.sizes(data, task.observation_spec)
+    sizes = stored.sizes(data, task.features)
     return settings.replace(**{name: _with_defaults(cloner, sizes)})
 
 
@@ -84,12 +84,11 @@ def _with_defaults(factory: Any, defaults: dict[str, Any]) -> Any:
     """Gives one of tfgail's classes those of `defaults` that it takes and that are not bound."""
     if not (defaults and is_tfgails(factory)):
         return factory
-    bound = bound_arguments(factory)
-    free = defaults.keys() & parameters_of(factory).keys() - bound.keys()
-    if any(name.endswith("_network") and x for name, x in bound.items()):
-        free.discard("observation_fn")  # The network expects the observation as it is.
+    free = defaults.keys() & parameters_of(factory).keys() - bound_arguments(factory).keys()
     values = {name: defaults[name] for name in free}
     if key := gin_registry.key_of(factory):  # As bindings, they become part of the run's record.
-        gin_internals.add_defaults({key: values})
+        gin_internals.add_defaults(
+            {key: {x: gin_internals.reference_to(y) for x, y in values.items()}}
+        )
         return factory
     return functools.partial(factory, **values)

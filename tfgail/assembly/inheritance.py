@@ -6,29 +6,19 @@ change of the data nor a new default alters them under the trained weights.
 
 import ast
 import contextlib
-import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tree
-
 from tfgail.config.settings import Settings
-from tfgail.core import specs
-from tfgail.core.demonstrations import column
 from tfgail.core.errors import UserError
 from tfgail.envs.action_mask import NO_MASK
 from tfgail.envs.task import Task
-from tfgail.export.exported_py_policy import exported_specs
 from tfgail.export.folder import DESCRIPTION
 from tfgail.networks.pretrained import FOLDER_PREFIX
 from tfgail.runtime import authorship
 from tfgail.training.run_folder import RunFolder
-
-# New actions fit the old bounds unless this fraction of them lies this much of the range outside.
-_OUTSIDE_FRACTION, _MARGIN = 0.01, 0.05
 
 
 def source_copy(folder: RunFolder) -> Path:
@@ -80,44 +70,11 @@ def inherited_revisions(settings: Settings, folder: RunFolder) -> dict[str, str]
     return dict(_described_task(settings.start.init_from).get("revisions") or {})
 
 
-def with_trained_bounds(task: Task, folder: RunFolder) -> Task:
-    """Keeps the bounds that a resumed run inferred from its first demonstrations.
-
-    The network's outputs are scaled by them, so other bounds would shift every action.
-    """
-    recorded, data = _recorded(folder), task.demonstrations
-    if task.source or data is None or not recorded:
-        return task
-    bounds = json.loads(recorded.get("action_bounds", "[]"))
-    if not bounds and folder.policy.exists():
-        with contextlib.suppress(UserError):  # A damaged export is written again.
-            bounds = _bounds_of(exported_specs(folder.policy).action)
-    parts = tree.flatten(task.action_spec)
-    if not bounds or len(bounds) != len(parts) or bounds == _bounds_of(task.action_spec):
-        return task
-    for index, (spec, pair) in enumerate(zip(parts, bounds, strict=True)):
-        low, high = np.array(pair)
-        if not specs.is_continuous(spec) or low.shape != spec.shape:
-            continue
-        actions, margin = column(data, "actions", index), _MARGIN * (high - low)
-        is_outside = (actions < low - margin) | (actions > high + margin)
-        if is_outside.mean(0).max() > _OUTSIDE_FRACTION:
-            raise UserError(
-                f"The actions of these demonstrations go beyond the range that the policy in "
-                f"{folder.root} can give. Start from that policy with --init_from and a new "
-                "--root_dir, which widens its range and keeps its actions."
-            )
-        parts[index] = spec.replace(minimum=low.astype(spec.dtype), maximum=high.astype(spec.dtype))
-    return dataclasses.replace(task, action_spec=tree.unflatten_as(task.action_spec, parts))
-
-
 def decided_settings(task: Task) -> dict[str, str]:
     """Returns the entries of run.json's settings from which the run gets its decisions back."""
     settings = {"train.action_mask": repr(task.action_mask)}
     if task.revisions:
         settings["revisions"] = json.dumps(task.revisions, sort_keys=True)
-    if task.source is None:
-        settings["action_bounds"] = json.dumps(_bounds_of(task.action_spec))
     return settings
 
 
@@ -163,7 +120,3 @@ def _literal(text: str | None) -> Any:
     with contextlib.suppress(ValueError, SyntaxError):
         return ast.literal_eval(text or "None")
     return None
-
-
-def _bounds_of(action_spec: Any) -> list[Any]:
-    return [np.array(specs.bounds(spec)).tolist() for spec in tree.flatten(action_spec)]

@@ -1,16 +1,18 @@
 """Builds a stored run's agent again, with the weights that it exported."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
 
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.assembly.components import build_agent, split_demonstrations
+from tfgail.assembly.agents import Agents
+from tfgail.assembly.components import split_demonstrations
 from tfgail.assembly.defaults import with_image_defaults, with_stored_sizes
-from tfgail.assembly.exported_weights import EXPLORATION, acts_like, exported_weights
-from tfgail.assembly.fine_tuning import fine_tuning_of
 from tfgail.assembly.recorded_logs import load_for_policy
+from tfgail.assembly.source import Source, greedy_variables
+from tfgail.assembly.start import StartingPolicy
 from tfgail.assembly.task import load_task
 from tfgail.config.settings import Settings
 from tfgail.core.acting import Acting
@@ -39,7 +41,9 @@ _CHECKED_EPISODES, _CHECKED_STEPS = 16, 50
 def rebuild_agent(
     settings: Settings, folder: RunFolder, served: ServedPolicy, *, has_new_demos: bool
 ) -> TFAgent:
-    """Returns the run's agent. It needs no environment, and the demonstrations only if not copied.
+    """Returns the run's agent, built from its stored description. It needs no environment.
+
+    Only an agent that goes on learning from the demonstrations, as GAIL does, must have them.
 
     Args:
         settings: The run's recorded settings.
@@ -58,16 +62,22 @@ def rebuild_agent(
     if not has_new_demos:
         data = training_data.read(folder.training_data, observation_spec, action_spec)
         settings = settings.replace(demos=_located(settings, stored))
-    if data is None and stored.settings.get("demonstrations"):
+    online = settings.algorithm.make_feed().online
+    needs_data = has_new_demos or online or "learner" not in stored.actors
+    if data is None and needs_data and stored.settings.get("demonstrations"):
         try:
             data = _reload(settings, task, folder, served)
         except UserError as error:
             missing = error
+    task = dataclasses.replace(task, demonstrations=data)
+    features = stored.features_for(task.features, data, True, online)
+    task = dataclasses.replace(task, stored_features=features)
     try:
         settings = with_stored_sizes(with_image_defaults(settings, task), folder, task, data)
-        fine_tuning = fine_tuning_of(settings, task, folder)
+        frozen = StartingPolicy(settings, folder).frozen(settings.start)
         with pinned(dict(described.get("revisions") or {})):
-            agent, _ = build_agent(settings, task, data, summary["step_limit"], fine_tuning)
+            options = {"frozen": frozen, "total_steps": summary["step_limit"]}
+            agent = Agents(settings.algorithm, task, data, stored.actors, **options).agent
         restore_exported(agent, folder, served)
     except UserError as error:
         if missing is None:
@@ -76,10 +86,11 @@ def rebuild_agent(
             f"This agent is built from the run's demonstrations, which cannot be read. {missing} "
             "Give them as tfgail.load_run(path, demos=...)."
         ) from error
-    if data is not None and (has_new_demos or not folder.training_data.exists()):
+    is_guessed = not stored.actors and (has_new_demos or not folder.training_data.exists())
+    if data is not None and is_guessed:
         served.check_fits(observation_spec, action_spec)
         shown = leading_steps(data, _CHECKED_EPISODES, _CHECKED_STEPS)
-        if not acts_like(agent, served, shown):
+        if not Source(served).acts_like(agent, shown):
             raise UserError(
                 f"With these demonstrations, the agent does not act as {served.path} does. Give "
                 "those that it was trained on, as tfgail.load_run(path, demos=...)."
@@ -91,13 +102,8 @@ def restore_exported(agent: TFAgent, folder: RunFolder, served: ServedPolicy) ->
     """Restores the last checkpoint, gives the policy the export's weights, and returns `agent`."""
     if not restore_newest(folder.checkpoints, agent):
         notice(f"{folder.root} has no checkpoint, so all but the agent's policy is untrained.")
-    weights = exported_weights(served, agent)
-    variables = {
-        name: variable
-        for name, variable in names.policy_variables(agent).items()
-        if name in weights or not variable.name.startswith(EXPLORATION)
-    }
-    names.assign_by_name(variables, weights)
+    weights, own = Source(served).weights_for(agent), names.policy_variables(agent)
+    names.assign_by_name(greedy_variables(agent) | {name: own[name] for name in weights}, weights)
     if acting_of(agent.policy) and (drawing := served.card.get("drawing")):
         played = {name: served.card["queue"][name] for name in ("chunk_steps", "blend")}
         agent.policy.change_acting(Acting(**drawing, **played))

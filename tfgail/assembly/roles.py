@@ -1,18 +1,31 @@
 """Builds what each role of a distributed run needs from the settings, and starts it."""
 
 import contextlib
+import dataclasses
 import secrets
 from pathlib import Path
 
 import tensorflow as tf
+from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.assembly.components import assemble, assemble_collector
+from tfgail.assembly.agents import Agents
+from tfgail.assembly.components import assemble
+from tfgail.assembly.defaults import with_image_defaults
+from tfgail.assembly.features import with_features
+from tfgail.assembly.inheritance import inherited_revisions, with_inherited
+from tfgail.assembly.start import StartingPolicy
+from tfgail.assembly.task import load_task
 from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError
+from tfgail.core.features import TaskFeatures
 from tfgail.distributed.cluster import online_feed
+from tfgail.distributed.exchange import Message
 from tfgail.distributed.roles import run_collector, run_evaluator
 from tfgail.distributed.server_role import run_server
 from tfgail.distributed.supervisor import inherited_source
+from tfgail.envs.task import Task
+from tfgail.feeds.online import OnlineFeed
+from tfgail.networks.pretrained import pinned
 from tfgail.training.env_processes import start_workers
 from tfgail.training.run_folder import RunFolder
 
@@ -30,13 +43,34 @@ def serve(settings: Settings, listen: str, port: int) -> None:
 
 
 def collect(settings: Settings, folder: RunFolder) -> None:
-    """Runs a collector, which needs no demonstrations."""
+    """Runs a collector. It builds its policy from the learner's description, and reads no data."""
     online_feed(settings.algorithm.make_feed())
     # The run's seed would make all collectors act alike. Seeding happens only once, because it
     # destroys a variable container's client.
     tf.random.set_seed(secrets.randbits(30))
-    task, feed, agent = assemble_collector(_with_learners_env(settings), folder)
-    run_collector(settings.cluster, task, online_feed(feed), agent)
+    settings = _with_learners_env(settings)
+    revisions, settings = inherited_revisions(settings, folder), with_inherited(settings, folder)
+    with pinned(revisions):
+        task = load_task(settings.replace(demos=None), needs_env=True, needs_demos=False)
+    task, starting = (
+        dataclasses.replace(task, revisions=revisions),
+        StartingPolicy(settings, folder),
+    )
+    starting.check_fits(task)
+
+    def build(described: Message) -> tuple[Task, OnlineFeed, TFAgent]:
+        """Another task than the learner's keeps its own networks, and is then turned away."""
+        read = with_features(task, TaskFeatures.from_json(described["features"]))
+        actors = described["actors"] if read.stored_features else {}
+        algorithm, frozen = (
+            with_image_defaults(settings, read).algorithm,
+            starting.frozen(settings.start),
+        )
+        with pinned(revisions):
+            agents = Agents(algorithm, read, None, actors, frozen=frozen, acts_only=True)
+        return read, online_feed(algorithm.make_feed()), agents.agent
+
+    run_collector(settings.cluster, build)
 
 
 def evaluate(settings: Settings, folder: RunFolder) -> None:

@@ -1,34 +1,159 @@
-"""The work before a run's first update, such as cloning, and what an interrupt leaves of it."""
+"""How a run gets its first policy. docs/configuration.md has the table that this follows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
 from typing import Any
 
-import tensorflow as tf
-from tf_agents.agents.tf_agent import TFAgent
-
-from tfgail.agents.cloning import Cloning
-from tfgail.training.checkpoints import Checkpoints
+from tfgail.agents.stock import traits_of
+from tfgail.assembly.agent_factory import takes_only_discrete_actions
+from tfgail.assembly.agents import Agents
+from tfgail.assembly.clone import prepare_bc_start, train_clone
+from tfgail.assembly.inheritance import source_copy
+from tfgail.assembly.source import Source
+from tfgail.assembly.transfer import take_over
+from tfgail.config.settings import SeedStream, Settings, StartSettings
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.errors import UserError, notice
+from tfgail.data.cleaning.stage import with_angles
+from tfgail.envs.task import Task
+from tfgail.evaluation.episodes import play_task
+from tfgail.evaluation.replay import leading_steps, relabel
+from tfgail.export.exported_tf_policy import ExportedTFPolicy
+from tfgail.policies.function_policy import FunctionPolicy
+from tfgail.runtime import files
+from tfgail.storage.stored_run import StoredRun
+from tfgail.training.checkpoints import Checkpoints, unfinished_start
 from tfgail.training.components import Start
+from tfgail.training.run_folder import RunFolder
+
+# The episodes that the source plays: to be fitted to, or only to give the scale of a residual.
+_EPISODES, _EPISODES_IF_FROZEN = 32, 8
+_MAX_RECORDED_EPISODES, _MAX_RECORDED_STEPS = 400, 20_000
 
 
-def own_start(agent: TFAgent, minutes: float | None) -> Start:
-    """Returns the start that calls `initialize`, which includes any BC start."""
+class StartingPolicy:
+    """Decides which policy a run starts from, and whether that policy stays frozen.
 
-    def run(checkpoints: Checkpoints) -> None:
-        optimizers = [cloning.pretraining_optimizer for cloning in _clonings(agent)]
-        if optimizers := [x for x in optimizers if x is not None]:
-            # An optimiser's slots are stored only together with the variables that they belong to.
-            checkpoints.include_in_start(tf.train.Checkpoint(agent=agent, optimizers=optimizers))
-        agent.initialize()
+    Args:
+        settings: The run's settings.
+        folder: The run folder. A run that is under way keeps the decision that it took.
 
-    return Start(run, learns=True)
+    Attributes:
+        source: The exported policy. It is None if there is none, or no further need of it.
+        is_frozen: Whether the agent learns a residual on a frozen policy: `source`, or else the
+            clone that it trains first.
+        is_taken_over: Whether the agent's own network starts by acting as `init_from` does.
+    """
+
+    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+        self._settings, self._folder, start = settings, folder, settings.start
+        is_reinforced = settings.algorithm.make_feed().data != "offline"
+        if not is_reinforced and (start.clone or start.fine_tune):
+            raise UserError("clone and fine_tune need an adversarial or a reinforcement preset.")
+        self.source: Source | None = None
+        if folder.stored and not unfinished_start(folder.checkpoints):
+            self.source = Source(folder.clone) if folder.clone.exists() else None
+            self.is_frozen = bool(self.source or start.clone)
+        elif start.init_from is None:
+            self.is_frozen = bool(start.clone)
+        else:
+            self.source, self.is_frozen = Source(start.init_from), False
+            if is_reinforced and start.fine_tune is not False:
+                is_needed = self.source.is_beyond_an_mlp and not takes_only_discrete_actions(
+                    settings
+                )
+                self.is_frozen = bool(start.fine_tune or start.clone or is_needed)
+        if start.fine_tune and not (self.is_frozen or start.init_from):
+            raise UserError("fine_tune needs a policy to start from: give --init_from.")
+        self.is_taken_over = start.init_from is not None and not self.is_frozen
+        if self.is_taken_over and not (self.source or folder.has_checkpoint):
+            self.source = Source(str(start.init_from))
+
+    def check_fits(self, task: Task) -> None:
+        """Refuses a source that was made for other observations or actions."""
+        if self.source:
+            _check_action_names(self.source, task.demonstrations)
+            self.source.served.check_fits(task.observation_spec, task.action_spec)
+
+    def frozen(self, start: StartSettings) -> Any:
+        """Returns the frozen policy, or the class of the agent that will clone it, or None."""
+        if not self.is_frozen:
+            return None
+        return ExportedTFPolicy(self.source.served) if self.source else start.clone
+
+    def played_episodes(self, task: Task) -> int:
+        """Returns how many episodes the start takes in the simulator."""
+        if self.is_frozen:
+            return _EPISODES_IF_FROZEN if self.source else 0
+        return _EPISODES if self.is_taken_over and task.source else 0
+
+    def start(self, agents: Agents, task: Task, training_data: Demonstrations | None) -> Start:
+        """Returns the work that gives the agent its first policy."""
+        agent, traits, source = agents.agent, traits_of(agents.agent), self.source
+        seed, minutes = self._settings.run.seed_for(SeedStream.START), self._settings.length.minutes
+
+        def run(checkpoints: Checkpoints) -> None:
+            episodes = task.demonstrations
+            if source:
+                self._keep_a_copy(source)
+                episodes = self._episodes_of(source, task, training_data, seed)
+            elif agents.cloner:
+                train_clone(agents.cloner, task, checkpoints, self._folder.root, seed, minutes)
+            else:
+                prepare_bc_start(agent, checkpoints, minutes)
+            if self.is_frozen:
+                assert traits.on_clone is not None and episodes is not None
+                traits.on_clone(with_angles(episodes))
+            elif source:
+                assert episodes is not None
+                take_over(agent, source, episodes, seed)
+                traits.on_warm_start()
+            agent.initialize()
+            if source:
+                self._explain(source, is_offline=traits.data == "offline")
+
+        return Start(run, learns=source is None)
+
+    def _keep_a_copy(self, source: Source) -> None:
+        """The run then resumes whatever becomes of the original."""
+        copy = self._folder.clone if self.is_frozen else source_copy(self._folder)
+        if source.path != copy:
+            with files.replacing_folder(copy) as draft:
+                shutil.copytree(source.path, draft, dirs_exist_ok=True)
+
+    def _episodes_of(
+        self, source: Source, task: Task, training_data: Demonstrations | None, seed: int
+    ) -> Demonstrations:
+        """Returns the source's actions in the simulator or, without one, on the training data."""
+        policy = FunctionPolicy(source.served)
+        if task.source:
+            return play_task(task, policy, self.played_episodes(task), seed)
+        assert training_data is not None
+        spread = training_data.episodes[:: len(training_data) // _MAX_RECORDED_EPISODES + 1]
+        steps = _MAX_RECORDED_STEPS // max(len(spread), 4)
+        return relabel(policy, leading_steps(Demonstrations(spread), len(spread), steps))
+
+    def _explain(self, source: Source, *, is_offline: bool) -> None:
+        if self.is_frozen:
+            notice(
+                f"{source.path} stays frozen, and a residual on its actions is learned. "
+                "tfgail.train.fine_tune = False would clone its actions into this agent's network."
+            )
+        elif is_offline and (stored := StoredRun.read(source.path.parent)) and stored.split:
+            notice(
+                "That run held out other episodes than this one does, so the held-out error counts "
+                "episodes that its policy was trained on. Use tfgail eval --demos on new logs."
+            )
 
 
-def _clonings(part: Any) -> Iterator[Cloning]:
-    if isinstance(part, Cloning):
-        yield part
-    elif isinstance(part, TFAgent) and hasattr(part, "stored_parts"):
-        yield from _clonings(part.stored_parts())
-    elif isinstance(part, Mapping | Sequence) and not isinstance(part, str):
-        for child in part.values() if isinstance(part, Mapping) else part:
-            yield from _clonings(child)
+def _check_action_names(source: Source, demonstrations: Demonstrations | None) -> None:
+    """Refuses demonstrations that give one of the policy's words another index."""
+    named = source.card.get("action_names"), demonstrations and demonstrations.action_names
+    theirs, ours = (x if isinstance(x, dict) else {"": x} for x in named)
+    for key in theirs.keys() & ours.keys():
+        old, new = list(theirs[key] or ()), list(ours[key] or ())
+        if old and new and old != new[: len(old)]:
+            words = ",".join(dict.fromkeys([*old, *new]))
+            raise UserError(
+                f"{source.path} numbers its actions {old}, and these demonstrations {new}. Keep "
+                f"its order with --action_names {words}."
+            )

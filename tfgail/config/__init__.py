@@ -12,6 +12,7 @@ from tfgail.feeds.dagger import DAggerFeed
 from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.replay import ReplayFeed
 from tfgail.feeds.rollout import EpisodeFeed, RolloutFeed
+from tfgail.networks.encoders.convolutional import PatchEncoder
 
 __all__: list[str] = []
 
@@ -23,6 +24,7 @@ for _configurable in (
     tfgail.SequencePolicy,
     tfgail.load_demonstrations,
     tfgail.load_environment,
+    PatchEncoder,
     DAggerFeed,
     DemonstrationFeed,
     EpisodeFeed,

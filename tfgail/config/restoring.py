@@ -45,7 +45,7 @@ def restore(stored: StoredRun, own: Bindings, *, has_same_presets: bool) -> None
     parsed = gin_internals.bindings()
 
     def is_open(key: Key, parameter: str) -> bool:
-        name = _short_name(key, parameter)
+        name = gin_internals.short_name(key, parameter)
         is_ours = key[1].startswith("tfgail.") and not key[1].startswith("tfgail.load_")
         is_preset = parameter in parsed.get(key, ())
         is_users = parameter in own.get(key, ()) or name in stored.given
@@ -71,13 +71,9 @@ def restore(stored: StoredRun, own: Bindings, *, has_same_presets: bool) -> None
 
     now = gin_internals.bindings()
     if differing := [
-        _short_name(key, parameter)
+        gin_internals.short_name(key, parameter)
         for key, values in parsed.items()
         for parameter, value in values.items()
         if key in {each for each, _ in found} and now.get(key, {}).get(parameter) != value
     ]:
         LOGGER.info("The run keeps its own %s, and not the presets'.", ", ".join(differing))
-
-
-def _short_name(key: Key, parameter: str) -> str:
-    return "/".join(filter(None, (key[0], f"{key[1].rpartition('.')[2]}.{parameter}")))

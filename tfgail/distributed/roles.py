@@ -3,13 +3,13 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
-from tfgail.agents.stock import traits_of
 from tfgail.core.errors import LOGGER
+from tfgail.core.version import __version__
 from tfgail.distributed.cluster import collector_signature
 from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.distributed.exchange import (
@@ -27,7 +27,6 @@ from tfgail.evaluation.evaluators import Evaluator
 from tfgail.feeds.feed import FeedContext, check_suits
 from tfgail.feeds.online import OnlineFeed
 from tfgail.feeds.server import ServerUnavailable
-from tfgail.networks.angles import use_angles
 from tfgail.runtime import interrupts
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.deadline import polls
@@ -44,10 +43,13 @@ def _connect(config: ClusterConfig) -> Iterator[tuple[Exchange, HeartbeatListene
         yield exchange, listener
 
 
-def run_collector(config: ClusterConfig, task: Task, feed: OnlineFeed, agent: TFAgent) -> None:
-    """Pulls the learner's weights, collects a rollout with them and sends it, repeatedly."""
-    check_suits(agent, feed.data)
-    signature, variables = collector_signature(task, feed, agent), shared_variables(agent)
+def run_collector(
+    config: ClusterConfig, build: Callable[[Message], tuple[Task, OnlineFeed, TFAgent]]
+) -> None:
+    """Pulls the learner's weights, collects a rollout with them and sends it, repeatedly.
+
+    `build` makes what collects from the learner's description of its features and actors.
+    """
 
     def next_weights(learner: Message) -> Message | None:
         """Pulls weights once less than a round is queued. Returns None for a new learner."""
@@ -63,10 +65,11 @@ def run_collector(config: ClusterConfig, task: Task, feed: OnlineFeed, agent: TF
         return None
 
     with _connect(config) as (exchange, listener):
+        first = listener.learner_message({"tfgail's version": __version__})
+        task, feed, agent = build(first["signature"]["policy"])
+        check_suits(agent, feed.data)
+        signature, variables = collector_signature(task, feed, agent), shared_variables(agent)
         while learner := listener.learner_message(signature):
-            # Only the learner has seen the demonstrations.
-            if learner["angles"] and (actor := traits_of(agent).actor):
-                use_angles(actor(), learner["angles"])
             seed, count = secrets.randbits(30), learner["environments"]
             LOGGER.info("Collecting from %d of %s, with seed %d.", count, task.env_id, seed)
             context = FeedContext(

@@ -116,14 +116,6 @@ def in_order_of(
     return sorted(variables, key=lambda variable: place.get(id(variable), len(listed)))
 
 
-def positional_order(owner: Any) -> list[tf.Variable]:
-    """Returns the variables in the order in which format 1 stored them without names."""
-    ours = (x for _, x in tracking.walk(owner) if isinstance(x, Module | StoredByName))
-    if (module := next(ours, None)) is None:
-        return list(owner.variables())
-    return list(checkpoint_1.view(flat_parts(module)).variables)
-
-
 def values_of(variables: Mapping[str, tf.Variable]) -> Weights:
     return {name: variable.numpy() for name, variable in variables.items()}
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError
+from tfgail.core.features import TaskFeatures
 from tfgail.runtime import authorship, files
 from tfgail.storage.migrations import run_folder as migration
 
@@ -44,6 +45,8 @@ class StoredRun:
         given: The names of the settings that the user chose.
         settings: The text of each setting that a resumed run must share.
         usual_steps: The length of an online run where no `steps` is set.
+        features: The JSON of its `TaskFeatures`, or None if `features_for` has to work them out.
+        actors: The JSON of each of its actors' `ActorConfig`, by the actor's role.
         task: All that makes the exported policy's environment again, or None before an export.
     """
 
@@ -55,6 +58,8 @@ class StoredRun:
     given: list[str]
     settings: dict[str, Any]
     usual_steps: int | None
+    features: dict[str, Any] | None
+    actors: dict[str, Any]
     task: dict[str, Any] | None
 
     @classmethod
@@ -93,9 +98,29 @@ class StoredRun:
         """Returns `settings`, in a form that compares with those of a run on these episodes."""
         return migration.upgraded_hash(self.release, self.settings, demonstrations)
 
-    def sizes(self, demonstrations: Demonstrations, observation_spec: Any) -> dict[str, Any]:
+    def features_for(
+        self,
+        found: TaskFeatures,
+        demonstrations: Demonstrations | None,
+        has_env: bool,
+        online: bool,
+    ) -> TaskFeatures:
+        """Returns the run's features, given those that a new run has `found` for its task."""
+        if self.features is None:
+            arguments = found, demonstrations, has_env, online
+            return migration.features(self.release, self.settings, *arguments)
+        try:
+            return TaskFeatures.from_json(self.features)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{self.root / RECORD} is damaged ({error}).") from error
+
+    def own_hash(self, demonstrations: Demonstrations | None) -> str | None:
+        """Returns the hash of these episodes in the run's own form, if that is not today's."""
+        return migration.own_hash(self.release, demonstrations)
+
+    def sizes(self, demonstrations: Demonstrations, features: TaskFeatures) -> dict[str, Any]:
         """Returns the arguments of the run's cloning agent that its settings do not give."""
-        return migration.flow_sizes(self.release, self.settings, demonstrations, observation_spec)
+        return migration.flow_sizes(self.release, self.settings, demonstrations, features)
 
     @property
     def split(self) -> migration.Splitter | None:

@@ -5,23 +5,15 @@ checkpoint, so a change to one is either applied to the restored state, or refus
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tf_agents.agents.tf_agent import TFAgent
+import tensorflow as tf
 
 from tfgail.core.errors import UserError, notice
 from tfgail.core.run_state import RunState
-from tfgail.storage import names
 from tfgail.storage.stored_run import Description
 
-# Each of these gives the initial value of the variables whose stored names match the pattern.
-_INITIAL_VALUES = {
-    "initial_std": r"\blog_std$",
-    "initial_temperature": r"\blog_temperature$",
-    "observation_statistics": r"^discriminator/.*\bpreprocessor/",
-}
-_STATISTICS = r"\bpreprocessor/"
 # These act only before the first update. The two exceptions start schedules, which are recomputed.
 _ONLY_AT_THE_START = re.compile(
     r"bc_steps|image_weights|init_\w+|initial_(?!mixing$|epsilon$)\w+|\w*initializ\w+"
@@ -36,6 +28,8 @@ _REPLAY_LAYOUT = {
 _EXPERIENCE = {"env", "env_kwargs", "env_wrappers", "action_mask", "imitation", "expert"}
 # These are the settings of `tfgail.train` that leave the meaning of a score alone.
 _SCHEDULE = {"evaluations", "patience", "settle_steps", "init_from", "agent", "generator", "feed"}
+# For a setting's short name, each variable whose first value it gives, and that value.
+InitialValues = Mapping[str, Sequence[tuple[tf.Variable, Any]]]
 
 
 class Changes:
@@ -72,14 +66,19 @@ class Changes:
     def has_new_demonstrations(self) -> bool:
         return "demonstrations" in self._pairs
 
-    def check_possible(self, *, has_replay: bool) -> None:
-        """Raises a `UserError` if one of the changes cannot take effect on a resumed run."""
+    def check_possible(self, resettable: Collection[str], *, has_replay: bool) -> None:
+        """Raises a `UserError` if one of the changes cannot take effect on a resumed run.
+
+        The `resettable` settings can, since `apply` sets their variables anew.
+        """
         for name, (_, now) in self._pairs.items():
             argument, reason = _argument(name), None
-            if _ONLY_AT_THE_START.fullmatch(argument) and argument not in _INITIAL_VALUES:
+            if _ONLY_AT_THE_START.fullmatch(argument) and name not in resettable:
                 reason = None if now in _SWITCHED_OFF else "it acts only before the first update"
             elif argument == "vocabulary":
                 reason = "the trained embeddings belong to the old words"
+            elif name == "train.images":
+                reason = "the trained networks read each observation as they first did"
             elif argument in _REPLAY_LAYOUT and has_replay:
                 reason = "the saved replay has the old shape"
             if reason:
@@ -93,48 +92,21 @@ class Changes:
         has_old_data = holds_demonstrations and self.has_new_demonstrations
         return has_old_data or bool(self._arguments & _EXPERIENCE)
 
-    def apply(self, agent: TFAgent, initial: names.Weights, state: RunState) -> None:
+    def apply(self, initial: InitialValues, state: RunState) -> None:
         """Brings a restored agent and state in line with the present settings.
 
         Args:
-            agent: The agent, restored from the checkpoint.
-            initial: The values that its `resettable_variables` had before that.
+            initial: The agent's variables whose first value a setting gives, with that value.
             state: The restored state. Its candidates remain to be scored again.
         """
-        patterns = [x for name, x in _INITIAL_VALUES.items() if name in self._arguments]
-        reset = {name for name in initial if any(re.search(x, name) for x in patterns)}
-        # Trained weights depend on their statistics, so those stay unless the inputs are others.
-        for owner in (x for x in self._pairs if _argument(x) == "observation_fn"):
-            is_adversary = owner.startswith(("GAILAgent.", "AIRLAgent."))
-            fitted = _fitted_statistics(initial)
-            reset |= {x for x in fitted if x.startswith("discriminator/") == is_adversary}
-        variables = resettable_variables(agent)
-        for name in reset:
-            variables[name].assign(initial[name])
+        reset = [name for name in self._pairs if initial.get(name)]
+        for variable, value in (pair for name in reset for pair in initial[name]):
+            variable.assign(value)
         if reset:
-            parts = ", ".join(sorted(set(map(_kind_of, reset))))
-            notice(f"These are set anew from the present settings and data: {parts}.")
+            notice(f"What had been learned in place of {', '.join(reset)} is set anew.")
         if any(map(_affects_scores, self._pairs)):
             state.history = []
         state.changed_at, state.stopped_early = state.steps, False
-
-
-def resettable_variables(agent: TFAgent) -> dict[str, Any]:
-    """Returns the variables whose initial values come from the settings or the demonstrations."""
-    pattern = re.compile("|".join([_STATISTICS, *_INITIAL_VALUES.values()]))
-    return {name: x for name, x in names.named_variables(agent).items() if pattern.search(name)}
-
-
-def _fitted_statistics(initial: names.Weights) -> set[str]:
-    """Returns the variables of the normalisers that were fitted when the agent was built."""
-    counts = [name for name in initial if name.endswith("/count") and initial[name] > 0]
-    prefixes = tuple(name.removesuffix("count") for name in counts)
-    return {name for name in initial if name.startswith(prefixes)}
-
-
-def _kind_of(variable: str) -> str:
-    is_statistic = re.search(_STATISTICS, variable)
-    return "the observation statistics" if is_statistic else variable.rpartition("/")[2]
 
 
 def _with_macros_expanded(settings: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.core.demonstrations import Demonstrations
@@ -53,6 +54,7 @@ class Components:
         workers: The processes that train together.
         decisions: What the run has decided about its task, as text, for its record.
         record: The fields of `StoredRun` that come from building the run.
+        initial_variables: The variables whose first value a setting gives, by its short name.
         role_flags: The flags that give those decisions to a collector or an evaluator.
     """
 
@@ -71,6 +73,7 @@ class Components:
     workers: Workers
     decisions: dict[str, str]
     record: dict[str, Any]
+    initial_variables: dict[str, list[tf.Variable]]
     role_flags: list[str]
 
     @property

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, notice
+from tfgail.core.run_state import RunState
 from tfgail.evaluation.replay import leading_steps
 from tfgail.export.served import is_intact
 from tfgail.feeds.replay_table import holds_replay
@@ -15,9 +16,8 @@ from tfgail.networks.actor import Actor
 from tfgail.networks.preprocessor import CLIP
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.files import DRAFT
-from tfgail.storage import names
 from tfgail.storage.stored_run import Description
-from tfgail.training.changes import Changes, resettable_variables
+from tfgail.training.changes import Changes
 from tfgail.training.checkpoints import Checkpoints, unfinished_start
 from tfgail.training.components import Components
 
@@ -79,7 +79,10 @@ class Resumption:
     def restore(self, clock: Clock, started: float, checkpoint_seconds: float) -> Checkpoints:
         """Restores the newest checkpoint, if there is one, and applies the changes to it."""
         agent, steps, root = self._components.agent, self._components.steps, self._folder.root
-        initial = names.values_of(resettable_variables(agent))
+        initial = {
+            name: [(variable, variable.numpy()) for variable in variables]
+            for name, variables in self._components.initial_variables.items()
+        }
         # Every setting can still take effect, if the start is made again.
         if self._changes and (unfinished := unfinished_start(self._folder.checkpoints)):
             shutil.rmtree(unfinished.rename(unfinished.with_name(DRAFT + unfinished.name)))
@@ -112,7 +115,7 @@ class Resumption:
             holds_demonstrations=self._components.feed.data == "offline"
         )
         has_replay = holds_replay(checkpoints.restored)
-        changes.check_possible(has_replay=has_replay and not outdated)
+        changes.check_possible(initial, has_replay=has_replay and not outdated)
         if changes.has_new_demonstrations:
             self._check_statistics()
         where = f"from step {state.steps:,}" if state.start_steps is None else "within its cloning"
@@ -122,12 +125,18 @@ class Resumption:
             state.stopped_early = state.may_stop_early = False
         if changes:
             notice(f"Continuing with other settings:{changes}")
-            changes.apply(agent, initial, state)
+            changes.apply(initial, state)
         if has_replay and outdated:
             notice("The saved experience belongs to the old settings or data, and is dropped.")
         state.step_limit, self.keeps_replay = steps, not outdated
         self.rescores = bool(changes) or (checkpoints.has_old_scores and state.steps < steps)
         return checkpoints
+
+    def keep_selection(self, state: RunState) -> None:
+        """Leaves a finished run that is only exported again with the candidate that it picked."""
+        if self.summary and self.summary["finished"] and not self.rescores:
+            step = self.summary["selected_step"]
+            state.candidates = [x for x in state.candidates if x.step == step] or state.candidates
 
     def _check_statistics(self) -> None:
         """The trained weights keep their statistics, so new data must not lie far outside them."""

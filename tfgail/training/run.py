@@ -68,10 +68,13 @@ class Run:
         self.folder, self.agent_is_exported = components.folder, False
         if settings.has_collectors:
             online_feed(components.feed)
+        older_hash = self.folder.stored and self.folder.stored.own_hash(
+            components.task.demonstrations
+        )
         identity = {
             "env": components.task.env_id,
             "seed": settings.run.seed,
-            "demonstrations": components.task.demonstrations_hash,
+            "demonstrations": older_hash or components.task.demonstrations_hash,
         }
         self._description = description._replace(
             values=description.values | components.decisions | identity,
@@ -231,6 +234,8 @@ class Run:
                     saved = True
                 stack.close()
                 self._shut_down_roles()
+                if state.steps == self.resumed_from:
+                    resumption.keep_selection(state)
                 best: tuple[int, dict[str, float]] = state.steps, {}
                 if selector:
                     reevaluates = components.schedule.reevaluation_episodes > 0
@@ -279,7 +284,7 @@ class Run:
             components.task,
             online_feed(components.feed),
             components.generator,
-            components.evaluator_signature(self._settings.run.seed),
+            components.evaluator_signature(self._settings.run.seed) | {"policy": components.record},
             # Another process cannot read demonstrations that are only in memory.
             with_evaluator=components.evaluator is not None
             and is_literal(self._settings.data.demos),

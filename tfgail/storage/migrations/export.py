@@ -14,6 +14,11 @@ def is_beyond_an_mlp(variables: Sequence[tf.Variable]) -> bool:
     return any(mark in variable.name for variable in variables for mark in _BEYOND_AN_MLP)
 
 
+def queue_variable(variables: Sequence[tf.Variable]) -> int:
+    """Returns the index of the variable that says how a policy with chunks plays them."""
+    return next(index for index, x in enumerate(variables) if "queue_options" in x.name)
+
+
 def vocabulary(saved_model: Path, size: int) -> list[str]:
     """Returns the word of each of an embedding's `size` rows, which the export's graph holds."""
     model = SavedModel.FromString((saved_model / "saved_model.pb").read_bytes())

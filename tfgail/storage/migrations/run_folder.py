@@ -16,11 +16,13 @@ from typing import Any
 import numpy as np
 import tree
 
-from tfgail.core import chunking, specs
+from tfgail.core import chunking
 from tfgail.core.demonstrations import Demonstrations, content_hash, content_hash_v1, with_episodes
 from tfgail.core.episode import Episode, leaves, rows
 from tfgail.core.errors import notice
+from tfgail.core.features import TaskFeatures
 from tfgail.runtime import authorship
+from tfgail.storage.migrations.features import released_features
 
 Splitter = Callable[[Demonstrations, float], tuple[Demonstrations, Demonstrations | None]]
 # The releases that wrote formats 1 and 2. Both call themselves 0.1.0.
@@ -34,6 +36,7 @@ _BOTH = {
     "train.reader_version": 1,
     "train.contest": False,
     "FlowAgent.probe_data": False,
+    "PatchEncoder.max_side": None,
 }
 # The first release had no defaults for images, which apply only to settings that are not bound.
 _GENERATORS = ("PPO", "A2C", "Reinforce", "DQN", "DDPG", "SAC")
@@ -70,6 +73,8 @@ def upgraded_record(root: Path, record: dict[str, Any]) -> dict[str, Any]:
             "release": release,
             "presets": _presets_in(record["command"]),
             "given": [],
+            "features": None,
+            "actors": {},
             "usual_steps": summary.get("step_limit") if summary.get("env_steps") else None,
             "settings": added | record["settings"],
             "task": authorship.json_object(root / "policy" / "tfgail.json").get("task"),
@@ -92,19 +97,45 @@ def upgraded_hash(
     if release != _FIRST or demonstrations is None:
         return settings
     if settings.get("demonstrations") == content_hash_v1(demonstrations):
-        return settings | {"demonstrations": content_hash(demonstrations)}
+        return settings | {"demonstrations": content_hash(demonstrations, by_values=True)}
     return settings
 
 
+def features(
+    release: str,
+    settings: dict[str, Any],
+    found: TaskFeatures,
+    demonstrations: Demonstrations | None,
+    has_env: bool,
+    online: bool,
+) -> TaskFeatures:
+    """Returns the features as the release read them."""
+    return released_features(
+        found,
+        demonstrations,
+        has_env=has_env,
+        reads_any_layout=release == _SECOND and online,
+        finds_angles="FlowAgent.width" in settings,
+    )
+
+
+def own_hash(release: str, demonstrations: Demonstrations | None) -> str | None:
+    """Returns the hash that a release's run keeps, of decompressed images; otherwise None."""
+    if release not in (_FIRST, _SECOND) or demonstrations is None:
+        return None
+    return content_hash(demonstrations, by_values=True)
+
+
 def flow_sizes(
-    release: str, settings: dict[str, Any], demonstrations: Demonstrations, observation_spec: Any
+    release: str, settings: dict[str, Any], demonstrations: Demonstrations, features: TaskFeatures
 ) -> dict[str, Any]:
     """Returns the sizes that the second release's `FlowAgent` took from the demonstrations."""
     if release != _SECOND or "FlowAgent.width" not in settings:
         return {}
-    parts, steps = tree.flatten(observation_spec), demonstrations.num_steps
-    has_images = any(map(specs.is_image, parts))
-    has_state = any(not (specs.is_image(part) or specs.is_text(part)) for part in parts)
+    steps, has_images = demonstrations.num_steps, features.has_images
+    has_state = any(
+        not (x.is_image or x.kind == "text") for x in tree.flatten(features.observation)
+    )
     is_masked = settings.get("train.action_mask", "None") != "None"
     chunk_size = 1 if is_masked else _chunk_size(demonstrations)
     return {
@@ -126,7 +157,7 @@ def held_out_split(release: str, settings: dict[str, Any]) -> Splitter | None:
 
 def _added_since(release: str, settings: dict[str, Any]) -> dict[str, Any]:
     """Returns the values of the later settings of the classes that the run uses."""
-    owners = {name.rpartition(".")[0] for name in settings}
+    owners = {name.rpartition(".")[0] for name in settings} | {"PatchEncoder"}
     added = _BOTH | (_FIRST_ALONE if release == _FIRST else {})
     return {name: x for name, x in added.items() if name.rpartition(".")[0] in owners}
 

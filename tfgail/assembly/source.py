@@ -1,0 +1,87 @@
+"""An exported policy as a description and its weights."""
+
+import functools
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents.tf_agent import TFAgent
+
+from tfgail.agents.stock import traits_of
+from tfgail.core.demonstrations import Demonstrations
+from tfgail.core.episode import leaves
+from tfgail.evaluation.replay import relabel
+from tfgail.export.served import ServedPolicy
+from tfgail.networks.actor_config import ActorConfig
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.policies.function_policy import FunctionPolicy
+from tfgail.policies.py_policies import as_py_policy
+from tfgail.storage import names
+from tfgail.storage.migrations import export as migration
+from tfgail.storage.migrations import positions
+
+
+class Source:
+    """The policy that a run starts from, or that `load_run` gives back to its agent.
+
+    Args:
+        served: The export, or the path of it or of its run.
+    """
+
+    def __init__(self, served: ServedPolicy | str | os.PathLike[str]) -> None:
+        self.served = served if isinstance(served, ServedPolicy) else ServedPolicy(served)
+        self.path, self.card = self.served.path, self.served.card
+
+    @functools.cached_property
+    def actor(self) -> ActorConfig | None:
+        """The description of its network, unless that is not one of tfgail's actors."""
+        return ActorConfig.from_json(stored) if (stored := self.card.get("actor")) else None
+
+    @property
+    def is_beyond_an_mlp(self) -> bool:
+        """Whether a reinforcement learner's own network would lose much of what it can do."""
+        if self.card.get("queue") or self.card.get("has_residual"):
+            return True
+        if "actor" not in self.card:
+            return migration.is_beyond_an_mlp(self.served.variables)
+        actor = self.actor
+        return bool(actor and (actor.head.name == "flow" or actor.encoder.name == "transformer"))
+
+    def vocabulary(self, size: int) -> Sequence[str]:
+        """Returns the word of each of its embedding's `size` rows. The first is for all others."""
+        return ("", *self.actor.vocabulary) if self.actor else migration.vocabulary(self.path, size)
+
+    def weights_for(self, agent: TFAgent) -> names.Weights:
+        """Returns those of its weights that have a place in the agent's policy."""
+        keys, own = self.card.get("variables"), names.policy_variables(agent)
+        if keys is None:
+            stored = positions.exported_variables(agent, self.served.variables)
+        else:
+            stored = dict(zip(keys, self.served.variables, strict=False))
+        return {key: x.numpy() for key, x in stored.items() if key in own}
+
+    def acts_like(self, agent: TFAgent, episodes: Demonstrations) -> bool:
+        """Returns whether both take the same actions on those observations, but for near ties."""
+        policy = agent.policy
+        with self.served.acting_as(policy):
+            episodes = relabel(FunctionPolicy(self.served), episodes)
+        if isinstance(policy, ActingPolicy):
+            policy = policy.greedy()
+        found = relabel(as_py_policy(policy, 0), episodes)
+        return np.isclose(_actions(found), _actions(episodes), 1e-3, 1e-3).mean() > 0.99
+
+
+def greedy_variables(agent: TFAgent) -> dict[str, tf.Variable]:
+    """Returns the policy's variables by name, without those that only its exploration reads."""
+    make_actor = traits_of(agent).actor
+    exploration = {id(x) for x in make_actor().exploration_variables} if make_actor else set()
+    return {
+        name: x for name, x in names.policy_variables(agent).items() if id(x) not in exploration
+    }
+
+
+def _actions(episodes: Demonstrations) -> np.ndarray:
+    return np.concatenate(
+        [x for episode in episodes.episodes for x in leaves(episode.actions)], None
+    )
