@@ -244,7 +244,7 @@ class Run:
                 if not saved:
                     self._checkpoints.save()
                 stack.close()
-                results.export(selector.restore_best() if selector else state.steps, {})
+                results.export_interrupted(selector.restore_best() if selector else state.steps)
                 notice(
                     f"Saved at step {state.steps:,}; {self.folder.policy} is the best policy "
                     "so far."
@@ -269,7 +269,7 @@ class Run:
             except KeyboardInterrupt:
                 if start.learns:
                     self._checkpoints.save()
-                    results.export(0, {})
+                    results.export_interrupted(0)
                     notice(
                         f"Saved within the cloning, which the same command continues; "
                         f"{self.folder.policy} is the clone so far."

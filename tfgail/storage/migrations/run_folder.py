@@ -35,7 +35,8 @@ _BOTH = {
     "train.clip_actions": True,
     "train.reader_version": 1,
     "train.contest": False,
-    "FlowAgent.probe_data": False,
+    "FlowAgent.played_fraction": 0.5,
+    "FlowAgent.fine_detail": 0.0,
     "PatchEncoder.max_side": None,
 }
 # The first release had no defaults for images, which apply only to settings that are not bound.
@@ -48,7 +49,8 @@ _FIRST_ALONE = {
 }
 # The second release stored these as None, and `flow_sizes` gives their values.
 _UNSIZED = re.compile(
-    r"^(tfgail\.)?FlowAgent\.(chunk_size|history|width|weight_decay|total_steps) = None\n",
+    r"^(tfgail\.)?FlowAgent\.(chunk_size|history|width|weight_decay|state_noise|total_steps)"
+    r" = None\n",
     re.MULTILINE,
 )
 _PRESET = re.compile(
@@ -138,10 +140,15 @@ def flow_sizes(
     )
     is_masked = settings.get("train.action_mask", "None") != "None"
     chunk_size = 1 if is_masked else _chunk_size(demonstrations)
+    has_chunks = (
+        chunk_size if (given := settings["FlowAgent.chunk_size"]) == "None" else int(given)
+    ) > 1
     return {
         "chunk_size": chunk_size,
         "history": 2 if chunk_size > 1 or (has_images and not has_state) else 1,
         "width": 128 if steps < 5000 else 160 if steps < 200_000 else 384,
+        "state_noise": 1.5 if has_chunks else 0.0,
+        "batch_size": 64 if has_images else 256,
         "total_steps": int(np.clip(round(steps, -3), 3000, 60_000)),
         "weight_decay": 0.1 if has_images else float(np.clip(6000 / steps, 0.1, 3.0)),
     }
