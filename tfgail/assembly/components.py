@@ -83,11 +83,11 @@ def assemble(
     if training_data is not None:
         training_data, held_out = split_demonstrations(settings, training_data, folder)
 
-    settings, stored = with_stored_sizes(settings, folder, task, training_data), folder.stored
-    usual = (stored and stored.usual_steps) or usual_steps(task, feed)
-    steps = settings.length.steps or usual
-    # Changes take effect by describing the actors anew, and must then fit the checkpoint.
-    described = stored.actors if stored and not settings.run.allow_changes else {}
+    settings = with_stored_sizes(settings, folder, task, training_data)
+    # Changes take effect by deciding all this anew, and must then fit the checkpoint.
+    kept = None if settings.run.allow_changes else folder.stored
+    usual = (kept and kept.usual_steps) or usual_steps(task, feed)
+    steps, described = settings.length.steps or usual, kept.actors if kept else {}
     with workers.scope(), pinned(revisions):
         frozen = starting.frozen(settings.start)
         tf.keras.utils.set_random_seed(settings.run.seed_for(SeedStream.WEIGHTS))
@@ -96,7 +96,8 @@ def assemble(
         )
     agent, generator = agents.agent, agents.generator
     traits = traits_of(agent)
-    steps = steps or traits.default_steps
+    if steps is None:
+        steps = usual = traits.default_steps
     check_suits(agent, feed.data)
     if settings.algorithm.imitation and traits.learns_from_reward:
         raise UserError(
@@ -140,7 +141,7 @@ def assemble(
         workers,
         decided_settings(task),
         {
-            "usual_steps": usual if feed.online else None,
+            "usual_steps": usual,
             "features": task.features.to_json(),
             "actors": agents.descriptions,
         },

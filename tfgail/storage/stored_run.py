@@ -44,7 +44,7 @@ class StoredRun:
         presets: The file names of its presets, or None if they are not known.
         given: The names of the settings that the user chose.
         settings: The text of each setting that a resumed run must share.
-        usual_steps: The length of an online run where no `steps` is set.
+        usual_steps: Its length where no `steps` is set, or None if that has not been decided.
         features: The JSON of its `TaskFeatures`, or None if `features_for` has to work them out.
         actors: The JSON of each of its actors' `ActorConfig`, by the actor's role.
         task: All that makes the exported policy's environment again, or None before an export.
