@@ -9,6 +9,9 @@ from .agents.gail import GAILAgent as GAILAgent
 from .agents.ppo import PPOAgent as PPOAgent
 from .agents.reinforce import ReinforceAgent as ReinforceAgent
 from .agents.reward_wrapper import LearnedRewardWrapper as LearnedRewardWrapper
+from .agents.rewards.agent import RewardAgent as RewardAgent
+from .agents.rewards.base import Reward as Reward
+from .agents.rewards.task import TaskReward as TaskReward
 from .agents.sac import SACAgent as SACAgent
 from .agents.sequence import SequenceAgent as SequenceAgent
 from .api import load_run as load_run

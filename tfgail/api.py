@@ -18,6 +18,7 @@ from tfgail.adapters.gin_internals import Bindings
 from tfgail.assembly.components import assemble, folder_for
 from tfgail.assembly.rebuilding import UNNEEDED_SETTINGS, rebuild_agent, restore_exported
 from tfgail.assembly.task import Recordings, read_recordings
+from tfgail.assembly.trained_run import TrainedRun
 from tfgail.config.messages import plain_errors
 from tfgail.config.parsing import Configuration, stored_settings
 from tfgail.config.settings import Settings
@@ -28,7 +29,6 @@ from tfgail.runtime.trust import granted
 from tfgail.training.preset_choice import presets_for
 from tfgail.training.run import Run
 from tfgail.training.run_folder import RunFolder
-from tfgail.training.trained_run import TrainedRun
 
 Name = str | os.PathLike[str]
 

@@ -3,18 +3,26 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+import tensorflow as tf
+from tf_agents.trajectories.time_step import restart, time_step_spec
 
 import tfgail
 from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_api import logs
 from tfgail import UserError
+from tfgail.agents import flow_sizes
 from tfgail.api import parse, prepare_run
 from tfgail.assembly import task
 from tfgail.assembly.agent_factory import bound_arguments
+from tfgail.assembly.source import Source
 from tfgail.config import presets
 from tfgail.data.builtin import builtin_demonstrations
+from tfgail.networks.builder import build_actor
+from tfgail.policies.acting_policy import ActingPolicy
+from tfgail.storage.names import named_variables
 
 NARROW = "tfgail.FlowAgent.width = 8"
 SETTINGS = {"demos": logs(0), "steps": 2, "evaluations": 0, "contest": False}
@@ -48,10 +56,37 @@ def test_a_changed_preset_does_not_reach_a_stored_run(run, preset, tmp_path, cap
     assert bound_arguments(new.algorithm.agent)["blocks"] == 7
 
 
-def test_the_sizes_that_came_from_the_data_are_stored(run):
-    settings = parse(["flow"], [NARROW], {"root_dir": str(run)}).settings
-    bound = bound_arguments(settings.algorithm.agent)
-    assert bound["chunk_size"] >= 1 and bound["history"] >= 1 and bound["weight_decay"] > 0
+def test_the_agent_is_built_from_its_description_without_any_data(run):
+    (run / "training_data.npz").unlink()
+    loaded, seen = tfgail.load_run(run), np.float32([[0.5, -0.2]])
+    policy = loaded.agent.policy
+    found = policy.action(restart(tf.constant(seen), 1), policy.get_initial_state(1)).action
+    np.testing.assert_allclose(found, helpers.served(run, seen), atol=1e-5)
+
+
+def test_an_export_is_its_description_and_its_weights(run):
+    source, seen = Source(run), np.float32([[0.5, -0.2]])
+    spec = time_step_spec(source.actor.features.observation_spec)
+    policy = ActingPolicy(spec, build_actor(source.actor))
+    weights = dict(zip(source.card["variables"], source.served.variables, strict=True))
+    for name, variable in named_variables(policy).items():
+        variable.assign(weights[name])
+    found = policy.action(restart(tf.constant(seen), 1), policy.get_initial_state(1)).action
+    np.testing.assert_allclose(found, helpers.served(run, seen), atol=1e-5)
+
+
+def test_a_new_rule_for_sizes_does_not_reach_a_stored_run(run, monkeypatch, caplog):
+    sizes_for = flow_sizes.sizes_for
+
+    def others(*arguments, **options):
+        return sizes_for(*arguments, **options)._replace(chunk_size=5, history=3, weight_decay=9.0)
+
+    monkeypatch.setattr(flow_sizes, "sizes_for", others)
+    assert run_job("flow", run, NARROW, **SETTINGS | {"steps": 3})["train_steps"] == 3
+    assert (
+        "Resuming" in caplog.text
+        and "weight_decay = 9" not in (run / "operative_config.gin").read_text()
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Gin names. `import tfgail.config` registers them, also from inside a gin file."""
 
-from typing import Any
-
 import gin
 import gin.tf.external_configurables  # Names TensorFlow's optimisers.
 
@@ -22,6 +20,7 @@ for _configurable in (
     tfgail.FlowHead,
     tfgail.RoboticsTransformer,
     tfgail.SequencePolicy,
+    tfgail.TaskReward,
     tfgail.load_demonstrations,
     tfgail.load_environment,
     PatchEncoder,
@@ -34,18 +33,3 @@ for _configurable in (
 ):
     gin.external_configurable(_configurable, module="tfgail")
 gin_registry.yield_short_names()
-
-
-def __getattr__(name: str) -> Any:
-    """Forwards the names that have moved to `tfgail.api`, until their callers have followed."""
-    if name not in ("prepare_run", "execute", "read_settings", "prepare_train_config"):
-        raise AttributeError(name)
-    import importlib
-
-    api = importlib.import_module("tfgail.api")
-    return {
-        "prepare_run": api.prepare_run,
-        "execute": api.Run.execute,
-        "read_settings": lambda *x: (api.parse(*x), gin.get_bindings("tfgail.train"))[1],
-        "prepare_train_config": lambda *x: api.parse(*x).settings,
-    }[name]

@@ -220,12 +220,6 @@ class Settings:
         """Returns a copy in which these settings, of whichever groups, have other values."""
         return train(**{x: getattr(getattr(self, g), x) for x, g in GROUP_OF.items()} | values)
 
-    def __getattr__(self, name: str) -> Any:
-        """Forwards the flat names, until their readers have moved to the groups."""
-        if name not in GROUP_OF:
-            raise AttributeError(name)
-        return getattr(getattr(self, GROUP_OF[name]), name)
-
 
 _GROUPS = get_type_hints(Settings)
 GROUP_OF = {x.name: group for group, kind in _GROUPS.items() for x in dataclasses.fields(kind)}

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import dataclasses
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -106,9 +105,6 @@ class RunFolder:
         """The run that is resumed here, or None if none has stored any progress."""
         has_results = self.policy.exists() or self._summary.exists() or self.has_checkpoint
         return StoredRun.read(self.root) if has_results else None
-
-    def read_record(self) -> dict[str, Any] | None:
-        return self.stored and dataclasses.asdict(self.stored)
 
     def write_record(self, description: Description, command: str | None, **decided: Any) -> None:
         """Writes run.json and operative_config.gin. Later files take their permissions.
