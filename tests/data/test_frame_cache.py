@@ -1,6 +1,7 @@
 """Frames are decoded once, into a cache that is safe to share between runs."""
 
 import collections
+import gc
 import os
 import shutil
 import signal
@@ -100,7 +101,7 @@ def test_a_killed_run_leaves_no_entry_and_holds_no_claim(folder):
         "import os, pathlib, sys; from tfgail.runtime import cache\n"
         "def blocks():\n    yield bytes(50_000)\n    os.kill(os.getpid(), 9)\n"
         "lease = cache.Lease(pathlib.Path(sys.argv[1]), {'a' * 64: 100_000}, 'Zeros')\n"
-        "lease.write('a' * 64, blocks)"
+        "lease.write('a' * 64, blocks())"
     )
     root = {"PYTHONPATH": str(Path(cache.__file__).parents[2])}
     killed = subprocess.run([sys.executable, "-c", program, folder], env=os.environ | root)
@@ -118,6 +119,7 @@ def test_the_oldest_entries_are_evicted_but_not_those_in_use(folder, monkeypatch
     for number in (1, 2, 3):
         for path in folder.glob("*.bin"):  # The file system's clock is coarse.
             os.utime(path, (0, path.stat().st_mtime - 1))
+        gc.collect()  # That ends the claims of the frames that were loaded before.
         pixels_of(source.load([number]))
     assert len(list(folder.glob("*.bin"))) == 3 and (folder / "notes.txt").exists()
     source.decoded.clear()
@@ -139,6 +141,18 @@ def test_a_lack_of_room_is_found_before_anything_is_decoded(folder, monkeypatch)
     assert not source.decoded
     monkeypatch.setattr(frame_cache, "_MAX_UNCACHED_BYTES", 0)  # Whole frames can do without.
     assert frame_cache.reduced(whole := source.load(), {}) is whole
+
+
+def test_a_summary_and_any_segment_come_from_the_same_pass():
+    whole = (source := Source()).load()
+    corner = SimpleNamespace(shape=(3,), dtype=np.uint8, key="corner", is_reduced=True)
+    corner.reduce = lambda frames: frames[:, 0, 0]
+    frame_cache.Decoding(whole, cameras(), {0: corner}).run()
+    segment = whole.episodes[2].observations[3:][:4]
+    np.testing.assert_array_equal(segment.decoded("corner"), PIXELS[2, 3:7, 0, 0])
+    found = pixels_of(Demonstrations([Episode(segment, np.arange(4))]))
+    np.testing.assert_array_equal(found[0], PIXELS[2, 3:7, ::2, ::2])
+    assert list(source.decoded.values()) == [1] * 44
 
 
 def test_windows_from_the_cache_equal_those_from_memory(monkeypatch):

@@ -66,6 +66,8 @@ class Frames:
         # For each `map` since the file was read, a function that returns `_effect` of it.
         self._maps: tuple[Callable[[], bytes], ...] = ()
         self._digests: dict[bool, bytes] = {}
+        self._decoded: dict[str, DecodedFrames] = {}
+        self._taken_from: tuple[Frames, Any] | None = None
 
     @property
     def ndim(self) -> int:
@@ -115,7 +117,7 @@ class Frames:
 
         identities = (functools.partial(identity, x) for x in (self._stored, self._chunks))
         taken = Frames((len(indices), *self.shape[1:]), read, self.dtype, *identities)
-        taken._maps = self._maps
+        taken._maps, taken._taken_from = self._maps, (self, indices)
         return taken
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Frames":
@@ -171,6 +173,18 @@ class Frames:
     def content_key(self) -> bytes:
         """Returns bytes that differ if the file does, or its reading, as with swapped colours."""
         return self.digest() + b"".join(effect() for effect in self._maps)
+
+    def remember(self, form: str, decoded: "DecodedFrames") -> None:
+        """Keeps these frames in a decoded form, such as a reduced size, for `decoded`."""
+        self._decoded[form] = decoded
+
+    def decoded(self, form: str) -> "DecodedFrames | None":
+        """Returns that form if it is known of these frames, or of those they were taken from."""
+        if form in self._decoded or self._taken_from is None:
+            return self._decoded.get(form)
+        source, indices = self._taken_from
+        whole = source.decoded(form)
+        return None if whole is None else whole.take(indices)
 
     @property
     def _block_rows(self) -> int:

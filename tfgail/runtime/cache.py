@@ -10,7 +10,7 @@ import shutil
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import filelock
@@ -75,9 +75,7 @@ class Lease:
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.bin"
 
-    def write(
-        self, key: str, blocks: Callable[[], Iterable[bytes]], stop: threading.Event | None = None
-    ) -> None:
+    def write(self, key: str, blocks: Iterable[bytes], stop: threading.Event | None = None) -> None:
         """Writes an entry atomically, or waits for the run that is doing so until `stop` is set."""
         path, lock = self.path(key), filelock.FileLock(self.folder / f"{key}.lock")
         try:
@@ -91,7 +89,7 @@ class Lease:
                 return
             with files.replacing_file(path, access.OWNER) as draft, draft.open("wb") as file:
                 checksum = 0
-                for block in blocks():
+                for block in blocks:
                     file.write(block)
                     checksum = zlib.crc32(block, checksum)
                 file.write(checksum.to_bytes(_CHECKSUM_BYTES))
