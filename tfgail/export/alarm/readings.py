@@ -1,5 +1,6 @@
 """The flat vector that the alarm reads from an observation, in NumPy and in TensorFlow."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from tfgail.core import specs
 from tfgail.core.angles import Angle, leaf_of
+from tfgail.core.frames import Frames
 
 # A larger vector or grid, such as a laser scan or an image, is read as the means of a few cells.
 _MAX_VECTOR, _MAX_GRID = 512, 256
@@ -16,6 +18,20 @@ _VECTOR_CELLS, _GRID_SIDE, _MAX_CHANNELS = 64, 6, 4
 # A cell's mean is taken over this many points on each side, so its cost ignores the resolution.
 _POINTS = 4
 _BLOCK_BYTES = 32_000_000
+
+
+class _CellMeans:
+    """Pools one array, as a camera of the frame cache, which does so while it decodes the array."""
+
+    dtype, is_reduced = np.float32, True
+
+    def __init__(self, cells: np.ndarray) -> None:
+        self._cells, self.shape = cells, (len(cells),)
+        self.key = f"cell means {hashlib.sha256(cells.tobytes()).hexdigest()}"
+
+    def reduce(self, frames: tf.Tensor) -> tf.Tensor:
+        rows = tf.reshape(frames, [tf.shape(frames)[0], -1])
+        return tf.reduce_mean(tf.cast(tf.gather(rows, self._cells, axis=1), tf.float32), 2)
 
 
 class Readings:
@@ -32,6 +48,7 @@ class Readings:
         wraps: For each number, whether it is one of the `angles`.
         sensors: A column for each array, and for each number that is not pooled, which is true at
             its numbers. These are the parts that can fail alone.
+        summaries: What the frame cache should keep of each pooled array, by its index.
     """
 
     def __init__(self, spec: Any, angles: Iterable[Angle] = ()) -> None:
@@ -42,6 +59,7 @@ class Readings:
             for index, leaf in enumerate(leaves)
             if self._sizes[index] and not specs.is_text(leaf)
         }
+        self.summaries = {i: _CellMeans(x) for i, x in self._cells.items() if x is not None}
         widths = [self._sizes[i] if x is None else len(x) for i, x in self._cells.items()]
         self.size = sum(widths)
         self.array_of = np.repeat(np.array(list(self._cells), int), widths)
@@ -57,6 +75,10 @@ class Readings:
         """Reads those rows of a flattened nest. Frames on disk are read a block at a time."""
         parts = []
         for index, cells in self._cells.items():
+            is_cached = cells is not None and isinstance(arrays[index], Frames)
+            if is_cached and (pooled := arrays[index].decoded(self.summaries[index].key)):
+                parts.append(np.asarray(pooled[start:stop]))
+                continue
             block, found = max(_BLOCK_BYTES // self._sizes[index], 1), []
             for first in range(start, stop, block):
                 rows = np.asarray(arrays[index][first : min(first + block, stop)])
