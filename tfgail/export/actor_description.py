@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.policies.tf_policy import TFPolicy
 
-from tfgail.export.task_description import _without_folders
+from tfgail.export.task_description import without_folders
 from tfgail.networks.action_queue import ActionQueue
 from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.drawing import Drawing
@@ -49,4 +49,4 @@ def _public(stored: Any) -> Any:
         return {"part": "user:own", "options": {}}
     if isinstance(stored, dict):
         return {key: x if key == "features" else _public(x) for key, x in stored.items()}
-    return _without_folders(stored) if isinstance(stored, str) else stored
+    return without_folders(stored) if isinstance(stored, str) else stored

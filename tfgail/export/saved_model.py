@@ -22,6 +22,7 @@ from tfgail.core.version import __version__
 from tfgail.data.conform import conform_to_specs
 from tfgail.data.probes import are_position_targets
 from tfgail.export import signature_names as naming
+from tfgail.export.actor_description import describe_network
 from tfgail.export.alarm import Alarm, fit_alarm
 from tfgail.export.deployed_policy import DeployedPolicy
 from tfgail.export.folder import DESCRIPTION, replacing_export, target_folder
@@ -127,6 +128,7 @@ def save_policy(
         "drawing": _drawing(policy),
         "alarm": alarm and alarm.describe(states[-1] if states else None),
         **(facts or {}),
+        **describe_network(policy, deployed.variables()),
         "variables": [names.get(id(variable)) for variable in deployed.variables()],
     }
     with replacing_export(folder) as draft:

@@ -24,12 +24,9 @@ from tfgail.export import signature_names as naming
 from tfgail.export.folder import DESCRIPTION, replacing_export, target_folder
 from tfgail.export.saved_model import FORMAT_VERSION
 from tfgail.export.task_description import public_description, recorded_task
-from tfgail.networks.action_queue import OPTIONS_VARIABLE
-from tfgail.networks.drawing import DRAWING_VARIABLE
 from tfgail.policies.acting_policy import acting_of
 from tfgail.runtime import files
-
-_ACTING_VARIABLES = DRAWING_VARIABLE, OPTIONS_VARIABLE
+from tfgail.storage.migrations import export as migration
 
 
 def is_intact(folder: Path) -> bool:
@@ -134,20 +131,25 @@ class ServedPolicy:
         options.check_speed(are_targets := self.card.get("position_targets"))
         if changes.get("speed", 1) != 1 and are_targets is None:
             notice("The actions are taken for position targets, since only those suit --speed.")
-        (variable,) = (x for x in self.variables if OPTIONS_VARIABLE in x.name)
-        variable.assign(options.as_vector())
+        index = self.card.get("queue_variable")
+        index = migration.queue_variable(self.variables) if index is None else index
+        self.variables[index].assign(options.as_vector())
         self._changed_entries["queue"] = dataclasses.asdict(options)
 
     @contextlib.contextmanager
     def acting_as(self, policy: TFPolicy) -> Iterator[None]:
         """Meanwhile draws and plays as `policy` does, so that their weights can be compared."""
-        before = [(x, x.numpy()) for x in self.variables if x.name.startswith(_ACTING_VARIABLES)]
-        acting = acting_of(policy) or Acting()
-        for variable, _ in before if self.card.get("drawing") else ():
-            if variable.name.startswith(DRAWING_VARIABLE):
-                variable.assign([acting.temperature, float(acting.first_noise)])
-            elif acting_of(policy) and policy.queue_options:
-                variable.assign(policy.queue_options.as_vector())
+        acting, card, values = acting_of(policy), self.card, dict[int, Any]()
+        if card.get("drawing"):
+            drawn = acting or Acting()
+            values[card["drawing_variable"]] = [drawn.temperature, float(drawn.first_noise)]
+            values[card["queue_variable"]] = (
+                acting and policy.queue_options and policy.queue_options.as_vector()
+            )
+        values = {index: x for index, x in values.items() if index is not None and x is not None}
+        before = [(self.variables[index], self.variables[index].numpy()) for index in values]
+        for index, value in values.items():
+            self.variables[index].assign(value)
         try:
             yield
         finally:

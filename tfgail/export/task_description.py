@@ -21,9 +21,9 @@ def public_task(task: dict[str, Any]) -> dict[str, Any]:
     changes = [task.get(key) for key in ("customized", "env_kwargs", "env_wrappers", "unrecorded")]
     public["customized"] = any([*changes, function.get("kwargs"), is_users and context.get("gin")])
     if encoder := public.get("text_encoder"):
-        public["text_encoder"] = _without_folders(encoder)
+        public["text_encoder"] = without_folders(encoder)
     if revisions := public.get("revisions"):
-        public["revisions"] = {_without_folders(name): x for name, x in revisions.items()}
+        public["revisions"] = {without_folders(name): x for name, x in revisions.items()}
     return public
 
 
@@ -49,7 +49,7 @@ def run_of(saved_model: Path) -> Path | None:
     return path.parent if path.name == "policy" and path.with_name("run.json").exists() else None
 
 
-def _without_folders(name: Any) -> str:
+def without_folders(name: Any) -> str:
     """Returns a Hugging Face model's name as it is, and a folder's as one in the current folder."""
     name = os.fspath(name)
     is_folder = name.startswith(("/", "~", ".")) or name.count("/") > 1
