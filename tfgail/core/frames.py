@@ -33,11 +33,6 @@ def layout_by_shape(shape: tuple[int, ...]) -> str | None:
     return "chw" if first else "hwc" if last else None
 
 
-def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
-    """Returns whether one value of this shape and dtype is a [height, width, channels] of uint8."""
-    return has_image_shape(shape) and dtype == np.uint8
-
-
 class Frames:
     """A lazy [T, ...] array. Slicing its first axis reads nothing, and any other index reads.
 

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from tfgail.agents.stock import traits_of
 from tfgail.config.settings import Settings
 from tfgail.core import specs
-from tfgail.core.demonstrations import Demonstrations, with_episodes
+from tfgail.core.demonstrations import with_episodes
 from tfgail.core.episode import duration
 from tfgail.core.errors import LOGGER, UserError
 from tfgail.core.run_state import RunState
@@ -24,6 +24,7 @@ from tfgail.data.frame_cache import Decoding
 from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.evaluation.replay import leading_steps
 from tfgail.evaluation.selection import NUM_CANDIDATES, PolicySelector
+from tfgail.export.alarm.readings import Readings
 from tfgail.feeds.feed import FeedContext
 from tfgail.policies.py_policies import as_py_policy
 from tfgail.runtime.amounts import duration_text, size_text
@@ -85,7 +86,6 @@ class Cost:
         self._evaluated: float | None = None
         self._evaluation_seconds: float | None = None
         self._expected_seconds: float | None = None
-        self._decoded: Demonstrations | None = None
 
     def steps(self) -> int:
         """Returns the present length of training."""
@@ -97,17 +97,17 @@ class Cost:
     def decode_frames(self, context: FeedContext) -> None:
         """Fills the frame cache for an offline run. If that takes long, the cost is said first."""
         components = self._components
-        if components.feed.online or components.training_data is None:
+        if components.feed.online or (recorded := components.task.demonstrations) is None:
             return
-        episodes = [*components.training_data.episodes]
-        episodes += components.held_out.episodes if components.held_out else ()
-        decoding = Decoding(Demonstrations(episodes), self._traits.cameras)
+        decoding = Decoding(
+            recorded, self._traits.cameras, Readings(components.task.observation_spec).summaries
+        )
         self._cache_bytes, seconds = decoding.nbytes, decoding.expected_seconds()
         if seconds > _LONG_DECODING_SECONDS and components.workers.replicas == 1:
             self._plan(self._time_a_step(context), decoding=seconds)
         if decoding.nbytes:
             with self._clock.measure("decode"):
-                self._decoded = decoding.run()  # No other run evicts its frames while it is held.
+                decoding.run()
 
     def hook(self, monitor: Monitor, selector: PolicySelector | None) -> "Cost":
         """Returns the hook, which adapts the progress bar and the evaluations to the budget."""
@@ -214,7 +214,7 @@ class Cost:
         }
         total, replay = sum(parts.values()), self._replay_bytes()
         self._expected_seconds = self._checkpoints.wall_seconds + total
-        may_stop = limits.patience or (limits.settle_steps and self._components.feed.online)
+        may_stop = self._components.feed.online and (limits.patience or limits.settle_steps)
         listed = (f"{duration_text(x)} for {name}" for name, x in parts.items() if x >= 0.5)
         disk = f"{size_text(self._folder_bytes(replay))} in the run folder"
         if self._cache_bytes:
