@@ -9,6 +9,7 @@ import tfgail
 from tfgail.core.acting import Acting
 from tfgail.core.regression import RandomFeatureRegression
 from tfgail.data import probes
+from tfgail.evaluation.forecast.arrival import Arrival
 from tfgail.evaluation.forecast.contest import hold_contest
 from tfgail.evaluation.forecast.dynamics import DynamicsNetwork
 from tfgail.evaluation.forecast.learned_simulator import LearnedSimulator
@@ -138,3 +139,12 @@ def test_balancing_better_than_the_recordings_is_no_stall():
         1,
         0,
     ]
+
+
+def test_arriving_means_having_what_the_ends_have_in_common():
+    random = np.random.default_rng(0)
+    states, targets = random.normal(size=(500, 2)), random.normal(size=40)
+    arrival = Arrival(np.stack([targets + random.normal(0, 0.05, 40), targets], 1), states)
+    # The miss is far nearer to the mean of the ends, but its object is not on its target.
+    hit, miss = np.array([[0.0, 1], [1.5, 1.5]]), np.array([[0.0, 1], [0.3, -0.3]])
+    assert arrival(hit) > 0.9 and arrival(miss) < 0.1

@@ -80,10 +80,12 @@ def test_the_greedy_one_freezes_and_the_verdict_says_so(tmp_path):
 def test_every_format_draws_the_same_actions_in_every_episode(run, tmp_path, kind):
     portable.convert(run, kind, tmp_path / "out")
     act, served = portable.KINDS[kind][1]((tmp_path / "out").read_bytes()), ServedPolicy(run)
-    inputs, actions = {"observation": np.float32([[0.5]]), "state_0": np.zeros((1, 1), "f")}, []
+    inputs, actions = {"observation": np.float32([[0.5]])}, []
+    state = served.signatures["initial_state"](batch_size=tf.constant(1))
+    state = {name: x.numpy() for name, x in state.items()}
     for time in [*range(20)] * 2:
-        outputs = act(inputs | {"is_first": np.array([time == 0])})
-        inputs["state_0"] = outputs.get("next_state_0", outputs.get("state_0"))
+        outputs = act(inputs | state | {"is_first": np.array([time == 0])})
+        state = {name: outputs.get(f"next_{name}", outputs.get(name)) for name in state}
         step = ts.TimeStep(np.array([min(time, 1)]), None, None, inputs["observation"])
         assert outputs["action"] == served(step)
         actions.append(outputs["action"].item())
@@ -91,8 +93,10 @@ def test_every_format_draws_the_same_actions_in_every_episode(run, tmp_path, kin
 
 
 def test_the_drawn_export_still_gives_its_weights_and_probabilities(run, tmp_path, caplog):
-    given = {"observation": tf.constant([[0.5]]), "state_0": tf.zeros([1, 1])}
-    found = ServedPolicy(run).signatures["probabilities"](**given, is_first=tf.constant([True]))
+    signatures = ServedPolicy(run).signatures
+    given = signatures["initial_state"](batch_size=tf.constant(1))
+    given["observation"] = tf.constant([[0.5]])
+    found = signatures["probabilities"](**given, is_first=tf.constant([True]))
     np.testing.assert_allclose(found["probabilities"], [[0.65, 0.35]], atol=0.1)
     clone(tmp_path, walks(), init_from=str(run), steps=1, contest=False)
     assert "fitted to that policy" not in caplog.text and "were cloned" not in caplog.text

@@ -15,11 +15,12 @@ import tfgail
 from tests.helpers import run_job
 from tests.training import test_sequence_presets  # noqa: F401  It registers Point-v0.
 from tfgail.agents import flow_sizes
+from tfgail.data import frame_cache
 from tfgail.data.recording import one_episode
 from tfgail.export import portable
 from tfgail.export.example_inputs import ExampleInputs
 from tfgail.export.served import ServedPolicy
-from tfgail.networks.encoders.keypoints import spatial_softmax
+from tfgail.networks.backbones.keypoints import spatial_softmax
 from tfgail.networks.resnet import ResNet
 
 SMALL = ("tfgail.FlowAgent.width = 48", "tfgail.FlowAgent.blocks = 2")
@@ -193,9 +194,6 @@ def test_sizes_and_angles_come_from_the_data():
     assert [sizes(tfgail.Demonstrations(x)).chunk_size for x in (people, machine)] == [16, 1]
     assert sizes(tfgail.Demonstrations(people), probe=False).chunk_size == 1
     assert sizes(detours()).fine_detail and not sizes(tfgail.Demonstrations(people)).fine_detail
-    turning = np.arange(100) / 5
-    table = np.stack([turning, turning % (2 * np.pi), turning % 5, random.normal(size=100)], 1)
-    assert flow_sizes.find_angles(np.diff(table, axis=0)) == [1]
 
 
 def test_a_keypoint_is_where_its_map_peaks():
@@ -266,10 +264,8 @@ def test_a_pretrained_encoder_is_frozen_and_read_once_or_else_tuned(tmp_path, tu
         tune_image_encoder=tuned,
         width=8,
     )
-    examples = agent.traits.examples(demonstrations)
-    assert (examples is demonstrations) == tuned and agent.traits.examples(
-        demonstrations
-    ) is examples
+    examples = frame_cache.reduced(demonstrations, agent.traits.cameras)
+    assert (examples is demonstrations) == tuned
     raw, served = (next(iter(x.as_dataset(4, 2, seed=0))) for x in (demonstrations, examples))
     (stem,) = (x for x in agent.policy.variables() if x.shape[:1] == [7])
     before = stem.numpy()

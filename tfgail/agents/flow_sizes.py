@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfgail.core import chunking, specs
+from tfgail.core import chunking
 from tfgail.core.demonstrations import Demonstrations, with_episodes
 from tfgail.core.episode import leaves
+from tfgail.core.features import features_of
 from tfgail.data import probes
 
 _MIN_STEPS, _MAX_STEPS = 3000, 60_000
@@ -48,9 +49,9 @@ def sizes_for(
     A reactive expert's actions change quickly and follow from each observation. A history would
     only let its clone copy the last action (de Haan et al. 2019).
     """
-    parts, steps = tf.nest.flatten(observation_spec), demonstrations.num_steps
-    has_images = any(map(specs.is_image, parts))
-    has_state = any(not (specs.is_image(part) or specs.is_text(part)) for part in parts)
+    parts, steps = tf.nest.flatten(features_of(observation_spec)), demonstrations.num_steps
+    has_images = any(part.is_image for part in parts)
+    has_state = any(not part.is_image and part.kind != "text" for part in parts)
     chunk_size = 1 if masked else _chunk_size(demonstrations)
     if probe and chunk_size == 1 and not masked and probes.has_unseen_intent(demonstrations):
         chunk_size = chunking.MAX_CHUNK_SIZE
@@ -95,21 +96,6 @@ def changes_per_step(table: np.ndarray, demonstrations: Demonstrations) -> np.nd
     """Returns the differences of successive rows, one for each step, within each episode."""
     starts = np.cumsum([len(episode) for episode in demonstrations.episodes])[:-1]
     return np.delete(np.diff(table, axis=0), starts - 1, 0)
-
-
-def find_angles(changes: np.ndarray) -> list[int]:
-    """Returns the columns that sometimes jump by about 2 pi, and otherwise change little."""
-    turns = np.abs(changes) / (2 * math.pi)
-    jumps, is_small = np.abs(turns - 1) < 0.1, turns < 0.25
-    is_angle = jumps.any(0) & (jumps | is_small).all(0) & (2 * jumps.sum(0) < len(changes))
-    return np.flatnonzero(is_angle).tolist()
-
-
-def unwrapped(changes: np.ndarray, angles: list[int]) -> np.ndarray:
-    """Returns the changes with those of the angles brought between -pi and pi."""
-    changes = changes.copy()
-    changes[:, angles] = (changes[:, angles] + math.pi) % (2 * math.pi) - math.pi
-    return changes
 
 
 def noise_scale(changes: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfgail.reports import fit
+from tfgail.reports.cameras import ignored_images
 from tfgail.reports.markup import number
 from tfgail.reports.record import RunRecord
 
@@ -13,7 +14,7 @@ _OVERFIT_RATIO = 3.0
 def remarks(run: RunRecord, *, is_sound: bool) -> list[str]:
     """Returns the sentences that apply. The fit of a policy that works needs no explaining."""
     checks = [_gain, _saturation, _gradients, *([] if is_sound else [_overfitting])]
-    return list(filter(None, (check(run) for check in checks)))
+    return list(filter(None, (*(check(run) for check in checks), ignored_images(run.summary))))
 
 
 def _gain(run: RunRecord) -> str | None:

@@ -16,7 +16,7 @@ _CUT_SHORT = 0.25
 _NEAR_DISTANCE = 0.2
 # An error below this fraction of the trivial policy's is small, however it still falls.
 # The energy score is a distance, and the others are closer to its square.
-_SMALL_ERROR, _SMALL_ENERGY_SCORE = 0.01, 0.1
+_SMALL_ERROR, _SMALL_ENERGY_SCORE = 0.04, 0.2
 
 
 def held_out_metric(run: RunRecord) -> str | None:

@@ -7,7 +7,7 @@ from tfgail.reports import fit
 from tfgail.reports.markup import number
 from tfgail.reports.record import RunRecord
 
-_MIN_COMPLETION = 0.5
+_MIN_COMPLETION, _MIN_BELIEVED = 0.5, 0.4
 # The fraction of the expert's return, and of the length of its episodes, below which it is missed.
 _RETURN_SHORTFALL, _MUCH_SHORTER = 0.25, 0.6
 _MAX_UNFINISHED = 0.2
@@ -118,10 +118,12 @@ def _failures(run: RunRecord) -> Iterator[str]:
     if not forecast:
         return
     if forecast["completed"] >= _MIN_COMPLETION:
-        if not run.summary["episodes"] and forecast["believably_completed"] < _MIN_COMPLETION:
+        is_doubted = forecast["believably_completed"] < _MIN_BELIEVED
+        if is_doubted and not run.summary["episodes"] and forecast["examples"] >= _MIN_EXAMPLES:
             yield (
-                "It leaves the recorded states: it keeps much further from them than they do from "
-                f"each other, where the model's successes say little. {_RECORD_MORE}"
+                "It leaves the recorded states, or misses those in which the recordings end, by "
+                "much more than they differ from each other. The model's successes say little "
+                f"there. {_RECORD_MORE}"
             )
         return
     if forecast["stalled"] >= forecast["left"] / 2:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfgail.core.regression import RandomFeatureRegression, squared_distances
+from tfgail.evaluation.forecast.arrival import Arrival
 from tfgail.evaluation.forecast.states import RecordedStates
 
 _MAX_REFERENCE_ROWS, _MAX_CALIBRATION_EPISODES = 4000, 40
@@ -35,19 +36,19 @@ class Outcomes(NamedTuple):
         progress: How far it got, from 0 to 1.
         completed: Whether it did the whole task.
         left: Whether it failed by leaving the recorded states. Any other failure is a stall.
-        nearness: How near it kept to the recorded states, from 0 to 1. A learned simulator can be
-            believed only that far.
+        likeness: How near it kept to the recorded states and came to their ends, from 0 to 1. A
+            learned simulator can be believed only that far.
     """
 
     progress: np.ndarray
     completed: np.ndarray
     left: np.ndarray
-    nearness: np.ndarray
+    likeness: np.ndarray
 
     def fractions(self) -> dict[str, float]:
         """Returns the means, with those of the "stalled" and the "believably_completed" ones."""
         fields = self._asdict() | {"stalled": ~self.completed & ~self.left}
-        fields["believably_completed"] = self.completed * fields.pop("nearness")
+        fields["believably_completed"] = self.completed * fields.pop("likeness")
         return {name: round(float(values.mean()), 4) for name, values in fields.items()}
 
 
@@ -91,6 +92,10 @@ class ProgressJudge:
             self._goal = _GOAL_FRACTION * np.quantile(reached, 0.25)
         else:
             self.steps = min(int(np.median(lengths)), _WINDOW_STEPS)
+        self._arrival = None
+        if self.has_goal and len(lengths) >= Arrival.MIN_ENDS:
+            ends = states.features(table.at(table.bounds[1:] - 1))
+            self._arrival = Arrival(ends, self._reference)
         self._regions = np.random.default_rng(0).permutation(self._reference)[:_REGIONS]
         self._calibrate(rows, int(lengths.max()) if self.has_goal else self.steps)
 
@@ -126,14 +131,16 @@ class ProgressJudge:
         ratio = distances[: self._usual_length].mean() / self._usual_distance
         # In a grid most recorded states recur exactly, so any new one would seem far away.
         nearness = 1 if self._is_grid else 1 / (1 + (float(ratio) / _HALF_BELIEVED) ** 4)
-        return *self._progress(features, distances > self._limit), nearness
+        is_outside = distances > self._limit
+        is_moving = _motion(features[2 * len(features) // 3 :]) > _MOVING * self._usual_motion
+        if self._motion_counts and is_moving and not is_outside.any():
+            return 1.0, True, False, nearness
+        arrival = self._arrival(features) if self._arrival else 1
+        return *self._progress(features, is_outside), nearness * arrival
 
     def _progress(self, features: np.ndarray, is_outside: np.ndarray) -> tuple[float, bool, bool]:
         left = bool(is_outside.any())
         inside = features[: max(is_outside.argmax(), 1)] if left else features
-        is_moving = _motion(features[2 * len(features) // 3 :]) > _MOVING * self._usual_motion
-        if self._motion_counts and is_moving and not left:
-            return 1.0, True, False
         if self.has_goal:
             progress = float(np.clip(self._phase(inside).max() / self._goal, 0, 1))
             return progress, progress == 1, left and progress < 1

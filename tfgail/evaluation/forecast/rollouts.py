@@ -18,6 +18,8 @@ _MIN_STEPS = 50
 # People go on recording for a moment after a simulator would have ended the episode.
 _NEAR_THE_GOAL = 0.9
 _MOST = 0.5
+# A model that is learned from this many episodes is half believed.
+_HALF_COVERING = 5
 
 
 class Rollouts:
@@ -56,7 +58,8 @@ class Rollouts:
         """Plays episodes, whose starts depend on the seed alone."""
         task, steps = self._task, self._judge.steps
         if not self._in_simulator:
-            return self._judge(self._learned.play(policy, episodes, steps, seed))
+            outcomes = self._judge(self._learned.play(policy, episodes, steps, seed))
+            return outcomes._replace(likeness=outcomes.likeness * self._coverage)
         seeds, steps = range(seed, seed + episodes), min(steps, task.horizon)
         played = evaluate_policy(policy, task.make_gymnasium, seeds, steps, task.workers).episodes
         self.env_steps += played.num_steps
@@ -64,19 +67,19 @@ class Rollouts:
 
     def outcomes_of(self, played: Demonstrations) -> Outcomes:
         """Judges episodes of the task's simulator, which may end them at the goal or in a fall."""
-        progress, completed, left, nearness = self._judge(
+        progress, completed, left, likeness = self._judge(
             [numbers_of(episode.observations) for episode in played.episodes]
         )
         ended = np.array([episode.terminated for episode in played.episodes])
         if self._judge.has_goal:
             completed |= ended & ~left & (progress > _NEAR_THE_GOAL)
             return Outcomes(
-                np.maximum(progress, completed), completed, (left | ended) & ~completed, nearness
+                np.maximum(progress, completed), completed, (left | ended) & ~completed, likeness
             )
         lasted = np.array(list(map(len, played.episodes))) / self._judge.steps
         fell = ended & (lasted < 1)
         return Outcomes(
-            progress * np.where(fell, lasted, 1), completed & ~fell, left | fell, nearness
+            progress * np.where(fell, lasted, 1), completed & ~fell, left | fell, likeness
         )
 
     def blames_the_model(self, outcomes: Outcomes) -> bool:
@@ -89,6 +92,12 @@ class Rollouts:
     def describe(self) -> dict[str, Any]:
         """Returns the summary's entries about the task that was judged."""
         return {"has_goal": bool(self._judge.has_goal), "examples": self._judge.examples}
+
+    @property
+    def _coverage(self) -> float:
+        """The model's starts lie among the recorded ones, and a few of those cover little."""
+        has_goal, count = self._judge.has_goal, len(self._demonstrations)
+        return 1 / (1 + (_HALF_COVERING / count) ** 2) if has_goal else 1.0
 
     @functools.cached_property
     def _learned(self) -> LearnedSimulator:

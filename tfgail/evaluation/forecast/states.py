@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-import tree
 
-from tfgail.core import angles, specs
+from tfgail.core import angles
 from tfgail.core.demonstrations import Demonstrations, metadata_of
 from tfgail.core.episode import leaves
+from tfgail.core.features import has_images
 from tfgail.data.cleaning.signals import is_tabled, table_of
 
 
@@ -40,7 +40,7 @@ class RecordedStates:
         They do not for images, or for an index among many states.
         """
         parts = leaves(demonstrations.episodes[0].observations)
-        if any(map(specs.is_image, tree.flatten(observation_spec))):
+        if has_images(observation_spec):
             return False
         if not all(is_tabled(x) or x.dtype == object for x in parts):
             return False
