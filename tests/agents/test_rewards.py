@@ -1,16 +1,15 @@
 """`RewardAgent` with rewards other than a discriminator's."""
 
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 
-from tests import helpers
+from tests import cue_task, helpers
 from tests.agents.test_gail import Recorder
 from tests.helpers import LAST, MID
-from tfgail import Demonstrations, Episode, UserError
-from tfgail.agents.rewards.agent import RewardAgent
-from tfgail.agents.rewards.base import Reward
+from tfgail import Demonstrations, Episode, Reward, RewardAgent, UserError
 from tfgail.storage.names import named_variables
 
 EXPERIENCE = helpers.trajectory(
@@ -66,3 +65,19 @@ class OneForEachRow(Reward):
 def test_a_wrong_reward_is_refused(reward, message):
     with pytest.raises(UserError, match=message):
         RewardAgent(Recorder(), reward=reward).train(EXPERIENCE)
+
+
+@gin.configurable
+class GreatestCue(Reward):
+    def __call__(self, steps, task_reward):
+        return tf.gather(steps.observation, steps.action, batch_dims=2)
+
+
+def test_a_run_learns_from_a_registered_reward_and_imitation_refuses_the_tasks(tmp_path):
+    wrapper, own = "tfgail.train.agent = @tfgail.RewardAgent", "RewardAgent.reward = @GreatestCue"
+    flags = {"env": cue_task.env_id("discrete"), "evaluations": 0, "final_episodes": 10}
+    flags |= {"demos": cue_task.demonstrations("discrete", episodes=2), "steps": 12_000}
+    with pytest.raises(UserError, match="learns from the environment's reward"):
+        helpers.run_job("gail_a2c from_scratch", tmp_path / "task", wrapper, **flags)
+    summary = helpers.run_job("gail_a2c from_scratch", tmp_path / "own", wrapper, own, **flags)
+    assert summary["return_mean"] > 7.5

@@ -85,8 +85,6 @@ class FlowAgent(CloningAgent):
         total_steps: The number of steps over which the rate falls.
         observation_and_action_constraint_splitter: Maps a batch of observations to the network's
             input and the mask of legal actions, as in TF-Agents. It needs a `chunk_size` of 1.
-        probe_data: Whether the defaults take into account what a quick regression finds in the
-            demonstrations, and how densely they cover the states.
         played_fraction: The fraction of a plan that `chunk_steps` is unless a run's contest finds
             better. By default it is a half or, without images, a quarter for position targets
             and for densely covered states.
@@ -128,7 +126,6 @@ class FlowAgent(CloningAgent):
         gradient_clipping: float | None = None,
         train_step_counter: tf.Variable | None = None,
         observation_and_action_constraint_splitter: Splitter | None = None,
-        probe_data: bool = True,
         played_fraction: float | None = None,
         batch_size: int | None = None,
         fine_detail: float | None = None,
@@ -149,12 +146,11 @@ class FlowAgent(CloningAgent):
         )
         usual = _WITHOUT_DATA
         if demonstrations is not None:
-            observation_spec = features.observation_spec
             demonstrations = conform_to_specs(
-                demonstrations, observation_spec, features.action_spec
+                demonstrations, features.observation_spec, features.action_spec
             )
             usual = flow_sizes.sizes_for(
-                demonstrations, observation_spec, masked=bool(splitter), probe=probe_data
+                demonstrations, features.observation, masked=bool(splitter)
             )
         sizes = usual._replace(**given)
         if state_noise is None:

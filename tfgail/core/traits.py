@@ -22,8 +22,6 @@ class Traits:
         lookahead: How many of the frames of a training window come after the last one it reads.
         frames_read: For each array of the observation, the frames of a window that it reads. A
             feed of demonstrations then leaves the others out. None means all.
-        examples: Maps demonstrations to those that a feed should serve, as with features that are
-            computed once.
         batch_size: The size of an offline batch, unless the feed has one set.
         default_steps: The length of an offline run, unless the run or the feed has one set.
         usual_steps: The length that suits the data, where `default_steps` follows a setting.
@@ -55,7 +53,6 @@ class Traits:
     discount_factor: float = 0.99
     lookahead: int = 0
     frames_read: Sequence[range] | None = None
-    examples: Callable[[Any], Any] = lambda demonstrations: demonstrations
     batch_size: int | None = None
     default_steps: int = 20_000
     usual_steps: int | None = None
