@@ -146,5 +146,5 @@ def test_arriving_means_having_what_the_ends_have_in_common():
     states, targets = random.normal(size=(500, 2)), random.normal(size=40)
     arrival = Arrival(np.stack([targets + random.normal(0, 0.05, 40), targets], 1), states)
     # The miss is far nearer to the mean of the ends, but its object is not on its target.
-    hit, miss = np.array([[0.0, 1], [1.5, 1.5]]), np.array([[0.0, 1], [0.3, -0.3]])
+    hit, miss = np.array([[0.0, 1], [1.0, 1.0]]), np.array([[0.0, 1], [0.3, -0.3]])
     assert arrival(hit) > 0.9 and arrival(miss) < 0.1
