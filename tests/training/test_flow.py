@@ -192,7 +192,6 @@ def test_sizes_and_angles_come_from_the_data():
     intent = np.repeat(random.normal(size=(100, 2)), 5, 0)
     people, machine = ([tfgail.Episode(x, intent)] for x in (random.normal(size=(500, 2)), intent))
     assert [sizes(tfgail.Demonstrations(x)).chunk_size for x in (people, machine)] == [16, 1]
-    assert sizes(tfgail.Demonstrations(people), probe=False).chunk_size == 1
     assert sizes(detours()).fine_detail and not sizes(tfgail.Demonstrations(people)).fine_detail
 
 

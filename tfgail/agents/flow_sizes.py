@@ -41,9 +41,7 @@ class FlowSizes(NamedTuple):
     max_state_noise: float = math.inf
 
 
-def sizes_for(
-    demonstrations: Demonstrations, observation_spec: Any, *, masked: bool, probe: bool = True
-) -> FlowSizes:
+def sizes_for(demonstrations: Demonstrations, observation_spec: Any, *, masked: bool) -> FlowSizes:
     """Gives chunks and a history to all but a reactive expert, and more data a larger network.
 
     A reactive expert's actions change quickly and follow from each observation. A history would
@@ -52,9 +50,7 @@ def sizes_for(
     parts, steps = tf.nest.flatten(features_of(observation_spec)), demonstrations.num_steps
     has_images = any(part.is_image for part in parts)
     has_state = any(not part.is_image and part.kind != "text" for part in parts)
-    chunk_size = 1 if masked else _chunk_size(demonstrations)
-    if probe and chunk_size == 1 and not masked and probes.has_unseen_intent(demonstrations):
-        chunk_size = chunking.MAX_CHUNK_SIZE
+    chunk_size = 1 if masked else chunk_size_for(demonstrations)
     decay = float(np.clip(_PRIOR_STEPS / steps, _MIN_DECAY, _MAX_DECAY))
     sizes = FlowSizes(
         chunk_size=chunk_size,
@@ -64,7 +60,7 @@ def sizes_for(
         weight_decay=_MIN_DECAY if has_images else decay,
         batch_size=64 if has_images else 256,
     )
-    if not probe or chunk_size == 1 or has_images:
+    if chunk_size == 1 or has_images:
         return sizes
     # An old plan of changes is still roughly right, but old targets pull back to where it began.
     if probes.are_position_targets(demonstrations):
@@ -81,7 +77,7 @@ def sizes_for(
     )
 
 
-def _chunk_size(demonstrations: Demonstrations) -> int:
+def chunk_size_for(demonstrations: Demonstrations) -> int:
     """Goes by the continuous parts of the action, so that a gripper does not prevent chunks."""
     episodes = demonstrations.episodes
     numbers = [tuple(x for x in leaves(e.actions) if x.dtype.kind == "f") for e in episodes]
@@ -89,7 +85,9 @@ def _chunk_size(demonstrations: Demonstrations) -> int:
         return 1
     pairs = zip(episodes, numbers, strict=True)
     continuous = (dataclasses.replace(episode, actions=actions) for episode, actions in pairs)
-    return chunking.chunk_size(with_episodes(demonstrations, continuous))
+    size = chunking.chunk_size(with_episodes(demonstrations, continuous))
+    is_intended = size == 1 and probes.has_unseen_intent(demonstrations)
+    return chunking.MAX_CHUNK_SIZE if is_intended else size
 
 
 def changes_per_step(table: np.ndarray, demonstrations: Demonstrations) -> np.ndarray:

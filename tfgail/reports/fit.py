@@ -13,7 +13,7 @@ _UNSETTLED, _UNSETTLED_AT_FULL_LENGTH = 0.1, 0.75
 # Below this fraction of the usual steps, any fall counts.
 _CUT_SHORT = 0.25
 # In units of the expert's standard deviation, a distance below this is as good as it gets.
-_NEAR_DISTANCE = 0.2
+_NEAR_DISTANCE = 0.15
 # An error below this fraction of the trivial policy's is small, however it still falls.
 # The energy score is a distance, and the others are closer to its square.
 _SMALL_ERROR, _SMALL_ENERGY_SCORE = 0.04, 0.2

@@ -140,7 +140,10 @@ def _failures(run: RunRecord) -> Iterator[str]:
 
 
 def _unfinished(run: RunRecord) -> Iterator[str]:
-    if (fraction := run.summary.get("unfinished_fraction") or 0) > _MAX_UNFINISHED:
+    """A rate of success counts such episodes already, but a return's wide interval hides them."""
+    fraction, episodes = run.summary.get("unfinished_fraction") or 0, run.summary["episodes"]
+    is_hidden = run.summary["success_rate"] is None and round(fraction * episodes) > 1
+    if fraction > _MAX_UNFINISHED or is_hidden:
         yield (
             f"Some episodes never finish: {fraction:.0%} run into the time limit, which the "
             f"recorded ones end before. {_RECORD_MORE}"

@@ -6,6 +6,7 @@ import numpy as np
 from tf_agents.policies.py_policy import PyPolicy
 from tf_agents.policies.tf_policy import TFPolicy
 
+from tfgail.agents.stock import traits_of
 from tfgail.config.settings import Settings
 from tfgail.core.acting import Acting
 from tfgail.core.demonstrations import has_actions
@@ -14,6 +15,7 @@ from tfgail.evaluation.forecast import contest
 from tfgail.evaluation.forecast.progress import Outcomes
 from tfgail.evaluation.forecast.replayed import Replayed
 from tfgail.evaluation.forecast.rollouts import Rollouts
+from tfgail.evaluation.loops import drawing_if_it_loops
 from tfgail.evaluation.measurement import Measurement
 from tfgail.policies.acting_policy import ActingPolicy
 from tfgail.policies.fixed_noise import with_fixed_noise
@@ -46,14 +48,24 @@ class Forecast:
             recorded if recorded and settings.evaluation.contest and has_actions(recorded) else None
         )
         self._contest: contest.Contest | None = None
+        self._components, self._loop_steps = components, 0
 
     @property
     def env_steps(self) -> int:
         """The steps that the contest took in the task's simulator."""
-        return self._rollouts.env_steps if self._rollouts else 0
+        return self._loop_steps + (self._rollouts.env_steps if self._rollouts else 0)
 
     def choose(self, greedy: PyPolicy, *, has_chunks: bool) -> TFPolicy | None:
         """Returns the policy to export in place of the one that `greedy` plays, or None."""
+        parts, better = self._components, self._by_contest(greedy, has_chunks=has_chunks)
+        if better is None and self._recorded and parts.schedule.contest_steps and not has_chunks:
+            better, self._loop_steps = drawing_if_it_loops(
+                *(self._policy, parts.task, traits_of(parts.agent)),
+                *(parts.schedule.contest_steps, self._seed),
+            )
+        return better
+
+    def _by_contest(self, greedy: PyPolicy, *, has_chunks: bool) -> TFPolicy | None:
         policy = self._policy
         if self._recorded is None:
             return None
