@@ -97,6 +97,7 @@ def _conversion(
     if pixels is None:
         return None
     if not given and not is_swapped and _is_in_spec(shape, request.observation_spec):
+        request.note("Images", f"{name} is read as {pixels.kind}, {pixels.layout} (--image)")
         return (lambda rows: rows) if pixels.layout == "hwc" else None
     swaps = given == "bgr" or (is_swapped and not given and shape[2:] == (3,))
     converted = channels_last_shape(shape, pixels.layout)
