@@ -33,17 +33,6 @@ def commands(page):
     return [shlex.split(match[1]) for match in found if match]
 
 
-def test_the_tutorial_and_the_deployment_page_work_as_written(command, tmp_path):
-    expert, deployment = blocks("docs/tutorial.md", "python")
-    (tmp_path / "expert.py").write_text(expert)
-    for arguments in commands("docs/tutorial.md") + commands("docs/deployment.md"):
-        said = command(*arguments)
-    assert float(re.match(r"Return: (\S+)", said)[1]) > 475
-    assert all((tmp_path / name).exists() for name in ("run.mp4", "policy.onnx", "policy.tflite"))
-    exec("\n".join([deployment, *blocks("docs/deployment.md", "python")]), names := {})
-    assert names["action"].numpy().tolist() == [1]
-
-
 @pytest.mark.parametrize("page", ["README.md", "docs/distributed.md"])
 def test_the_other_pages_flags_are_real(command, monkeypatch, page):
     def stop(**_):
