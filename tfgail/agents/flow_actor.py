@@ -1,9 +1,7 @@
 """Describes the actor of `FlowAgent`, from its settings and the demonstrations."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,8 +15,8 @@ from tfgail.core.features import TaskFeatures
 from tfgail.data.cleaning.angles import find_angles
 from tfgail.data.cleaning.signals import Column, Table
 from tfgail.data.cleaning.stage import steps_of
-from tfgail.networks import actor_config, builder
 from tfgail.networks.actor import Actor
+from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.backbones.keypoints import PRETRAINED_SIDE
 from tfgail.networks.instructions import read_instruction
 from tfgail.networks.parts import Part
@@ -38,7 +36,7 @@ def describe_actor(
     tune_image_encoder: bool,
     image_size: int | None,
     splitter: Splitter | None,
-) -> actor_config.ActorConfig:
+) -> ActorConfig:
     """Takes `FlowAgent`'s arguments, and the "flow" head, which a single choice does not need."""
     check_integers(1, image_size=image_size or 1)
     place, vocabulary, _ = read_instruction(
@@ -60,7 +58,7 @@ def describe_actor(
     is_discrete = not any(map(specs.is_continuous, tf.nest.flatten(features.action_spec)))
     if is_discrete and head.options["chunk_size"] == 1:
         head, projection = Part("categorical"), Part("mlp", layers=[width] * 2)
-    return actor_config.ActorConfig(
+    return ActorConfig(
         features,
         head,
         encoder,
@@ -103,29 +101,3 @@ def _angles(
             found,
         )
     return found
-
-
-@dataclasses.dataclass(frozen=True)
-class ActorConfig:
-    """`FlowAgent`'s arguments of the same names, and a function that makes its head."""
-
-    history: int
-    width: int
-    angles: Sequence[int] | None
-    instruction: str | None
-    image_encoder: str
-    tune_image_encoder: bool
-    image_size: int | None
-    splitter: Splitter | None
-    make_head: Any
-
-
-def build_actor(
-    config: ActorConfig, demonstrations: Demonstrations, observation_spec: Any, action_spec: Any
-) -> tuple[Actor, np.ndarray]:
-    """Returns the actor, and the demonstrated changes of the state's numbers at each step."""
-    settings = dict(vars(config))
-    head = Part("flow", **settings.pop("make_head").keywords)
-    features = TaskFeatures.of(observation_spec, action_spec, demonstrations)
-    actor = builder.build_actor(describe_actor(features, demonstrations, head=head, **settings))
-    return actor, state_changes(actor, demonstrations)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgail.core import angles, specs
-from tfgail.core.demonstrations import Demonstrations, metadata_of
+from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.episode import each, leaves, rows
 from tfgail.core.errors import UserError
 from tfgail.core.features import Feature, features_of, specs_in
@@ -138,7 +138,10 @@ class Preprocessor(Module):
         self.normalizer = Normalizer([width]) if standardize else None
         self.periods, self.periods_going_round, self._centres = np.zeros((3, width), np.float32)
         for index, columns in layout.numbers.items():
-            self._mark_angles(layout.read[index].angles, columns)
+            for angle in layout.read[index].angles:
+                column = columns.start + angle.element
+                self.periods[column], self._centres[column] = angle.period, angle.centre
+                self.periods_going_round[column] = angle.period * angle.goes_round
         seen = specs_in(layout.seen)
         spec = Features(
             tf.TensorSpec([width + sum(map(_one_hot_width, layout.categories.values()))]),
@@ -147,21 +150,7 @@ class Preprocessor(Module):
             layout.mask,
             () if instruction is None else tf.nest.flatten(seen)[instruction],
         )
-        self._spec = lambda: spec
-
-    def use_angles(self, listed: Iterable[Any]) -> None:
-        """Adds `Metadata.angles` to those of its features. It must come before any statistics."""
-        layout, found = self._layout, angles.angles_of(listed, "observations")
-        for index, columns in layout.numbers.items():
-            if (source := layout.sources[index]) is not None:
-                own = [x for x in found if angles.leaf_of(x, layout.given) == source]
-                self._mark_angles(own, columns)
-
-    def _mark_angles(self, found: Iterable[angles.Angle], columns: slice) -> None:
-        for angle in found:
-            column = columns.start + angle.element
-            self.periods[column], self._centres[column] = angle.period, angle.centre
-            self.periods_going_round[column] = angle.period * angle.goes_round
+        self._spec = lambda: spec  # A module would convert the nest's dicts into its own.
 
     def unwrapped(self, numbers: Any, floor: Any = tf.floor) -> Any:
         """Returns the columns of `numbers` with each angle's jump where the data never goes."""
@@ -241,7 +230,6 @@ class Preprocessor(Module):
 
     def fit(self, demonstrations: Demonstrations) -> None:
         """Adds every demonstrated step to the statistics, and a few frames to depth's scale."""
-        self.use_angles(metadata_of(demonstrations).angles)
         if any(camera.is_measured for camera in self._cameras):
             episodes = demonstrations.episodes[:: -(-len(demonstrations) // _EPISODES_FOR_DEPTH)]
             steps = (rows(e.observations, np.array([0, len(e) // 2, len(e) - 1])) for e in episodes)
