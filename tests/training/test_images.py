@@ -92,11 +92,11 @@ def test_a_replay_holds_each_stacked_frame_once_and_returns_it_whole(join):
 
 
 def test_fixed_features_keep_distances_and_show_an_unseen_scene():
-    random, spec = np.random.default_rng(0), BoundedTensorSpec((32, 32, 1), tf.float32, 0, 1)
-    images = np.float32(random.random((200, 5)) @ random.random((5, 1024)) / 5)
-    features = FixedFeatures(Preprocessor(spec), images.reshape(-1, 32, 32, 1))
-    found = features.in_blocks(images.reshape(-1, 32, 32, 1))
+    random, spec = np.random.default_rng(0), BoundedTensorSpec((32, 32, 3), tf.float32, 0, 1)
+    images = np.float32(random.random((200, 5)) @ random.random((5, 3072)) / 5)
+    features = FixedFeatures(Preprocessor(spec), images.reshape(-1, 32, 32, 3))
+    found = features.in_blocks(images.reshape(-1, 32, 32, 3))
     before, after = (np.linalg.norm(x[1:] - x[0], axis=1) for x in (images, found))
     np.testing.assert_allclose(after / before, after[0] / before[0], 0.01)
     assert found[:, :-1].var(0).mean() == pytest.approx(1, 0.01)
-    assert features(np.float32(random.random((1, 32, 32, 1))))[0, -1] > 100 * found[:, -1].max()
+    assert features(np.float32(random.random((1, 32, 32, 3))))[0, -1] > 100 * found[:, -1].max()

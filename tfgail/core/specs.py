@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgail.core import pixels
-
 
 def numpy_dtype(spec: Any) -> np.dtype:
     return np.dtype(tf.as_dtype(spec.dtype).as_numpy_dtype)
@@ -15,12 +13,6 @@ def numpy_dtype(spec: Any) -> np.dtype:
 
 def is_text(spec: Any) -> bool:
     return numpy_dtype(spec).kind == "O"
-
-
-def is_image(spec: Any) -> bool:
-    low, high = bounds(spec)
-    found = pixels.pixels_of("", spec.shape, numpy_dtype(spec), low.min(), high.max())
-    return found is not None
 
 
 def size(spec: Any) -> int:

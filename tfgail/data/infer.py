@@ -55,7 +55,7 @@ def _observation_spec(demonstrations: Demonstrations, index: int, name: str) -> 
     # Depth of 16 bits becomes floats too, since TFLite's interpreter takes no uint16.
     dtype = parts[0].dtype if types in ({np.dtype(np.uint8)}, {np.dtype(object)}) else np.float32
     if pixels and pixels.white and dtype == np.float32:
-        return BoundedArraySpec(shape, dtype, 0, pixels.white)
+        return BoundedArraySpec(shape, dtype, 0.0, float(pixels.white))
     return ArraySpec(shape, dtype)
 
 
