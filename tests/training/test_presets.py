@@ -43,7 +43,7 @@ FROM_SCRATCH = [
         16_000,
         [
             "PPOClipAgent.num_epochs = 2",
-            "PPOClipAgent.discount_factor = 0.5",
+            "tfgail.GAILAgent.discriminator_updates = 8",
             "tf.keras.optimizers.Adam.learning_rate = 5e-3",
             "tfgail.RolloutFeed.rollout_steps = 16",
         ],
