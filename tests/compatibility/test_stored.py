@@ -47,6 +47,14 @@ def test_a_run_exports_the_same_policy_from_its_stored_candidates(name, behaviou
     assert_matches(pinned_runs.reopen(command, name, "--trust"), released["reopened"], SAME_WEIGHTS)
 
 
+@pytest.mark.parametrize("name", ["bc", "state_only", "gail_td3", "rt1"])
+def test_its_own_command_finds_a_run_unchanged_whatever_its_presets_are_now(
+    name, behaviour, command, caplog
+):
+    command("train", *pinned_runs.training_flags(name))
+    assert "is already finished" in caplog.text
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_trains_on_from_its_checkpoint(name, behaviour, command):
     found, wanted = (

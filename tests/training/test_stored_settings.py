@@ -95,13 +95,10 @@ def test_a_new_rule_for_sizes_does_not_reach_a_stored_run(run, monkeypatch, capl
         ("flow", [], "FlowAgent.width: 8 then"),
         ("flow", [NARROW, "tfgail.FlowAgent.weight_decay = 0.0"], "weight_decay: .* 0.0 now"),
         ("bc", [], "train.agent: @FlowAgent then, @BCAgent now"),
-        ("flow state_only", [NARROW, "train.use_actions = True"], None),
+        ("flow state_only", [NARROW], "train.use_actions: True then, False now"),
     ],
 )
 def test_what_the_user_changes_is_still_a_change(run, files, bindings, difference):
-    if difference is None:  # Other presets that amount to the same settings
-        assert run_job(files, run, *bindings, **SETTINGS)["train_steps"] == 2
-        return
     with pytest.raises(UserError, match=difference):
         run_job(files, run, *bindings, **SETTINGS)
 
@@ -121,6 +118,11 @@ def test_a_folder_gives_a_resumed_run_no_code_and_no_source(run, tmp_path, monke
     assert not (
         settings.start.init_from or settings.environment.env_kwargs or settings.cluster.server
     )
+
+
+def test_a_damaged_file_of_settings_does_not_stop_a_run_from_resuming(run):
+    (run / "operative_config.gin").write_text("FlowAgent.width = (")
+    assert run_job("flow", run, NARROW, **SETTINGS)["train_steps"] == 2
 
 
 def test_a_run_that_names_no_preset_keeps_the_one_it_has(run, monkeypatch):

@@ -1,11 +1,13 @@
 """Gives a resumed run the settings that it stored, in place of today's presets and defaults."""
 
 import dataclasses
+import tokenize
 
 import gin
 
 from tfgail.adapters import gin_internals, gin_statements
 from tfgail.adapters.gin_internals import Bindings, Key
+from tfgail.adapters.gin_statements import Binding
 from tfgail.core.errors import LOGGER
 from tfgail.distributed.cluster_config import ClusterConfig
 from tfgail.storage import named_code
@@ -55,14 +57,11 @@ def restore(stored: StoredRun, own: Bindings, *, has_same_presets: bool) -> None
             and (has_same_presets or not is_preset)
         )
 
-    found = {}
-    text = stored.operative_config() if has_same_presets else stored.upgraded_config("")
-    for binding in gin_statements.parse(text).bindings:
-        if binding.selector and (owner := gin_statements.registered(binding.selector)):
-            found[(binding.scope, owner.name), binding.argument] = binding
-    for key, values in parsed.items():
-        # A preset may have gained a setting since. Without the stored file, the presets stay.
-        for parameter in values if stored.has_operative_config else ():
+    found = _bindings_in(stored.operative_config() if has_same_presets else "")
+    used = {key for key, _ in found}
+    found = _bindings_in(stored.upgraded_config("")) | found
+    for key in used & parsed.keys():
+        for parameter in parsed[key]:  # A preset may have gained a setting since.
             if is_open(key, parameter) and (key, parameter) not in found:
                 gin_internals.unbind(key, parameter)
     for (key, parameter), binding in found.items():
@@ -74,6 +73,17 @@ def restore(stored: StoredRun, own: Bindings, *, has_same_presets: bool) -> None
         gin_internals.short_name(key, parameter)
         for key, values in parsed.items()
         for parameter, value in values.items()
-        if key in {each for each, _ in found} and now.get(key, {}).get(parameter) != value
+        if key in used and now.get(key, {}).get(parameter) != value
     ]:
         LOGGER.info("The run keeps its own %s, and not the presets'.", ", ".join(differing))
+
+
+def _bindings_in(text: str) -> dict[tuple[Key, str], Binding]:
+    """Returns the bindings of known names. A damaged text has none, so the presets then stay."""
+    try:
+        bindings = gin_statements.parse(text).bindings
+    except (SyntaxError, ValueError, tokenize.TokenError):
+        return {}
+    owners = (x.selector and gin_statements.registered(x.selector) for x in bindings)
+    pairs = zip(bindings, owners, strict=True)
+    return {((x.scope, owner.name), x.argument): x for x, owner in pairs if owner}

@@ -80,15 +80,12 @@ class StoredRun:
         record = {name: x for name, x in dataclasses.asdict(self).items() if name != "root"}
         files.write_json(self.root / RECORD, {"format_version": FORMAT_VERSION, **record}, mask)
 
-    @property
-    def has_operative_config(self) -> bool:
-        return (self.root / OPERATIVE_CONFIG).is_file()
-
     def operative_config(self) -> str:
-        """Returns the run's settings as gin text, which has not been checked for code."""
+        """Returns the run's settings as gin text that has not been checked for code, or ""."""
         path = self.root / OPERATIVE_CONFIG
-        text = path.read_text("utf-8-sig", "replace") if self.has_operative_config else ""
-        return self.upgraded_config(text)
+        return (
+            self.upgraded_config(path.read_text("utf-8-sig", "replace")) if path.is_file() else ""
+        )
 
     def upgraded_config(self, text: str) -> str:
         """Returns the text of the run's operative_config.gin with what its release left unsaid."""
