@@ -113,7 +113,9 @@ class BCAgent(CloningAgent):
             demonstrations = conform_to_specs(
                 demonstrations, features.observation_spec, features.action_spec
             )
-            numbers = Preprocessor(features.observation, observation_fn, splitter)
+            numbers = Preprocessor(
+                features.observation, observation_fn, splitter, standardize=False
+            )
             usual = _relative_head(
                 find_anchors(demonstrations, numbers, features.action_spec), usual
             )
