@@ -40,7 +40,8 @@ class Part:
             return given
         inner, bound = given, dict[str, Any]()
         while isinstance(inner, functools.partial):
-            inner, bound = inner.func, inner.keywords | bound
+            bound = inner.keywords | bound
+            inner = inner.func
         if inspect.isclass(inner) or inspect.isfunction(inner):
             bound = gin_registry.bound_arguments(inner) | bound
         known = {_import_name(factory): name for name, factory in (registry or {}).items()}

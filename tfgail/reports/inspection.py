@@ -194,6 +194,6 @@ def _frames(
 
 def _picture(frame: np.ndarray, pixels: Pixels) -> Image.Image:
     """Shows colour, or else the first channel. Depth is stretched over the shades of grey."""
-    frame = np.float32(frame if frame.shape[2] == 3 else frame[..., 0])
+    frame = (frame if frame.shape[2] == 3 else frame[..., 0]).astype(np.float32)
     low, span = (0, pixels.white) if pixels.white else (frame.min(), np.ptp(frame) or 1)
     return Image.fromarray(np.rint(255 * (frame - low) / span).clip(0, 255).astype(np.uint8))

@@ -199,7 +199,7 @@ class RoboticsTransformer(StoredByName, Network):
         observation_spec = actor_config.features.observation_spec
         super().__init__(observation_spec, planner.state_spec, name="RoboticsTransformer")
         self.actor, self.planner, self.lookahead = actor, planner, actor.lookahead
-        self._frames, self._queue = actor.encoder.max_history, planner.queue
+        self._frames, self._queue = actor.encoder.max_history or 1, planner.queue
         self._loss_seeds = functools.partial(Augmentation, seed + 2**20, train_step_counter)
         # Keras would track plain attributes as the network's own, and a saver would follow them.
         self._latest = types.SimpleNamespace(actions=None)
