@@ -11,12 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
+import zarr
 
+from tests.data.samples import read
 from tests.data.test_robot_formats import CAMERA, write_video
 from tfgail import Demonstrations, Episode, UserError
 from tfgail.core import windows
+from tfgail.core.demonstrations import content_hash
 from tfgail.core.frames import Frames
 from tfgail.data import frame_cache, video
 from tfgail.feeds.windows import WindowSampler
@@ -189,3 +193,23 @@ def test_a_video_is_decoded_in_order_and_any_frame_can_be_sought(monkeypatch):
     path.write_bytes(path.read_bytes() + bytes(8))
     with pytest.raises(UserError, match="has changed"):
         np.asarray(lazy)
+
+
+@pytest.mark.parametrize("kind", ["hdf5", "zarr"])
+def test_compressed_arrays_are_hashed_without_decoding_them(kind, monkeypatch):
+    def loaded(pixels):
+        arrays = {"observations": pixels, "actions": np.linspace(0, 1, len(pixels))[:, None]}
+        path = f"{len(os.listdir())}.{kind}"
+        store = h5py.File(path, "w") if kind == "hdf5" else zarr.open(path, "w")
+        for name, x in arrays.items():
+            store.create_dataset(name, data=x, chunks=(4, *x.shape[1:]), compression="gzip")
+        del store
+        return read(path)
+
+    edited = PIXELS[0].copy()
+    edited[9, 3, 3] += 1
+    first, same, other = map(loaded, (PIXELS[0], PIXELS[0], edited))
+    in_memory = Frames(PIXELS[0].shape, lambda start, stop: PIXELS[0, start:stop])
+    assert first.episodes[0].observations.digest(by_values=True) == in_memory[:].digest()
+    monkeypatch.setattr(h5py.Dataset if kind == "hdf5" else zarr.Array, "__getitem__", None)
+    assert content_hash(first) == content_hash(same) != content_hash(other)
