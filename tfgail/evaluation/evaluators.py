@@ -124,7 +124,7 @@ class EpisodeEvaluator:
             seed += self._episodes + (final - 1) * count
         self._policy.update_weights()
         policy, steps = self._as_exported(self._policy) if self._as_exported else (self._policy, 0)
-        episodes = play_task(self._task, policy, count, seed, math.inf if final else self._limit)
+        episodes = play_task(self._task, policy, count, seed, self._limit)
         steps += episodes.num_steps
         metrics = {
             "return": float(returns_of(episodes).mean()),
