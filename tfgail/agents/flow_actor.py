@@ -47,7 +47,9 @@ def describe_actor(
     if features.has_images and trunk != "small" and not tune_image_encoder:
         side = image_size or PRETRAINED_SIDE
         preprocessor, trunk = Part("frozen_images", model=trunk, image_size=side), None
-    numbers = Preprocessor(features.observation, None, splitter, instruction=place)
+    numbers = Preprocessor(
+        features.observation, None, splitter, instruction=place, standardize=False
+    )
     encoder = Part(
         "history",
         backbone=Part("keypoints", trunk=trunk, side=image_size),

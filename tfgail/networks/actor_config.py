@@ -43,7 +43,7 @@ class ActorConfig:
         splitter: Separates the mask of legal actions from the observation, before that.
         preprocessor: The fixed first stage.
         instruction: The index of the leaf, without the mask, that the encoder embeds by itself.
-        standardize: Whether the preprocessor keeps statistics of the numbers.
+        standardize: Whether the preprocessor keeps statistics of the numbers and of depth.
     """
 
     features: TaskFeatures

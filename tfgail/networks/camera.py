@@ -23,18 +23,22 @@ class Camera(Module):
     Depth, and any other image without a known white, is standardised by a mean and a deviation that
     are measured once. So its unit does not matter, and nearer still differs from farther.
 
+    Args:
+        feature: The image or depth.
+        standardize: Whether it may keep those statistics. Without them, depth passes unchanged.
+
     Attributes:
         shape: The height, the width and the channels of a reduced frame.
         dtype: The dtype of a reduced frame.
     """
 
-    def __init__(self, feature: Feature) -> None:
+    def __init__(self, feature: Feature, standardize: bool) -> None:
         super().__init__()
         assert feature.pixels is not None
         self._spec, (_, self._layout, self._white) = feature.spec, feature.pixels
         self._whole = channels_last_shape(feature.spec.shape, self._layout)
         self.shape, self.dtype = self._whole, feature.spec.dtype
-        self._scale = None if self._white else Normalizer()
+        self._scale = Normalizer() if standardize and not self._white else None
 
     def stored_parts(self) -> dict[str, Any]:
         return {"scale": self._scale}

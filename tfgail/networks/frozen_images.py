@@ -39,8 +39,10 @@ class FrozenImagePreprocessor(Preprocessor):
 
 
 class _FrozenCamera(Camera):
-    def __init__(self, feature: Feature, backbone: ResNet, image_size: int) -> None:
-        super().__init__(feature)
+    def __init__(
+        self, feature: Feature, standardize: bool, backbone: ResNet, image_size: int
+    ) -> None:
+        super().__init__(feature, standardize)
         backbone.check_channels(self.shape[2])
         height, width = (max(x, _MIN_SIDE) for x in images.fitted_size(*self.shape[:2], image_size))
         self._size, self._backbone, self.dtype = (height, width), backbone, tf.uint8

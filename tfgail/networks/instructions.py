@@ -19,12 +19,12 @@ class Instruction(NamedTuple):
     Attributes:
         place: The index of its leaf in the observation without the mask, or None if there is none.
         vocabulary: The known words, if it is text.
-        has_state: Whether any other leaf is neither text nor an image.
+        needs_statistics: Whether any other leaf is more than text or an image with a fixed range.
     """
 
     place: int | None
     vocabulary: tuple[str, ...]
-    has_state: bool
+    needs_statistics: bool
 
 
 def read_instruction(
@@ -37,15 +37,16 @@ def read_instruction(
     """Finds the feature `name`, and the words of `vocabulary` or else of the demonstrations."""
     seen = Preprocessor(features, None, splitter, standardize=False).features
     parts, index = tf.nest.flatten(seen), _find(seen, name)
-    has_state = any(i != index and x.kind != "text" and not x.is_image for i, x in enumerate(parts))
+    others = (x for i, x in enumerate(parts) if i != index and x.kind != "text")
+    needs_statistics = any(not (x.pixels and x.pixels.white) for x in others)
     if index is None or parts[index].kind != "text":
-        return Instruction(index, (), has_state)
+        return Instruction(index, (), needs_statistics)
     if vocabulary is None:
         if demonstrations is None:
             raise UserError("To read text, the network needs demonstrations or a vocabulary.")
         leaf = [x.name for x in tf.nest.flatten(features)].index(parts[index].name)
         vocabulary = [x for e in demonstrations.episodes for x in leaves(e.observations)[leaf]]
-    return Instruction(index, tuple(vocabulary_of(vocabulary)), has_state)
+    return Instruction(index, tuple(vocabulary_of(vocabulary)), needs_statistics)
 
 
 def _find(features: Any, name: str | None) -> int | None:

@@ -108,7 +108,8 @@ class Preprocessor(Module):
         observation_fn: Maps a batch of observations to what is preprocessed in their place.
         splitter: Separates the mask of legal actions from the observation, before that.
         instruction: The index of the leaf that the encoder embeds by itself, or None.
-        standardize: Whether it keeps statistics. Without them, numbers pass unchanged.
+        standardize: Whether it keeps statistics. Without them it has no variables, and numbers and
+            depth pass unchanged.
         make_camera: Makes the `Camera` of an image.
 
     Attributes:
@@ -124,7 +125,7 @@ class Preprocessor(Module):
         *,
         instruction: int | None = None,
         standardize: bool = True,
-        make_camera: Callable[[Feature], Camera] = Camera,
+        make_camera: Callable[[Feature, bool], Camera] = Camera,
     ) -> None:
         super().__init__()
         for name, function in (("observation_fn", observation_fn), ("The splitter", splitter)):
@@ -133,7 +134,7 @@ class Preprocessor(Module):
         self.observation_fn, self.splitter = observation_fn, splitter
         features = features_of(features)
         self._layout = layout = _Layout(specs_in(features), *self._traced(features), instruction)
-        self._cameras = [make_camera(layout.read[index]) for index in layout.images]
+        self._cameras = [make_camera(layout.read[index], standardize) for index in layout.images]
         width = max((columns.stop for columns in layout.numbers.values()), default=0)
         self.normalizer = Normalizer([width]) if standardize else None
         self.periods, self.periods_going_round, self._centres = np.zeros((3, width), np.float32)

@@ -147,7 +147,7 @@ class RoboticsTransformer(StoredByName, Network):
             features = features or TaskFeatures.of(
                 input_tensor_spec, output_tensor_spec, demonstrations
             )
-            place, words, has_state = read_instruction(
+            place, words, needs_statistics = read_instruction(
                 features.observation, splitter, instruction, vocabulary, demonstrations
             )
             backbone = Part(
@@ -188,7 +188,7 @@ class RoboticsTransformer(StoredByName, Network):
                 Part("tokens"),
                 splitter=splitter,
                 instruction=place,
-                standardize=has_state,
+                standardize=needs_statistics,
             )
         seed = int(tf.random.uniform((), maxval=2**30, dtype=tf.int32))
         actor = build_actor(actor_config.with_own_parts(head=head, splitter=splitter))
