@@ -11,7 +11,6 @@ from tf_agents.specs import BoundedArraySpec
 
 from tfgail.core import specs
 from tfgail.core.errors import UserError, nearest
-from tfgail.core.masks import MaskSplitter as MaskSplitter
 
 # The value of `action_mask` that enforces none, even where one is evident.
 NO_MASK = "none"

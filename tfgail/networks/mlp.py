@@ -18,7 +18,7 @@ class MLP(Module):
     """Hidden layers and a linear output. Maps [N, inputs] to [N, outputs].
 
     It does not use Keras' layers, because all parameters live in one flat variable. Clipping and
-    the optimiser are then one operation each, so XLA compiles faster (benchmarks/libraries.py).
+    the optimiser are then one operation each, so XLA compiles faster.
 
     Args:
         inputs: The width of the input.

@@ -19,7 +19,7 @@ class RecurrentEncoder(Encoder):
     """Appends the state of a GRU (Cho et al. 2014) to the output of `encoder`, which it reads.
 
     The cell is two matrix products on flat parameters, which XLA runs faster than
-    Keras' `GRUCell` (benchmarks/libraries.py).
+    Keras' `GRUCell`.
     """
 
     def __init__(self, spec: Features, encoder: Encoder, memory_size: int) -> None:

@@ -20,7 +20,7 @@ class CategoricalHead(Head):
     """An independent categorical distribution for each element of a discrete array.
 
     The likelihood is TensorFlow's log-softmax, whose values for each class also show which are
-    masked. TensorFlow Probability's is about as fast (benchmarks/libraries.py).
+    masked. TensorFlow Probability's is about as fast.
     """
 
     def __init__(self, spec: Any) -> None:

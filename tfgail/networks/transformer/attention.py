@@ -78,7 +78,7 @@ class Block(Module):
         return x + dropout(reduce(tf.nn.relu(expand(self._norms[1](x)))))
 
     def attend(self, x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        """Keras' `MultiHeadAttention` takes no bias, and is slower (benchmarks/libraries.py)."""
+        """Keras' `MultiHeadAttention` takes no bias, and is slower."""
         _, length, width = x.shape
         size = width // self._heads
         query, key, value = (
