@@ -58,7 +58,7 @@ def _play_batch(
             action = tree.map_structure(lambda x, row=row: x[row], actions)
             observations[row], reward, terminated, truncated, info = envs[row].step(action)
             played.returns[row] += reward
-            played.best_rewards[row] = max(played.best_rewards[row], reward)
+            played.best_rewards[row] = max(played.best_rewards[row], float(reward))
             played.successes[row] |= bool(info.get("success", info.get("is_success")))
             if terminated or truncated:
                 running.remove(row)

@@ -46,7 +46,7 @@ def measure(trial: harness.Trial, options: harness.Options) -> harness.Figures:
     from benchmarks.tasks.people import push_t_until_success
 
     demos, make_env = task(trial.row, options.data)
-    given = {"demos": demos} | ({"first": 30} if trial.row == "push_t_30" else {})
+    given: dict[str, Any] = {"demos": demos} | ({"first": 30} if trial.row == "push_t_30" else {})
     run = harness.train(trial._replace(method="clone"), options, "flow.gin", **given)
     if trial.method == "fine-tuned":
         preset, given = "gail_flow.gin", given | {"env": make_env}
