@@ -64,6 +64,7 @@ class AIRLReward(DiscriminatorReward):
                 f"AIRL needs the probability of an action, which {type(generator).__name__} "
                 "does not give here. Use PPO, A2C, REINFORCE or SAC without memory, or use GAIL."
             ) from None
+        actor = policy.actor if isinstance(policy, ActingPolicy) else None
         return AIRLDiscriminator(
             preprocessor,
             features.action_spec,
@@ -72,7 +73,7 @@ class AIRLReward(DiscriminatorReward):
             make_mlp,
             gamma=traits_of(generator).discount_factor,
             log_probability=log_probability,
-            jit_compile=not isinstance(policy, ActingPolicy) or policy.actor.jit_compile,
+            jit_compile=actor is None or actor.jit_compile,
             # A critic that had to learn the entropy term would lag behind the policy, and diverge.
             rewards_entropy=not isinstance(generator, SACAgent),
         )

@@ -146,5 +146,5 @@ class GAILAgent(RewardAgent):
 
     def _loss_info(self, learned: LossInfo, inner: LossInfo, reward_mean: tf.Tensor) -> LossInfo:
         total = learned.loss + inner.loss
-        losses = learned.loss, inner.loss, total
-        return LossInfo(total, GAILLossInfo(*losses, *learned.extra, reward_mean, inner.extra))
+        fields = learned.loss, inner.loss, total, *learned.extra, reward_mean, inner.extra
+        return LossInfo(total, GAILLossInfo._make(fields))

@@ -174,8 +174,9 @@ class SequenceAgent(Agent):
         if not self._uses_protocol:
             actor, shown = network.actor, optional.get("demonstrations")
             # A generative head draws a pulse as often as it was demonstrated.
-            weighs_pulses = shown is not None and not actor.head.is_generative
-            pulses = PulseWeights(shown, actor.preprocessor) if weighs_pulses else None
+            pulses = None
+            if shown is not None and not actor.head.is_generative:
+                pulses = PulseWeights(shown, actor.preprocessor)
             loss = ActorLoss(actor, pulses=pulses, counter=counter)
         self._learner = CloningLearner(loss, variables, update, owner=network)
         self.parameter_count = sum(math.prod(variable.shape) for variable in variables)

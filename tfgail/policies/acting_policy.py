@@ -98,8 +98,10 @@ class ActingPolicy(StoredByName, TFPolicy):
     def acting(self) -> Acting:
         """How it draws its actions, and plays its plans."""
         drawing, queue = self._drawing, self.queue_options
-        drawn = (drawing.temperature, drawing.first_row) if drawing else (0.0, 0)
-        return Acting(*drawn, queue.chunk_steps, queue.blend) if queue else Acting(*drawn)
+        acting = Acting(drawing.temperature, drawing.first_row) if drawing else Acting()
+        if queue is None:
+            return acting
+        return acting._replace(chunk_steps=queue.chunk_steps, blend=queue.blend)
 
     def change_acting(self, acting: Acting) -> None:
         """Acts in another way from now on, also in functions that are traced."""
