@@ -20,7 +20,7 @@ def logistic_log_mass(bins: tf.Tensor, mean: tf.Tensor, scale: tf.Tensor, count:
 
     The outermost bins take the tails (Salimans et al. 2017). It uses
     sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)), which cannot cancel to 0.
-    TensorFlow Probability's `QuantizedDistribution` takes twice as long (benchmarks/libraries.py).
+    TensorFlow Probability's `QuantizedDistribution` takes twice as long.
     """
     width = 2 / count / scale
     lower = (2 * tf.cast(bins, tf.float32) / count - 1 - mean) / scale

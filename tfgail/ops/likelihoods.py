@@ -1,6 +1,6 @@
 """Log-likelihoods and policy losses, for each sample.
 
-TensorFlow Probability's forms of these take longer to compile (benchmarks/libraries.py).
+TensorFlow Probability's forms of these take longer to compile.
 """
 
 import math
