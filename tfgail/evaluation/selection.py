@@ -271,9 +271,9 @@ class PolicySelector:
     def _successes_of(self, candidate: Candidate, play: Callable[[], Measurement]) -> np.ndarray:
         self._restore(candidate)
         with self._clock.measure("evaluate"):
-            episodes, successes = play()
-        self._state.evaluation_steps += episodes.num_steps
-        return np.array(successes or [False] * len(episodes))
+            played = play()
+        self._state.evaluation_steps += played.episodes.num_steps
+        return np.array(played.successes or [False] * len(played.episodes))
 
     def _advantage(self, candidate: Candidate) -> float:
         is_clone = self._keeps_first and candidate.step == 0
