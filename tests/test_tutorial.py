@@ -14,8 +14,9 @@ from tests.helpers import ROOT
 from tfgail import load_demonstrations
 
 # The first run must learn the task, and the second need only read both sources.
-BRIEF = {"run": "--steps=600", "corrected": "--steps=1"}
-QUICK = "--gin_param=tfgail.train.contest = False", "--gin_param=tfgail.train.evaluations = 0"
+BRIEF = {"run": "--steps=1500", "corrected": "--steps=1"}
+SMALL = "train.contest = False", "FlowAgent.integration_steps = 2", "FlowAgent.blocks = 1"
+QUICK = [f"--gin_param=tfgail.{binding}" for binding in SMALL]
 
 
 def follow(page, command, names):

@@ -1,19 +1,17 @@
 """Answers one client's observations with chunks of actions, and keeps that client's state."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfgail.export.fast_call import Arrays, FastCall
 from tfgail.export.runner import Interface, Numbers
 from tfgail.export.runner_file import keys_of
 from tfgail.export.served import ServedPolicy
 from tfgail.export.signatures import describe_signature
-from tfgail.runtime.muting import muted_stderr
 
-Arrays = dict[str, np.ndarray]
 # The alarm's running mean spans about this many steps, so one frame can stand for no more.
 _MAX_UNSEEN_STEPS = 64
 
@@ -32,6 +30,7 @@ class ChunkSource:
     def __init__(
         self, policy: ServedPolicy, text_encoder: Callable[[str], np.ndarray] | None = None
     ) -> None:
+        self._policy = policy  # The signatures do not keep their variables alive.
         serve = policy.signatures["serving_default"]
         described = policy.description | describe_signature(serve) | keys_of(policy)
         self.interface, self.text_encoder = Interface(described), text_encoder
@@ -40,30 +39,17 @@ class ChunkSource:
         self.description: dict[str, Any] = {
             key: x for key, x in described.items() if key not in ("variables", "other_signatures")
         } | {"action_horizon": _action_horizon(self.queue)}
-        self._specs = serve.structured_input_signature[1]
-        observed = [self._specs[name] for name in described["observation_keys"]]
+        specs = serve.structured_input_signature[1]
+        observed = [specs[name] for name in described["observation_keys"]]
         # XLA has no text, and its convolutions are slow on a CPU.
         is_small = all(x.dtype != tf.string and x.shape.rank < 3 for x in observed)
         self._functions = {
-            name: self._warmed_up(policy.signatures[name], compiles=is_small and bool(self.queue))
+            name: FastCall(policy.signatures[name], compiles=is_small and bool(self.queue))
             for name in ("serving_default", *["predict_chunk"] * bool(self.queue))
         }
 
     def run(self, signature: str, inputs: Arrays) -> Arrays:
-        given = {name: tf.constant(inputs[name], x.dtype) for name, x in self._specs.items()}
-        return {name: x.numpy() for name, x in self._functions[signature](**given).items()}
-
-    def _warmed_up(self, function: Any, *, compiles: bool) -> Any:
-        """Takes the slow first step, and compiles the function if that keeps its results."""
-        zeros = {name: tf.zeros([1, *x.shape[1:]], x.dtype) for name, x in self._specs.items()}
-        wanted = function(**zeros)
-        if compiles:
-            with contextlib.suppress(tf.errors.OpError), muted_stderr():
-                compiled = tf.function(lambda **x: function(**x), autograph=False, jit_compile=True)
-                found = compiled(**zeros)
-                if all(np.allclose(found[name], x, 1e-4, 1e-5) for name, x in wanted.items()):
-                    return compiled.get_concrete_function(**zeros)
-        return function
+        return self._functions[signature](inputs)
 
 
 def _action_horizon(queue: Mapping[str, Any] | None) -> int:
