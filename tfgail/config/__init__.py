@@ -15,7 +15,7 @@ from tfgail.networks.encoders.convolutional import PatchEncoder
 __all__: list[str] = []
 
 for _configurable in (
-    *(getattr(tfgail, name) for name in tfgail.__all__ if name.endswith("Agent")),
+    *(getattr(tfgail, name) for name in dir(tfgail) if name.endswith("Agent")),
     tfgail.ConvolutionalEncoder,
     tfgail.FlowHead,
     tfgail.RoboticsTransformer,
