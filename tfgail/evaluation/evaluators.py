@@ -108,7 +108,8 @@ class EpisodeEvaluator:
         self._policy = as_py_policy(agent.policy, seed)
         traits, recorded = traits_of(agent), task.demonstrations
         self._distance = StateDistance.of(task, traits) if name == "distance" else None
-        self._as_exported, self._limit = None, math.inf
+        self._as_exported: AsExported | None = None
+        self._limit = math.inf
         if self._distance and recorded:
             # A candidate that takes twice as long as the expert needs no more episodes to lose.
             self._limit = max(2 * episodes * mean_duration(recorded), _TARGET_STEPS)
