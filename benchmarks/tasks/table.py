@@ -42,7 +42,7 @@ class Table(gymnasium.Env):
             rows, columns = np.mgrid[: size[0], : size[1]] * 480 / size[0]
             grain = 10 * np.sin(rows / 3 + 4 * np.sin(columns / 70)) + rows / 16
             self._wood = grain[..., None] + (170, 140, 100)
-        self.observation_space = spaces.Dict(parts)
+        self.observation_space = spaces.Dict(parts) if size else parts["state"]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -60,9 +60,9 @@ class Table(gymnasium.Env):
         success = bool(self._held >= _HELD_STEPS)
         return self.observation(), float(success), success, False, {"success": success}
 
-    def observation(self) -> dict[str, np.ndarray]:
+    def observation(self) -> Any:
         if not self._size:
-            return {"state": np.float32([*self.gripper, *self.block])}
+            return np.float32([*self.gripper, *self.block])
         views = {key: self._view(index) for index, key in enumerate(CAMERAS.values())}
         return {"state": np.float32(self.gripper), **views}
 
@@ -97,7 +97,7 @@ def record(folder: Path, size: tuple[int, int] | None, episodes: int, steps: int
             way = env.block - env.gripper
             action = env.gripper + way * min(0.25, 0.02 / max(np.linalg.norm(way), 1e-9))
             action = np.float32(action + env.np_random.normal(0, 0.002, 2))
-            state = observation["state"].tolist()
+            state = (observation["state"] if size else observation).tolist()
             rows.append({"observation.state": state, "action": action.tolist()})
             for name, video in videos.items():
                 video.add(observation[CAMERAS[name]])
