@@ -192,6 +192,10 @@ def test_sizes_and_angles_come_from_the_data():
     intent = np.repeat(random.normal(size=(100, 2)), 5, 0)
     people, machine = ([tfgail.Episode(x, intent)] for x in (random.normal(size=(500, 2)), intent))
     assert [sizes(tfgail.Demonstrations(x)).chunk_size for x in (people, machine)] == [16, 1]
+    states = random.normal(size=(500, 2))
+    exact, either = (np.tanh(states) * x for x in (1, random.choice([-1, 1], (500, 1))))
+    experts = [tfgail.Demonstrations([tfgail.Episode(states, x)]) for x in (exact, either)]
+    assert [sizes(x).generative for x in experts] == [False, True]
     assert sizes(detours()).fine_detail and not sizes(tfgail.Demonstrations(people)).fine_detail
 
 

@@ -104,7 +104,7 @@ class BCAgent(CloningAgent):
             if not any(map(specs.is_continuous, tf.nest.flatten(features.action_spec))):
                 raise UserError("A mixture of Gaussians needs continuous actions.")
         splitter = observation_and_action_constraint_splitter
-        usual = _usual_head(mixture_components, weight_prior)
+        usual = usual_head(mixture_components, weight_prior)
         if (
             relative_actions
             and demonstrations is not None
@@ -158,7 +158,8 @@ def _relative_head(anchors: Sequence[Anchor], offsets: Part) -> Part:
     return Part("relative", anchors=anchors, offsets=offsets)
 
 
-def _usual_head(components: int, weight_prior: bool) -> Part:
+def usual_head(components: int, weight_prior: bool) -> Part:
+    """Returns the head with which continuous actions are cloned."""
     if components > 1:
         return Part("mixture", components=components)
     prior = {"fitting_std": _FITTING_STD} if weight_prior else {}

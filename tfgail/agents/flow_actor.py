@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgail.agents import flow_sizes
+from tfgail.agents.bc import usual_head
 from tfgail.core import specs
 from tfgail.core.angles import nearest
 from tfgail.core.demonstrations import Demonstrations
@@ -27,7 +28,7 @@ def describe_actor(
     features: TaskFeatures,
     demonstrations: Demonstrations,
     *,
-    head: Part,
+    head: Part | None,
     history: int,
     width: int,
     angles: Sequence[int] | None,
@@ -37,7 +38,10 @@ def describe_actor(
     image_size: int | None,
     splitter: Splitter | None,
 ) -> ActorConfig:
-    """Takes `FlowAgent`'s arguments, and the "flow" head, which a single choice does not need."""
+    """Takes `FlowAgent`'s arguments, and the "flow" head, or None for a regression.
+
+    A single choice needs no such head either.
+    """
     check_integers(1, image_size=image_size or 1)
     place, vocabulary, _ = read_instruction(
         features.observation, splitter, instruction, None, demonstrations
@@ -58,8 +62,9 @@ def describe_actor(
         vocabulary=vocabulary,
     )
     is_discrete = not any(map(specs.is_continuous, tf.nest.flatten(features.action_spec)))
-    if is_discrete and head.options["chunk_size"] == 1:
-        head, projection = Part("categorical"), Part("mlp", layers=[width] * 2)
+    if head is None or (is_discrete and head.options["chunk_size"] == 1):
+        head = Part("categorical") if is_discrete else usual_head(1, weight_prior=True)
+        projection = Part("mlp", layers=[width] * 2)
     return ActorConfig(
         features,
         head,

@@ -24,7 +24,10 @@ _PRIOR_STEPS, _MIN_DECAY, _MAX_DECAY = 6000, 0.1, 3.0
 _MIN_SPACING, _DENSE_SPACING = 0.02, 0.035
 # A Fourier feature turns by about this many radians from one episode to its neighbour.
 _PHASE_PER_SPACING = 0.2
-_SHORT_PLAY = 0.25
+_SHORT_PLAY, _DENSE_PLAY = 0.25, 0.125
+# Where episodes lie closer than this there is finer detail to learn, in up to 3 times the steps.
+_CLOSE_SPACING, _MAX_LENGTHENING = 0.15, 3.0
+_REGRESSION_WIDTH, _REGRESSION_STEPS = 64, 10_000
 
 
 class FlowSizes(NamedTuple):
@@ -39,13 +42,17 @@ class FlowSizes(NamedTuple):
     played_fraction: float = 0.5
     fine_detail: float = 0.0
     max_state_noise: float = math.inf
+    generative: bool = True
 
 
-def sizes_for(demonstrations: Demonstrations, observation_spec: Any, *, masked: bool) -> FlowSizes:
+def sizes_for(
+    demonstrations: Demonstrations, observation_spec: Any, *, masked: bool, may_regress: bool = True
+) -> FlowSizes:
     """Gives chunks and a history to all but a reactive expert, and more data a larger network.
 
     A reactive expert's actions change quickly and follow from each observation. A history would
-    only let its clone copy the last action (de Haan et al. 2019).
+    only let its clone copy the last action (de Haan et al. 2019). If it is deterministic too,
+    a small regression is smoother between its states than a generative head is.
     """
     parts, steps = tf.nest.flatten(features_of(observation_spec)), demonstrations.num_steps
     has_images = any(part.is_image for part in parts)
@@ -56,25 +63,47 @@ def sizes_for(demonstrations: Demonstrations, observation_spec: Any, *, masked: 
         chunk_size=chunk_size,
         history=2 if chunk_size > 1 or (has_images and not has_state) else 1,
         width=next(width for limit, width in _WIDTHS if steps < limit),
-        total_steps=int(np.clip(round(steps, -3), _MIN_STEPS, _MAX_STEPS)),
+        total_steps=_within_limits(steps),
         weight_decay=_MIN_DECAY if has_images else decay,
         batch_size=64 if has_images else 256,
     )
-    if chunk_size == 1 or has_images:
+    if has_images:
         return sizes
-    # An old plan of changes is still roughly right, but old targets pull back to where it began.
-    if probes.are_position_targets(demonstrations):
-        sizes = sizes._replace(played_fraction=_SHORT_PLAY)
-    # Where other episodes pass this close, there is nothing between them to smooth over.
-    spacing = max(probes.spacing(demonstrations), _MIN_SPACING)
-    if spacing > _DENSE_SPACING:
+    if chunk_size > 1:
+        return _by_spacing(sizes, demonstrations)
+    if not (may_regress and probes.is_deterministic(demonstrations)):
         return sizes
     return sizes._replace(
-        played_fraction=_SHORT_PLAY,
+        generative=False,
+        width=_REGRESSION_WIDTH,
+        weight_decay=0.0,
+        total_steps=max(sizes.total_steps, _REGRESSION_STEPS),
+    )
+
+
+def _by_spacing(sizes: FlowSizes, demonstrations: Demonstrations) -> FlowSizes:
+    """Adapts a policy with chunks to how closely the episodes pass each other."""
+    spacing = max(probes.spacing(demonstrations), _MIN_SPACING)
+    if spacing > _CLOSE_SPACING:
+        # Between such episodes a plan is rough. One of changes ages well, but old targets pull
+        # back to where it began.
+        are_targets = probes.are_position_targets(demonstrations)
+        return sizes._replace(played_fraction=_SHORT_PLAY) if are_targets else sizes
+    steps = demonstrations.num_steps * min(_CLOSE_SPACING / spacing, _MAX_LENGTHENING)
+    sizes = sizes._replace(total_steps=_within_limits(steps))
+    if spacing > _DENSE_SPACING:
+        return sizes
+    # Where other episodes pass this close, there is nothing between them to smooth over.
+    return sizes._replace(
+        played_fraction=_DENSE_PLAY,
         weight_decay=_MIN_DECAY,
         fine_detail=_PHASE_PER_SPACING / spacing,
         max_state_noise=spacing,
     )
+
+
+def _within_limits(steps: float) -> int:
+    return int(np.clip(round(steps, -3), _MIN_STEPS, _MAX_STEPS))
 
 
 def chunk_size_for(demonstrations: Demonstrations) -> int:

@@ -15,6 +15,8 @@ _BLOCKS, _FOLDS = 20, 4
 _REACTIVE_RATIO = 0.5
 # Repeating the last action must remove at least this much of the variance for a chunk to be of use.
 _MIN_PERSISTENCE = 0.5
+# Within this fraction of an action's variance, there is no room for two ways to act.
+_MAX_UNEXPLAINED = 0.05
 
 
 def has_unseen_intent(demonstrations: Demonstrations) -> bool:
@@ -32,9 +34,17 @@ def has_unseen_intent(demonstrations: Demonstrations) -> bool:
     repeating = np.square(after - before).mean()
     if repeating > 1 - _MIN_PERSISTENCE:
         return False
-    folds = np.arange(len(rows)) * _BLOCKS // len(rows) % _FOLDS
-    predicted = RandomFeatureRegression(standardized(states.at(rows + 1)), after, folds).held_out
-    return bool(np.square(predicted - after).mean() > _REACTIVE_RATIO * repeating)
+    return bool(_unexplained(states.at(rows + 1), after).mean() > _REACTIVE_RATIO * repeating)
+
+
+def is_deterministic(demonstrations: Demonstrations) -> bool:
+    """Returns whether every action is a number that the state explains all but a little of."""
+    states, actions = (table_of(demonstrations, x) for x in ("observations", "actions"))
+    rows = _spread_rows(actions)
+    if len(rows) < _MIN_ROWS or not states.columns or actions.is_choice.any():
+        return False
+    left = _unexplained(states.at(rows), standardized(actions.at(rows)))
+    return bool(left.max() < _MAX_UNEXPLAINED)
 
 
 def spacing(demonstrations: Demonstrations) -> float:
@@ -59,6 +69,13 @@ def are_position_targets(demonstrations: Demonstrations) -> bool | None:
     if 2 * targets >= max(np.sum(~actions.is_choice), 1):
         return True
     return None if targets else False
+
+
+def _unexplained(states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Returns each target's mean squared error, in a regression that has not seen the step."""
+    folds = np.arange(len(states)) * _BLOCKS // len(states) % _FOLDS
+    predicted = RandomFeatureRegression(standardized(states), targets, folds).held_out
+    return np.square(predicted - targets).mean(0)
 
 
 def _spread_rows(table: Table, followers: int = 0) -> np.ndarray:
