@@ -96,6 +96,18 @@ def test_a_faulty_sensor_raises_the_alarm_within_five_steps(watch, key, fault, s
     assert (watch(episodes).max(1) > 1).all()
 
 
+def test_smaller_units_show_at_the_first_step_even_where_the_recordings_end_at_zero():
+    def homing(seed):
+        start = np.random.default_rng(seed).uniform(40, 60, 2)
+        return np.float32(start * 0.8 ** np.arange(30)[:, None]), np.zeros(30, np.int64)
+
+    recorded = tfgail.Demonstrations(tfgail.Episode(*homing(seed)) for seed in range(20))
+    watch = watcher(fit_alarm(recorded, tf.TensorSpec([2]), BoundedTensorSpec((), tf.int64, 0, 1)))
+    seen, acted = homing(99)
+    degrees, radians = watch([(seen, acted), (np.radians(seen), acted)])
+    assert degrees.max() < 1 < radians[0]
+
+
 def test_a_policy_that_stalls_in_a_familiar_state_is_overdue(watch):
     seen, _ = reach(100, 100, speed=0)
     novelty = watch([(seen, reach(100, 1)[1].repeat(100, 0))])[0]

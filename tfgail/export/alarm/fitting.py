@@ -28,6 +28,7 @@ _JUMP_MARGIN, _REPEATS_MARGIN, _STEPS_MARGIN = 3.0, 1.5, 1.5
 _MIN_REPEATS, _MAX_REPEATING = 4.5, 0.1
 # A sensor whose norm stays above this fraction of its median may fall to its least over a margin.
 _STEADY, _ARRAY_FLOOR_MARGIN, _NUMBER_FLOOR_MARGIN, _ROUNDING = 0.2, 5.0, 25.0, 1e-4
+_FIRST_FLOOR_MARGIN = 3.0
 # The task has an end if the readings explain this much of the variance of the episodes' phase.
 _MIN_PHASE_EXPLAINED = 0.4
 # An episode is at its end from this fraction of the phase that nearly all held-out ones reach.
@@ -110,6 +111,9 @@ def fit_alarm(
     limits = Limits(
         limit(_DISTANCE_MARGIN, [x.distance for x in held_out]),
         _floors(np.concatenate(values), readings),
+        _first_floors(
+            [x[0] for x, at in zip(values, pieces, strict=True) if not at.start], readings
+        ),
         mean_limit(_MEAN_DISTANCE_MARGIN, [x.distance for x in held_out]),
         mean_limit(_DISAGREEMENT_MARGIN, [x.disagreement for x in held_out])
         if scaling.size
@@ -232,6 +236,15 @@ def _floors(values: np.ndarray, readings: Readings) -> np.ndarray:
     is_checked &= ~(is_single & ((may_be_zero | readings.wraps) @ readings.sensors))
     margins = np.where(is_single, _NUMBER_FLOOR_MARGIN, _ARRAY_FLOOR_MARGIN)
     return readings.sensors[:, is_checked] * margins[is_checked] / least[is_checked]
+
+
+def _first_floors(starts: list[np.ndarray], readings: Readings) -> np.ndarray:
+    """Where the recordings pass through zero, only the first step gives smaller units away.
+
+    A policy may also be reset in mid-episode, so this takes whole arrays alone, and a wider margin.
+    """
+    floors = _floors(np.array(starts), readings)
+    return _FIRST_FLOOR_MARGIN * floors[:, ((floors > 0).sum(0) > 1) & (len(starts) >= _FOLDS)]
 
 
 def _sensors(readings: Readings, changes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

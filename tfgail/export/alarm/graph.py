@@ -56,6 +56,7 @@ class Limits:
         distance: Of one observation from the recorded ones.
         floors: For each sensor that is never near zero, a column with the reciprocal of its least
             believable norm at each of its readings. Smaller units or a black camera fall below it.
+        first_floors: The same for arrays that are never near zero at an episode's first step.
         mean_distance: The running mean of the distance.
         disagreement: The running mean of the distance from the policy's action to the regression's.
         jump: The change in the readings in one step.
@@ -66,6 +67,7 @@ class Limits:
 
     distance: float
     floors: np.ndarray
+    first_floors: np.ndarray
     mean_distance: float
     disagreement: float
     jump: float
@@ -106,7 +108,8 @@ class Alarm:
     def describe(self, state_name: str | None) -> dict[str, Any]:
         """Returns the entry of tfgail.json, given the name of the state if the export has one."""
         limits = self.limits
-        checks = {"distance": limits.distance, "near_zero": 1 if limits.floors.size else np.inf}
+        has_floors = limits.floors.size or (state_name and limits.first_floors.size)
+        checks = {"distance": limits.distance, "near_zero": 1 if has_floors else np.inf}
         if state_name:
             checks |= {
                 "mean_distance": limits.mean_distance,
@@ -125,7 +128,8 @@ class Alarm:
 
     def novelty(self, observation: Sequence[tf.Tensor]) -> tf.Tensor:
         """Returns the novelty of a batch of flattened observations, each taken alone."""
-        features, (mapping, sums) = tf.concat(self._features(observation), 1), self._alone()
+        features = tf.concat(self._features(observation), 1)
+        mapping, sums = self._alone(self.limits.floors)
         norms = tf.sqrt(tf.square(_affine(features, mapping)) @ _f32(sums))
         return tf.reduce_max(self._as_checks(norms), 1)
 
@@ -140,8 +144,9 @@ class Alarm:
         mapped = _affine(tf.concat([now, hidden, *acted], 1), mapping)
         phase, errors = tf.split(mapped, [1, mapping.shape[1] - 1], 1)
         norms = tf.sqrt(tf.square(tf.concat([errors, now - before], 1)) @ _f32(sums))
-        widths = [1 + limits.floors.shape[1], 2, 1, sensors]
-        alone, sustained, jump, changes = tf.split(norms, widths, 1)
+        counts = 1 + limits.floors.shape[1], limits.first_floors.shape[1]
+        alone, sustained, jump, changes = tf.split(norms, [sum(counts), 2, 1, sensors], 1)
+        alone = self._as_checks(alone) * (1 - started * _f32(np.repeat([0, 1], counts)))
 
         is_under_way = _is(phase < limits.final_phase)
         weight = SMOOTHING * _AT_THE_END + SMOOTHING * (1 - _AT_THE_END) * is_under_way
@@ -150,7 +155,7 @@ class Alarm:
         # A count starts with a real change, and goes on while there is none at all.
         counting = _is(changes <= 0) * _is(repeats > 0)
         repeats = counting * repeats + (counting + _is(changes > _SETTLED)) / _f32(limits.repeats)
-        checks = tf.concat([self._as_checks(alone), means, jump * started, steps, repeats], 1)
+        checks = tf.concat([alone, means, jump * started, steps, repeats], 1)
         state = tf.concat([means, steps, tf.maximum(started, 1.0), now, repeats], 1)
         return tf.reduce_max(checks, 1), state
 
@@ -168,9 +173,9 @@ class Alarm:
     # Each check is the norm of some affine functions of the features. Operations cost more than
     # arithmetic here, so one product gives all those functions, and another adds up their squares.
 
-    def _alone(self) -> tuple[np.ndarray, np.ndarray]:
+    def _alone(self, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns both matrices for the distance, and for the norm of each sensor with a floor."""
-        whitening, floors = self.regression.whitening, self.limits.floors
+        whitening = self.regression.whitening
         raw = np.zeros((len(whitening), len(floors)))
         raw[: len(floors)], raw[-1] = np.diag(self.features.scale), self.features.mean
         is_used, largest = floors.any(1), floors.max(1, initial=0, keepdims=True)
@@ -182,7 +187,7 @@ class Alarm:
     def _in_time(self) -> tuple[np.ndarray, np.ndarray]:
         """Adds the phase and the action's error to the first, and the changes to the second."""
         limits, regression, scaling = self.limits, self.regression, self.action_scaling
-        alone, sums = self._alone()
+        alone, sums = self._alone(np.hstack([limits.floors, limits.first_floors]))
         mapping = np.hstack([regression.phase, alone, -regression.actions])
         if scaling.size:
             taken = np.pad(scaling, [(0, 0), (mapping.shape[1] - scaling.shape[1], 0)])
