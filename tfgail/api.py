@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 
 from tfgail.adapters import gin_internals
@@ -24,6 +25,8 @@ from tfgail.config.parsing import Configuration, stored_settings
 from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError, notice
 from tfgail.distributed.cluster import check_reverb
+from tfgail.distributed.strategies import strategy_for
+from tfgail.distributed.workers import Workers
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.trust import granted
 from tfgail.training.preset_choice import presets_for
@@ -91,10 +94,11 @@ def train_as_command(
 
 
 class Parsed(NamedTuple):
-    """A run's configuration, and the folder that it names."""
+    """A run's configuration, the folder that it names, and the processes that train it."""
 
     configuration: Configuration
     folder: RunFolder
+    workers: Workers
 
     @property
     def settings(self) -> Settings:
@@ -106,14 +110,28 @@ def parse(
     bindings: Sequence[str],
     flags: dict[str, Any],
     inherited: Bindings | None = None,
+    *,
+    trains: bool = False,
 ) -> Parsed:
-    """Reads gin files, then bindings, then `flags`, over the settings of any run in the folder."""
+    """Reads gin files, then bindings, then `flags`, over the settings of any run in the folder.
+
+    A process that `trains` also joins any other workers, and takes the chief's stored settings.
+    """
     configuration = Configuration(files, bindings, flags, inherited)
     with plain_errors():
-        folder = folder_for(configuration.settings, configuration.name)
+        settings = configuration.settings
+        online = settings.algorithm.make_feed().online
+        strategy = (
+            strategy_for(settings.cluster, online=online)
+            if trains
+            else tf.distribute.get_strategy()
+        )
+        workers = Workers(strategy)
+        folder = folder_for(settings, configuration.name)
+    folder.share_among(workers)
     if stored := folder.stored:
         configuration = Configuration(files, bindings, flags, inherited, stored)
-    return Parsed(configuration, folder)
+    return Parsed(configuration, folder, workers)
 
 
 def prepare_run(
@@ -130,11 +148,11 @@ def prepare_run(
         recordings = None
         if not files:
             files, recordings = _presets(Configuration([], bindings, flags, inherited).settings)
-        configuration, folder = parse(files, bindings, flags, inherited)
+        configuration, folder, workers = parse(files, bindings, flags, inherited, trains=True)
         configuration.check_portable()
         settings = configuration.settings
         check_reverb(settings.cluster, settings.algorithm.make_feed())
-        components = assemble(settings, folder, recordings)
+        components = assemble(settings, folder, workers, recordings)
     demos = settings.data.demos
     sources = demos if isinstance(demos, list | tuple) else [demos]
     folder.sources = [*configuration.own_files, *(x for x in sources if x is not None)]

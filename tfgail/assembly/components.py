@@ -33,7 +33,6 @@ from tfgail.core.errors import UserError, notice
 from tfgail.data.builtin import SCRIPTS
 from tfgail.data.load import stem_of
 from tfgail.data.split import Split, held_out_split
-from tfgail.distributed.strategies import strategy_for
 from tfgail.distributed.workers import Workers
 from tfgail.envs.action_mask import possible_masks
 from tfgail.envs.source import EnvSource
@@ -52,11 +51,10 @@ from tfgail.training.step_budget import schedule_for
 
 
 def assemble(
-    settings: Settings, folder: RunFolder, recordings: Recordings | None = None
+    settings: Settings, folder: RunFolder, workers: Workers, recordings: Recordings | None = None
 ) -> Components:
     """Builds and checks everything. `recordings` are the task's, if they have been read already."""
     feed = settings.algorithm.make_feed()
-    workers = Workers(strategy_for(settings.cluster, online=feed.online))
     queries_expert = feed.online and feed.data == "offline"
     needs_demos = not feed.online or (settings.algorithm.imitation and not queries_expert)
     revisions = inherited_revisions(settings, folder)

@@ -23,6 +23,7 @@ from tfgail.distributed.exchange import Message
 from tfgail.distributed.roles import run_collector, run_evaluator
 from tfgail.distributed.server_role import run_server
 from tfgail.distributed.supervisor import inherited_source
+from tfgail.distributed.workers import Workers
 from tfgail.envs.task import Task
 from tfgail.feeds.online import OnlineFeed
 from tfgail.networks.pretrained import pinned
@@ -75,7 +76,9 @@ def collect(settings: Settings, folder: RunFolder) -> None:
 
 def evaluate(settings: Settings, folder: RunFolder) -> None:
     """Runs the evaluator."""
-    components = assemble(_with_learners_env(settings), folder)
+    components = assemble(
+        _with_learners_env(settings), folder, Workers(tf.distribute.get_strategy())
+    )
     signature = components.evaluator_signature(settings.run.seed)
     if components.evaluator is None:
         raise UserError(

@@ -34,7 +34,7 @@ class Description(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class StoredRun:
-    """The content of a run folder's run.json.
+    """The content of a run folder's run.json and operative_config.gin.
 
     Attributes:
         root: The run folder.
@@ -48,6 +48,7 @@ class StoredRun:
         features: The JSON of its `TaskFeatures`, or None if `features_for` has to work them out.
         actors: The JSON of each of its actors' `ActorConfig`, by the actor's role.
         task: All that makes the exported policy's environment again, or None before an export.
+        config_text: The content of operative_config.gin, or "" if that is missing.
     """
 
     root: Path
@@ -61,6 +62,7 @@ class StoredRun:
     features: dict[str, Any] | None
     actors: dict[str, Any]
     task: dict[str, Any] | None
+    config_text: str = ""
 
     @classmethod
     def read(cls, root: Path) -> "StoredRun | None":
@@ -70,22 +72,28 @@ class StoredRun:
         record = files.read_json(root / RECORD, FORMAT_VERSION)
         if isinstance(record["settings"], dict):
             record = migration.upgraded_record(root, record)
-        names = [field.name for field in dataclasses.fields(cls)[1:]]
+        names = [field.name for field in dataclasses.fields(cls)[1:-1]]
         if not (isinstance(record["settings"], dict) and record.keys() >= set(names)):
             raise UserError(f"{root / RECORD} is damaged. Choose another --root_dir.")
-        return cls(root, *(record[name] for name in names))
+        path = root / OPERATIVE_CONFIG
+        text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+        values = {name: record[name] for name in names}
+        return cls(root, **values, config_text=text)
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns every field but `root`."""
+        return {name: x for name, x in dataclasses.asdict(self).items() if name != "root"}
 
     def write(self, mask: int) -> None:
-        """Replaces run.json, with no permission that `mask` lacks."""
-        record = {name: x for name, x in dataclasses.asdict(self).items() if name != "root"}
-        files.write_json(self.root / RECORD, {"format_version": FORMAT_VERSION, **record}, mask)
+        """Replaces both files, with no permission that `mask` lacks."""
+        record = {"format_version": FORMAT_VERSION, **self.as_json()}
+        text = record.pop("config_text")
+        files.write_json(self.root / RECORD, record, mask)
+        files.write_text(self.root / OPERATIVE_CONFIG, text, mask)
 
     def operative_config(self) -> str:
         """Returns the run's settings as gin text that has not been checked for code, or ""."""
-        path = self.root / OPERATIVE_CONFIG
-        return (
-            self.upgraded_config(path.read_text("utf-8-sig", "replace")) if path.is_file() else ""
-        )
+        return self.config_text and self.upgraded_config(self.config_text)
 
     def upgraded_config(self, text: str) -> str:
         """Returns the text of the run's operative_config.gin with what its release left unsaid."""

@@ -97,7 +97,9 @@ class Run:
         """
         components = self.components
         with contextlib.closing(components.task), components.workers.collective_errors():
-            components.workers.check_same_settings((self._description.values, components.steps))
+            components.workers.check_same_settings(
+                (sorted(self._description.values.items()), components.steps)
+            )
             if components.workers.index:
                 return self._run_worker()
             return self._run_chief(hooks, command)

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfgail.core.errors import UserError, notice
 from tfgail.core.version import __version__
@@ -15,6 +15,9 @@ from tfgail.runtime import access, authorship, files
 from tfgail.runtime.locks import locked
 from tfgail.storage.stored_run import OPERATIVE_CONFIG, RECORD, Description, StoredRun, is_run
 from tfgail.training import training_data
+
+if TYPE_CHECKING:
+    from tfgail.distributed.workers import Workers
 
 # The version of summary.json and report.json.
 FORMAT_VERSION = 1
@@ -41,6 +44,7 @@ class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.sources: Sequence[Any] = ()
+        self._chiefs: list[StoredRun | None] = []
         self.policy = root / "policy"
         self.clone = root / "clone"
         self.checkpoints = root / "checkpoints"
@@ -103,8 +107,17 @@ class RunFolder:
     @property
     def stored(self) -> StoredRun | None:
         """The run that is resumed here, or None if none has stored any progress."""
+        if self._chiefs:
+            return self._chiefs[0]
         has_results = self.policy.exists() or self._summary.exists() or self.has_checkpoint
         return StoredRun.read(self.root) if has_results else None
+
+    def share_among(self, workers: "Workers") -> None:
+        """Makes `stored` the chief's on every worker, since only the chief has the folder."""
+        stored = None if workers.index else self.stored
+        sent = json.loads(workers.from_chief(json.dumps(stored and stored.as_json())))
+        if workers.index:
+            self._chiefs = [sent and StoredRun(self.root, **sent)]
 
     def write_record(self, description: Description, command: str | None, **decided: Any) -> None:
         """Writes run.json and operative_config.gin. Later files take their permissions.
@@ -121,10 +134,10 @@ class RunFolder:
             given=description.given,
             settings=description.values,
             task=before.task if before else None,
+            config_text=description.operative_config,
             **decided,
         )
         stored.write(mask)
-        files.write_text(self.operative_config, description.operative_config, mask)
         self.checkpoints.mkdir(exist_ok=True)
         for path in (self.checkpoints, self._details, self.report):
             access.narrow(path, mask)
