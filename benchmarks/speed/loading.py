@@ -26,10 +26,11 @@ IMAGE = (96, 96, 3)
 def write_states(folder: Path, steps: int) -> dict[str, Path]:
     """D4RL's arrays, with HalfCheetah's sizes."""
     random = np.random.default_rng(0)
-    shapes = {"observations": (17,), "next_observations": (17,), "actions": (6,), "rewards": ()}
+    shapes = {"observations": (17,), "actions": (6,), "rewards": ()}
     arrays: dict[str, Any] = {
         name: random.standard_normal((steps, *shape), np.float32) for name, shape in shapes.items()
     }
+    arrays["next_observations"] = np.roll(arrays["observations"], -1, 0)
     arrays["timeouts"] = np.arange(1, steps + 1) % EPISODE == 0
     arrays["terminals"] = np.zeros(steps, bool)
     paths = {kind: folder / f"{steps}.{kind}" for kind in ("npz", "hdf5", "minari", "csv")}

@@ -283,7 +283,7 @@ def test_lerobot_3_finds_each_episodes_frames_in_one_video(tmp_path):
     assert seen["task"].tolist() == ["drop"] * 3 and seen["state"].tolist() == SEEN[3:6].tolist()
     np.testing.assert_allclose(seen["images_top"][1:], PICTURES[3:5], atol=4)
     video.write_bytes(video.read_bytes()[:200])
-    with pytest.raises(UserError, match=r"file-000\.mp4 are damaged"):
+    with pytest.raises(UserError, match=r"file-000\.mp4 has changed since it was opened"):
         seen["images_top"][0]
 
 
