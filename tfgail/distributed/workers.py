@@ -101,6 +101,16 @@ class Workers:
                     "The workers' settings or demonstrations differ. Give all the same command."
                 )
 
+    def from_chief(self, text: str) -> str:
+        """Returns the text that the chief passes."""
+        if self.count == 1:
+            return text
+        own = np.frombuffer(text.encode(), np.uint8)
+        with self.collective_errors():
+            (length,) = self._all_reduce([len(own) * (self.index == 0)])
+            sent = self._all_reduce(np.zeros(int(length)) if self.index else own)
+        return sent.astype(np.uint8).tobytes().decode()
+
     def sync_from_chief(self, state: RunState) -> None:
         """Broadcasts the chief's step and variables, which may come from a checkpoint."""
         if self.count == 1:
