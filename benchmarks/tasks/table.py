@@ -56,15 +56,15 @@ class Table(gymnasium.Env):
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.gripper = self.gripper + np.clip(np.clip(action, 0, 1) - self.gripper, -_SPEED, _SPEED)
-        self._held = (self._held + 1) * (np.linalg.norm(self.gripper - self.block) < _RADIUS)
+        self._held = self._held + 1 if np.linalg.norm(self.gripper - self.block) < _RADIUS else 0
         success = bool(self._held >= _HELD_STEPS)
         return self.observation(), float(success), success, False, {"success": success}
 
     def observation(self) -> Any:
         if not self._size:
-            return np.float32([*self.gripper, *self.block])
+            return np.array([*self.gripper, *self.block], np.float32)
         views = {key: self._view(index) for index, key in enumerate(CAMERAS.values())}
-        return {"state": np.float32(self.gripper), **views}
+        return {"state": self.gripper.astype(np.float32), **views}
 
     def _view(self, camera: int) -> np.ndarray:
         """The front camera sees the table in perspective."""
@@ -95,8 +95,8 @@ def record(folder: Path, size: tuple[int, int] | None, episodes: int, steps: int
         rows, observation = [], env.reset(seed=episode)[0]
         for _ in range(steps):
             way = env.block - env.gripper
-            action = env.gripper + way * min(0.25, 0.02 / max(np.linalg.norm(way), 1e-9))
-            action = np.float32(action + env.np_random.normal(0, 0.002, 2))
+            action = env.gripper + way * min(0.25, 0.02 / max(float(np.linalg.norm(way)), 1e-9))
+            action = (action + env.np_random.normal(0, 0.002, 2)).astype(np.float32)
             state = (observation["state"] if size else observation).tolist()
             rows.append({"observation.state": state, "action": action.tolist()})
             for name, video in videos.items():
