@@ -114,6 +114,8 @@ class RunFolder:
 
     def share_among(self, workers: "Workers") -> None:
         """Makes `stored` the chief's on every worker, since only the chief has the folder."""
+        if workers.count == 1:
+            return
         stored = None if workers.index else self.stored
         sent = json.loads(workers.from_chief(json.dumps(stored and stored.as_json())))
         if workers.index:
