@@ -38,9 +38,13 @@ def mean_error(found, wanted):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_exports_the_same_policy_from_its_stored_candidates(name, behaviour, command):
+def test_a_run_exports_the_same_policy_from_its_stored_candidates(
+    name, behaviour, command, monkeypatch
+):
     released = behaviour["runs"][name]
     if RUNS[name].interrupt_after:  # It has yet to pick one, which is left to today's selection.
+        # Its last step has yet to be evaluated too, and must displace no stored candidate.
+        monkeypatch.setattr("tfgail.evaluation.selection.NUM_CANDIDATES", 4)
         path = Path("runs", name, "summary.json")
         picked = {"finished": True, "selected_step": released["reopened"]["selected_step"]}
         path.write_text(json.dumps(json.loads(path.read_text()) | picked))

@@ -37,6 +37,7 @@ _BOTH = {
     "train.contest": False,
     "FlowAgent.played_fraction": 0.5,
     "FlowAgent.fine_detail": 0.0,
+    "FlowAgent.generative": True,
     "PatchEncoder.max_side": None,
 }
 # The first release had no defaults for images, which apply only to settings that are not bound.
