@@ -55,7 +55,9 @@ def measure(trial: harness.Trial, options: harness.Options) -> harness.Figures:
     won = np.array([success for x in played for success in x.successes or ()])
     figures = _coincidence(~np.isnan(steps), won) | {"success": won.mean()}
     if trial.row == "push_t":
-        reached = [e.rewards >= _PEOPLES_LEVEL for x in played for e in x.episodes.episodes]
+        reached = [
+            np.asarray(e.rewards) >= _PEOPLES_LEVEL for x in played for e in x.episodes.episodes
+        ]
         ends = np.array([x.argmax() if x.any() else np.inf for x in reached])
         relaxed = _coincidence(steps <= ends, np.isfinite(ends))
         figures |= {f"relaxed_{name}": x for name, x in relaxed.items()}

@@ -38,7 +38,7 @@ def measure(preset: str, data: Path) -> dict[str, Any]:
     demos = people.push_t_recordings(data, "states")
     seen = [x.observations[:_STEPS] for x in demos.episodes[:_CLIENTS]]
     with tempfile.TemporaryDirectory() as name:
-        folder, brief = Path(name), {"steps": 1, "contest": False, "evaluations": 0}
+        folder, brief = Path(name), dict[str, Any](steps=1, contest=False, evaluations=0)
         run = tfgail.train(preset, demos=demos, root_dir=folder / "with", **brief)
         tfgail.export_policy(run.agent.policy, folder / "without" / "policy")
         runs = folder / "without", folder / "with"
@@ -46,7 +46,9 @@ def measure(preset: str, data: Path) -> dict[str, Any]:
             for kind in portable.KINDS:
                 portable.convert(each, kind, each / kind)
         runners = [Runner(each / "onnx") for each in runs]
-        episodes = {"runner": [functools.partial(_run, each, seen[0]) for each in runners]}
+        episodes: dict[str, list[Callable[[], None]]] = {
+            "runner": [functools.partial(_run, each, seen[0]) for each in runners]
+        }
         for kind in ("saved_model", *portable.KINDS):
             episodes[kind] = [_episode(each, kind, seen[0]) for each in runs]
         acting = {
@@ -75,11 +77,13 @@ def _episode(run: Path, kind: str, observations: np.ndarray) -> Callable[[], Non
     else:
         act = portable.KINDS[kind][1]((run / kind).read_bytes())
 
+    prefix = "next_" if kind == "onnx" else ""
+
     def play() -> None:
         state, first = start, {"is_first": np.array([False])} if start else {}
         for observation in observations:
             outputs = act({"observation": observation[None], **first, **state})
-            state = {name: outputs.get(f"next_{name}", outputs.get(name)) for name in start}
+            state = {name: outputs[prefix + name] for name in start}
 
     return play
 
