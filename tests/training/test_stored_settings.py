@@ -93,7 +93,7 @@ def test_a_new_rule_for_sizes_does_not_reach_a_stored_run(run, monkeypatch, capl
     ("files", "bindings", "difference"),
     [
         ("flow", [], "FlowAgent.width: 8 then"),
-        ("flow", [NARROW, "tfgail.FlowAgent.weight_decay = 0.0"], "weight_decay: .* 0.0 now"),
+        ("flow", [NARROW, "tfgail.FlowAgent.weight_decay = 7.0"], "weight_decay: .* 7.0 now"),
         ("bc", [], "train.agent: @FlowAgent then, @BCAgent now"),
         ("flow state_only", [NARROW], "train.use_actions: True then, False now"),
     ],
