@@ -10,7 +10,7 @@ from tf_agents.networks.actor_distribution_network import ActorDistributionNetwo
 from tf_agents.specs import BoundedTensorSpec
 
 import tfgail
-from tfgail.agents.flow_actor import describe_actor
+from tfgail.agents.cloning.flow_actor import describe_actor
 from tfgail.core.demonstrations import with_episodes
 from tfgail.core.features import TaskFeatures
 from tfgail.core.masks import MaskSplitter

@@ -14,7 +14,7 @@ from tf_agents.trajectories import time_step as ts
 import tfgail
 from tests.helpers import run_job
 from tests.training import test_sequence_presets  # noqa: F401  It registers Point-v0.
-from tfgail.agents import flow_sizes
+from tfgail.agents.cloning import flow_sizes
 from tfgail.data import frame_cache
 from tfgail.data.recording import one_episode
 from tfgail.export import portable

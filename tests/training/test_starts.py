@@ -8,7 +8,7 @@ import tfgail
 from tests import helpers, reach_task
 from tests.helpers import run_job
 from tests.training.test_run import exported_weights
-from tfgail.agents.cloning import Cloning
+from tfgail.agents.cloning.generator import Cloning
 from tfgail.api import prepare_run
 from tfgail.assembly import clone, start
 from tfgail.storage.names import policy_variables, values_of

@@ -13,7 +13,7 @@ from tests import helpers
 from tests.helpers import run_job
 from tests.training.test_api import logs
 from tfgail import UserError
-from tfgail.agents import flow_sizes
+from tfgail.agents.cloning import flow_sizes
 from tfgail.api import parse, prepare_run
 from tfgail.assembly import task
 from tfgail.assembly.agent_factory import bound_arguments

@@ -11,7 +11,7 @@ from tf_agents.networks.network import Network
 
 from tfgail.adapters import gin_registry
 from tfgail.agents import common
-from tfgail.agents.dqn import DQNAgent
+from tfgail.agents.rl.dqn import DQNAgent
 from tfgail.config.settings import Settings
 from tfgail.core.errors import UserError, notice
 from tfgail.core.factories import parameters_of

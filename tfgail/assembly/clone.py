@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import TFAgent
 from tqdm import tqdm
 
-from tfgail.agents.cloning import Cloning
+from tfgail.agents.cloning.generator import Cloning
 from tfgail.agents.stock import traits_of
 from tfgail.core.run_state import RunState
 from tfgail.envs.task import Task

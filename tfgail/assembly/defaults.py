@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from tfgail.adapters import gin_internals, gin_registry
-from tfgail.agents.airl import AIRLAgent
+from tfgail.agents.rewards.airl import AIRLAgent
 from tfgail.assembly.agent_factory import bound_arguments, is_kind_of, is_tfgails
 from tfgail.config.settings import Settings
 from tfgail.core import specs

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfgail.agents import flow_sizes
+from tfgail.agents.cloning import flow_sizes
 from tfgail.core.demonstrations import Demonstrations, has_actions
 from tfgail.core.errors import LOGGER, UserError
 from tfgail.data import probes

@@ -9,14 +9,15 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfgail.agents import common, flow_sizes
+from tfgail.agents import common
 from tfgail.agents.arguments import documented
+from tfgail.agents.cloning import flow_sizes
 from tfgail.agents.cloning.agent import CloningAgent
+from tfgail.agents.cloning.flow_actor import describe_actor, state_changes
+from tfgail.agents.cloning.flow_sizes import FlowSizes
 from tfgail.agents.cloning.learner import LearnerConfig
 from tfgail.agents.cloning.schedules import WarmupCosineDecay
 from tfgail.agents.description import task_features
-from tfgail.agents.flow_actor import describe_actor, state_changes
-from tfgail.agents.flow_sizes import FlowSizes
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
 from tfgail.core.features import TaskFeatures

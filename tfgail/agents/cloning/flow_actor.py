@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfgail.agents import flow_sizes
-from tfgail.agents.bc import usual_head
+from tfgail.agents.cloning import flow_sizes
+from tfgail.agents.cloning.bc import usual_head
 from tfgail.core import specs
 from tfgail.core.angles import nearest
 from tfgail.core.demonstrations import Demonstrations

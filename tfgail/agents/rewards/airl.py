@@ -12,9 +12,9 @@ from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.time_step import restart
 
 from tfgail.agents.arguments import documented
-from tfgail.agents.gail import GAILAgent
 from tfgail.agents.rewards.discriminator import DiscriminatorReward
-from tfgail.agents.sac import SACAgent
+from tfgail.agents.rewards.gail import GAILAgent
+from tfgail.agents.rl.sac import SACAgent
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
 from tfgail.core.errors import UserError, chosen
