@@ -17,6 +17,7 @@ from tf_agents.agents.tf_agent import TFAgent
 from tfgail.adapters import gin_internals
 from tfgail.adapters.gin_internals import Bindings
 from tfgail.assembly.components import assemble, folder_for
+from tfgail.assembly.preset_choice import presets_for
 from tfgail.assembly.rebuilding import UNNEEDED_SETTINGS, rebuild_agent, restore_exported
 from tfgail.assembly.task import Recordings, read_recordings
 from tfgail.assembly.trained_run import TrainedRun
@@ -29,7 +30,6 @@ from tfgail.distributed.strategies import strategy_for
 from tfgail.distributed.workers import Workers
 from tfgail.runtime.clock import Clock
 from tfgail.runtime.trust import granted
-from tfgail.training.preset_choice import presets_for
 from tfgail.training.run import Run
 from tfgail.training.run_folder import RunFolder
 

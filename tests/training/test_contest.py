@@ -11,12 +11,12 @@ from tf_agents.trajectories import time_step as ts
 
 import tfgail
 from tests.helpers import run_job, save_npz
+from tfgail.assembly.preset_choice import presets_for
 from tfgail.data.recording import one_episode
 from tfgail.evaluation.measurement import evaluate_policy
 from tfgail.export import portable
 from tfgail.export.served import ServedPolicy
 from tfgail.policies.function_policy import FunctionPolicy
-from tfgail.training.preset_choice import presets_for
 
 pytestmark = pytest.mark.xdist_group("contest")
 

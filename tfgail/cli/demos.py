@@ -233,7 +233,7 @@ def _record(options: argparse.Namespace) -> None:
         raise UserError("--on_alarm needs the --policy whose alarm hands over to the expert.")
     asks_policy = bool(options.policy) or options.expert not in ("bot", "keyboard")
     quiet_start(tensorflow=asks_policy or _may_need_tensorflow(options))
-    from tfgail.training.recorder import record, record_corrections
+    from tfgail.assembly.recorder import record, record_corrections
 
     if (source := _source(options)) is None:
         raise UserError("Name the environment with --env, or with tfgail.train.env in a gin file.")

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
+from tfgail.assembly.hand_over import HandOver
 from tfgail.core.episode import leaves, rows
 from tfgail.core.errors import UserError
 from tfgail.data import minari_writer
@@ -19,7 +20,6 @@ from tfgail.envs.guard import guarded
 from tfgail.envs.keyboard import Keyboard, WindowClosed
 from tfgail.envs.make import is_py_environment, succeeded, time_limit
 from tfgail.envs.source import EnvSource
-from tfgail.training.hand_over import HandOver
 
 # This truncates an automatic expert's episodes if the environment has no time limit.
 _MAX_STEPS = 10_000
