@@ -25,7 +25,7 @@ from tfgail.config.parsing import Configuration
 from tfgail.core.errors import notice
 from tfgail.runtime import access, authorship
 from tfgail.storage import named_code
-from tfgail.training import rehearsal
+from tfgail.training import dry_run
 from tfgail.training.run_folder import RunFolder
 
 SECRETS = ("token-in-kwargs", "token-in-macro")
@@ -332,6 +332,6 @@ def test_a_text_policy_is_told_before_training_that_it_cannot_be_converted(tmp_p
     seen = {"mission": np.array(["go left", "go right"] * 2, object)}
     demos = tfgail.Demonstrations([tfgail.Episode(seen, [0, 1, 0, 1], truncated=True)])
     run = prepare_run(["bc"], [], {"demos": demos, "root_dir": str(tmp_path), "evaluations": 0})
-    with mock.patch.object(rehearsal, "write_exports", side_effect=OSError), pytest.raises(OSError):
+    with mock.patch.object(dry_run, "write_exports", side_effect=OSError), pytest.raises(OSError):
         run.execute()
     assert "cannot be converted to ONNX" in caplog.text

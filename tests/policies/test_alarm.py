@@ -172,7 +172,7 @@ def test_every_format_has_the_alarm_and_holds_no_observation(recordings, tmp_pat
     agent = tfgail.BCAgent(time_step_spec(SPEC), ACTION, actor_layers=(4,), memory_size=memory_size)
     tfgail.export_policy(agent.policy, tmp_path / "policy", demonstrations=recordings)
     served = ServedPolicy(tmp_path)
-    assert (served.card["inputs"].keys() == SPEC.keys()) == (not memory_size)
+    assert (served.full_description["inputs"].keys() == SPEC.keys()) == (not memory_size)
     inputs = {key: x[[FAULT] * 4] for key, x in reach(100)[0].items()}
     inputs["camera"][1], inputs["joints"][2], inputs["joints"][3, 0] = 0, 1e38, np.nan
     if memory_size:
@@ -206,7 +206,7 @@ def test_a_run_without_recordings_takes_its_own_episodes_and_its_evaluations_joi
     flags = {"steps": 1, "evaluations": 0, "final_episodes": 6, "animation": False}
     summary = run_job("ppo", tmp_path / "run", **flags)
     served = ServedPolicy(tmp_path / "run")
-    assert served.card["alarm"]["episodes"] == 6 and summary["evaluation_steps"] > 6 * 8
+    assert served.full_description["alarm"]["episodes"] == 6 and summary["evaluation_steps"] > 6 * 8
     far = served.signatures["serving_default"](observation=tf.fill([1, 4], 100.0))
     assert far["novelty"] > 1 and summary["alarms"]["episodes"] <= 2
 

@@ -96,7 +96,7 @@ def test_a_stock_normal_policy_samples_within_bounds_and_a_deterministic_one_doe
     assert "probabilities" not in signatures
     assert actions.numpy()[:, 0].min() == -1 and actions.numpy()[:, 1].std() > 0.2
     tfgail.export_policy(tfgail.DDPGAgent(STEP_SPEC, CONTINUOUS).policy, tmp_path)
-    assert not ServedPolicy(tmp_path).card["other_signatures"]
+    assert not ServedPolicy(tmp_path).full_description["other_signatures"]
     with pytest.raises(tfgail.UserError, match="but not 'probabilities'"):
         portable.convert(tmp_path, "onnx", tmp_path / "x", "probabilities")
 
@@ -176,11 +176,18 @@ def test_any_key_has_one_spelling_in_every_format_and_tf_agents_takes_the_keys(t
             functools.partial(np.testing.assert_allclose, atol=1e-5), found, wanted
         )
 
-    card = served.card
-    assert card["observation_keys"]["arm_pos"] == ["arm", "pos"]
-    assert card["observation_keys"]["state_0_2"] == card["action_keys"]["state_0_2"] == ["state_0"]
-    assert card["other_signatures"]["sample"]["inputs"]["seed_2"] == {"shape": [], "dtype": "int32"}
-    assert set(card["other_signatures"]["probabilities"]["outputs"]) == {
+    described = served.full_description
+    assert described["observation_keys"]["arm_pos"] == ["arm", "pos"]
+    assert (
+        described["observation_keys"]["state_0_2"]
+        == described["action_keys"]["state_0_2"]
+        == ["state_0"]
+    )
+    assert described["other_signatures"]["sample"]["inputs"]["seed_2"] == {
+        "shape": [],
+        "dtype": "int32",
+    }
+    assert set(described["other_signatures"]["probabilities"]["outputs"]) == {
         "seed",
         "größe [m]",
         "state_0",
@@ -189,7 +196,7 @@ def test_any_key_has_one_spelling_in_every_format_and_tf_agents_takes_the_keys(t
     }
     examples = ExampleInputs(served.path, served.signatures)
     inputs = examples.draw(50) | examples.initial_state(50)
-    assert set(inputs) == set(card["inputs"]) and set(inputs["arm_pos"]) == {1, 2, 3}
+    assert set(inputs) == set(described["inputs"]) and set(inputs["arm_pos"]) == {1, 2, 3}
     descriptions = ["p/tfgail.json", *(f"{kind}.json" for kind in portable.KINDS)]
     for run, name in zip(runners(tmp_path / "p"), descriptions, strict=True):
         assert set(run(inputs)) == set(json.loads((tmp_path / name).read_text())["outputs"])
@@ -244,7 +251,7 @@ def test_the_export_describes_the_recording_and_holds_none_of_it(tmp_path):
     policy = tfgail.BCAgent(STEP_SPEC, DISCRETE).policy
     tfgail.export_policy(policy, tmp_path, demonstrations=demonstrations)
     served = ServedPolicy(tmp_path)
-    assert {key: served.card[key] for key in described} == described
+    assert {key: served.full_description[key] for key in described} == described
     assert not list(tmp_path.rglob("*.npz"))
     drawn = ExampleInputs(tmp_path, served.signatures, demonstrations).draw(9)["observation"]
     assert np.isin(drawn, np.float32([e.observations for e in demonstrations.episodes])).all()

@@ -114,8 +114,8 @@ def test_words_keep_their_meaning_in_new_logs_and_in_a_continued_run(command, tm
     assert "brake" in command("eval", "run", "--demos", more)
 
     continued = tfgail.train("bc", demos=more, init_from=run.root_dir, root_dir="next", steps=600)
-    card = json.loads((continued.root_dir / "policy/tfgail.json").read_text())
-    assert card["action_names"] == ["left", "right", "brake"]
+    described = json.loads((continued.root_dir / "policy/tfgail.json").read_text())
+    assert described["action_names"] == ["left", "right", "brake"]
     assert continued.summary["history"][0]["held_out_error"] < 0.4
     assert continued.summary["held_out_error"] < 0.1
 

@@ -90,10 +90,13 @@ def test_every_format_plays_the_plan_with_the_options_of_its_export(run, command
         act = portable.saved_runner(ServedPolicy("out"))
     else:
         act = portable.KINDS[kind][1]((tmp_path / "out").read_bytes())
-    card = json.loads(
+    described = json.loads(
         (tmp_path / ("out/tfgail.json" if kind == "saved_model" else "out.json")).read_text()
     )
-    assert card["queue"]["speed"] == 2 and ServedPolicy(run).card["queue"]["speed"] == 1
+    assert (
+        described["queue"]["speed"] == 2
+        and ServedPolicy(run).full_description["queue"]["speed"] == 1
+    )
     policy = ServedPolicy(run)
     state = ExampleInputs(policy.path, policy.signatures).initial_state(1)
     inputs = {"observation": np.float32([[-0.8, 0]]), "is_first": np.array([False])}

@@ -98,9 +98,11 @@ def test_rt1_reads_the_picture_and_the_text(tmp_path, command):
     )
     assert summary["success_rate"] == 1 and summary["held_out_error"] < 1e-4
 
-    card = json.loads((tmp_path / "run/policy/tfgail.json").read_text())
-    assert card["inputs"]["says"] == {"shape": [None], "dtype": "string"}
-    assert {"side", "reach"} < card["outputs"].keys() and len(card["demonstrations_sha256"]) == 64
+    described = json.loads((tmp_path / "run/policy/tfgail.json").read_text())
+    assert described["inputs"]["says"] == {"shape": [None], "dtype": "string"}
+    assert {"side", "reach"} < described["outputs"].keys() and len(
+        described["demonstrations_sha256"]
+    ) == 64
     loaded = SavedModelPyTFEagerPolicy("run/policy", load_specs_from_pbtxt=True)
     env = tfgail.load_environment("Point-v0", seed=0)
     assert env.step(loaded.action(env.reset(), loaded.get_initial_state(1)).action).reward == 1
@@ -127,8 +129,8 @@ def test_a_history_recalls_the_cue_in_every_format(tmp_path, command):
     for kind in ("tflite", "onnx"):
         assert "100.0%" in command("export", "run", "--format", kind, "--output", f"p.{kind}")
     run = tf.lite.Interpreter("p.tflite").get_signature_runner("serving_default")
-    card = json.loads((tmp_path / "p.tflite.json").read_text())
-    state = {k: np.zeros([2, *x["shape"][1:]], x["dtype"]) for k, x in card["inputs"].items()}
+    described = json.loads((tmp_path / "p.tflite.json").read_text())
+    state = {k: np.zeros([2, *x["shape"][1:]], x["dtype"]) for k, x in described["inputs"].items()}
     for time in range(6):
         seen = np.float32([[-1, 0], [1, 0]] if time == 0 else [[0, time / 6]] * 2)
         outputs = run(**state | {"observation": seen, "is_first": np.full(2, time == 0)})

@@ -44,7 +44,7 @@ def test_an_interrupted_clone_is_saved_and_goes_on_from_there(tmp_path, monkeypa
         loop(update, batches, [hook, *hooks], state, *others, **options)
 
     monkeypatch.setattr(clone, "run_loop", watched)
-    monkeypatch.setattr("tfgail.training.run.rehearse", lambda *_: None)
+    monkeypatch.setattr("tfgail.training.run.dry_run", lambda *_: None)
     with pytest.raises(KeyboardInterrupt):
         started(tmp_path, *job, demos=demos)
     assert not tfgail.load_run(tmp_path).summary["finished"] and exported_weights(tmp_path)

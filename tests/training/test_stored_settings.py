@@ -68,7 +68,7 @@ def test_an_export_is_its_description_and_its_weights(run):
     source, seen = Source(run), np.float32([[0.5, -0.2]])
     spec = time_step_spec(source.actor.features.observation_spec)
     policy = ActingPolicy(spec, build_actor(source.actor))
-    weights = dict(zip(source.card["variables"], source.served.variables, strict=True))
+    weights = dict(zip(source.full_description["variables"], source.served.variables, strict=True))
     for name, variable in named_variables(policy).items():
         variable.assign(weights[name])
     found = policy.action(restart(tf.constant(seen), 1), policy.get_initial_state(1)).action

@@ -27,7 +27,7 @@ def as_the_source_reads_it(task: Task, source: Source | None) -> Task:
 
     Images also take the source's layout.
     """
-    if task.source or source is None or "task" not in source.card:
+    if task.source or source is None or "task" not in source.full_description:
         return task
     observation_spec, action_spec, _ = exported_specs(source.path)
     observation_spec = _widened(task.features.observation, task.observation_spec, observation_spec)

@@ -52,7 +52,7 @@ def rebuild_agent(
         has_new_demos: Whether `settings.data.demos` is the user's replacement for the run's own.
     """
     observation_spec, action_spec, _ = exported_specs(served.path)
-    described = served.card.get("task") or {}
+    described = served.full_description.get("task") or {}
     # The run may have found its mask by itself, or taken it from the policy that it started from.
     mask = described.get("action_mask", settings.environment.action_mask)
     task = Task(None, False, observation_spec, action_spec, None, None, None, mask)
@@ -104,8 +104,8 @@ def restore_exported(agent: TFAgent, folder: RunFolder, served: ServedPolicy) ->
         notice(f"{folder.root} has no checkpoint, so all but the agent's policy is untrained.")
     weights, own = Source(served).weights_for(agent), names.policy_variables(agent)
     names.assign_by_name(greedy_variables(agent) | {name: own[name] for name in weights}, weights)
-    if acting_of(agent.policy) and (drawing := served.card.get("drawing")):
-        played = {name: served.card["queue"][name] for name in ("chunk_steps", "blend")}
+    if acting_of(agent.policy) and (drawing := served.full_description.get("drawing")):
+        played = {name: served.full_description["queue"][name] for name in ("chunk_steps", "blend")}
         agent.policy.change_acting(Acting(**drawing, **played))
     return agent
 
@@ -115,7 +115,7 @@ def _reload(
 ) -> Demonstrations | None:
     """Reads the demonstrations from their source, and returns the part that the run trained on."""
     if settings.data.demos is None:  # They were built in.
-        recorded = named_code.checked_task(folder.root, served.card["task"])
+        recorded = named_code.checked_task(folder.root, served.full_description["task"])
         built_in = settings.replace(env=recorded["env"])
         task = load_task(built_in, needs_env=True, needs_demos=True)
         task.close()

@@ -45,12 +45,12 @@ def read_for_policy(
         in_bounds: If false, actions that the policy cannot take are kept as they are.
     """
     observation_spec = exported_specs(policy.path).observation
-    name = policy.card.get("task", {}).get("text_encoder")
-    words = policy.card.get("action_names")
+    name = policy.full_description.get("task", {}).get("text_encoder")
+    words = policy.full_description.get("action_names")
     # With a spec, the loader would ask for the order of the words, which the policy knows.
     loaded = load_and_describe(source, reading, None if words else observation_spec)
-    cleaned = clean(matched_to_policy(loaded, policy.card, reading), ask=False)
-    with pinned(dict(policy.card.get("task", {}).get("revisions") or {})):
+    cleaned = clean(matched_to_policy(loaded, policy.full_description, reading), ask=False)
+    with pinned(dict(policy.full_description.get("task", {}).get("revisions") or {})):
         encoder = SentenceEncoder(name) if name else None
     loaded = with_embeddings(cleaned.announced(), encoder)
     loaded = with_word_order(loaded, words)

@@ -31,19 +31,23 @@ class Source:
 
     def __init__(self, served: ServedPolicy | str | os.PathLike[str]) -> None:
         self.served = served if isinstance(served, ServedPolicy) else ServedPolicy(served)
-        self.path, self.card = self.served.path, self.served.card
+        self.path, self.full_description = self.served.path, self.served.full_description
 
     @functools.cached_property
     def actor(self) -> ActorConfig | None:
         """The description of its network, unless that is not one of tfgail's actors."""
-        return ActorConfig.from_json(stored) if (stored := self.card.get("actor")) else None
+        return (
+            ActorConfig.from_json(stored)
+            if (stored := self.full_description.get("actor"))
+            else None
+        )
 
     @property
     def is_beyond_an_mlp(self) -> bool:
         """Whether a reinforcement learner's own network would lose much of what it can do."""
-        if self.card.get("queue") or self.card.get("has_residual"):
+        if self.full_description.get("queue") or self.full_description.get("has_residual"):
             return True
-        if "actor" not in self.card:
+        if "actor" not in self.full_description:
             return migration.is_beyond_an_mlp(self.served.variables)
         actor = self.actor
         return bool(actor and (actor.head.name == "flow" or actor.encoder.name == "transformer"))
@@ -54,7 +58,7 @@ class Source:
 
     def weights_for(self, agent: TFAgent) -> names.Weights:
         """Returns those of its weights that have a place in the agent's policy."""
-        keys, own = self.card.get("variables"), names.policy_variables(agent)
+        keys, own = self.full_description.get("variables"), names.policy_variables(agent)
         if keys is None:
             stored = positions.exported_variables(agent, self.served.variables)
         else:

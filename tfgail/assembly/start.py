@@ -147,7 +147,10 @@ class StartingPolicy:
 
 def _check_action_names(source: Source, demonstrations: Demonstrations | None) -> None:
     """Refuses demonstrations that give one of the policy's words another index."""
-    named = source.card.get("action_names"), demonstrations and demonstrations.action_names
+    named = (
+        source.full_description.get("action_names"),
+        demonstrations and demonstrations.action_names,
+    )
     theirs, ours = (x if isinstance(x, dict) else {"": x} for x in named)
     for key in theirs.keys() & ours.keys():
         old, new = list(theirs[key] or ()), list(ours[key] or ())

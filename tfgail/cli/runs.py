@@ -170,7 +170,7 @@ def _play(options: argparse.Namespace, lines: list[str]) -> None:
     from tfgail.evaluation.video import VideoRecorder
     from tfgail.policies.function_policy import FunctionPolicy
 
-    task = policy.card.get("task", {})
+    task = policy.full_description.get("task", {})
     with contextlib.closing(source := _source(options, task)):
         with source.probe(single=task.get("single_env", False)) as env:
             policy.check_fits(*specs_of(env))

@@ -42,7 +42,7 @@ def _serve(options: argparse.Namespace) -> None:
     key = os.environ.get(server.KEY_VARIABLE)
     server.address_of(options.host, options.port, key)
     policy = ServedPolicy(options.run)
-    source = ChunkSource(policy, text_encoder_of(policy.card.get("task", {})))
+    source = ChunkSource(policy, text_encoder_of(policy.full_description.get("task", {})))
     listening = server.open_server(source, options.host, options.port, key)
     host, port = listening.socket.getsockname()[:2]
     address = f"[{host}]" if ":" in host else host

@@ -20,7 +20,10 @@ def predicted_chunks(policy: ServedPolicy, demonstrations: Demonstrations) -> di
     Each has its "recorded" values, and the "plans" that start at every half chunk, by step.
     """
     (episode,) = leading_steps(demonstrations, 1, _MAX_STEPS).episodes
-    predict, interval = policy.signatures["predict_chunk"], policy.card["queue"]["chunk_size"] // 2
+    predict, interval = (
+        policy.signatures["predict_chunk"],
+        policy.full_description["queue"]["chunk_size"] // 2,
+    )
     state = policy.signatures["initial_state"](batch_size=tf.constant(1))
     specs, inputs = predict.structured_input_signature[1], policy.input_names(episode.observations)
     outputs, plans = policy.output_names(episode.actions), {}

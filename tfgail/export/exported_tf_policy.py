@@ -30,7 +30,7 @@ class ExportedTFPolicy(Unstored, TFPolicy):
         parts = tf.train.TrackableView(served.model).descendants()
         self._state = [part for part in parts if isinstance(part, _STATEFUL)]
         self._served = served
-        queue = served.card.get("queue")
+        queue = served.full_description.get("queue")
         self.queue_options = QueueOptions(**queue) if queue else None
 
     def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:

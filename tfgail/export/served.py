@@ -32,7 +32,7 @@ from tfgail.storage.migrations import export as migration
 def is_intact(folder: Path) -> bool:
     """Returns whether the folder holds an export that loads, with its description."""
     try:
-        return bool(ServedPolicy(folder).card)
+        return bool(ServedPolicy(folder).full_description)
     except UserError:
         return False
 
@@ -86,7 +86,7 @@ class ServedPolicy:
         return list(getattr(self._model, "model_variables", ()))
 
     @property
-    def card(self) -> dict[str, Any]:
+    def full_description(self) -> dict[str, Any]:
         """The description in tfgail.json, with the whole task if a run folder around it has that.
 
         It is empty if there is no such file.
@@ -122,16 +122,16 @@ class ServedPolicy:
 
     def change_queue(self, **changes: Any) -> None:
         """Changes how the loaded policy plays its chunks. The folder stays as it is."""
-        if not (stored := self.card.get("queue")):
+        if not (stored := self.full_description.get("queue")):
             raise UserError(
                 f"--{next(iter(changes))} needs a policy that predicts chunks of actions. "
                 f"{self.path} does not, or was exported by the first release."
             )
         options = QueueOptions(**stored | changes)
-        options.check_speed(are_targets := self.card.get("position_targets"))
+        options.check_speed(are_targets := self.full_description.get("position_targets"))
         if changes.get("speed", 1) != 1 and are_targets is None:
             notice("The actions are taken for position targets, since only those suit --speed.")
-        index = self.card.get("queue_variable")
+        index = self.full_description.get("queue_variable")
         index = migration.queue_variable(self.variables) if index is None else index
         self.variables[index].assign(options.as_vector())
         self._changed_entries["queue"] = dataclasses.asdict(options)
@@ -139,11 +139,11 @@ class ServedPolicy:
     @contextlib.contextmanager
     def acting_as(self, policy: TFPolicy) -> Iterator[None]:
         """Meanwhile draws and plays as `policy` does, so that their weights can be compared."""
-        acting, card, values = acting_of(policy), self.card, dict[int, Any]()
-        if card.get("drawing"):
+        acting, described, values = acting_of(policy), self.full_description, dict[int, Any]()
+        if described.get("drawing"):
             drawn = acting or Acting()
-            values[card["drawing_variable"]] = [drawn.temperature, float(drawn.first_noise)]
-            values[card["queue_variable"]] = (
+            values[described["drawing_variable"]] = [drawn.temperature, float(drawn.first_noise)]
+            values[described["queue_variable"]] = (
                 acting and policy.queue_options and policy.queue_options.as_vector()
             )
         values = {index: x for index, x in values.items() if index is not None and x is not None}
@@ -164,7 +164,7 @@ class ServedPolicy:
         """
         check_integers(0, delay=steps)
         self._delay = steps
-        if not (stored := self.card.get("queue")):
+        if not (stored := self.full_description.get("queue")):
             return
         for known in range(min(steps, stored["chunk_size"]), -1, -1):
             with contextlib.suppress(UserError):

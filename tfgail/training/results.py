@@ -170,7 +170,7 @@ class Results:
         # The final evaluation keeps no images.
         if played and all(len(x.shape) < 3 for x in tf.nest.flatten(task.observation_spec)):
             found["distance"] = StateDistance.of(task, self._traits)(played)
-        if self._traits.lookahead and served.card["queue"]:
+        if self._traits.lookahead and served.full_description["queue"]:
             shown = self._components.held_out or task.demonstrations
             found["chunks"] = predicted_chunks(served, shown)
         return found

@@ -27,10 +27,10 @@ from tfgail.training import training_data
 from tfgail.training.callbacks import Callbacks
 from tfgail.training.components import Components
 from tfgail.training.cost import Cost
+from tfgail.training.dry_run import dry_run
 from tfgail.training.env_processes import check_collectors_task, start_workers
 from tfgail.training.loop import Hook, run_loop
 from tfgail.training.monitor import Monitor
-from tfgail.training.rehearsal import rehearse
 from tfgail.training.results import Results
 from tfgail.training.resumption import Resumption
 
@@ -137,7 +137,7 @@ class Run:
             self.resumed_from, self._state.settings = self._state.steps, self._description.values
             if not self._checkpoints.restored:
                 with self.clock.measure("initialize"):
-                    rehearse(settings, components)
+                    dry_run(settings, components)
             with self.clock.measure("initialize"):
                 self._start_workers()
             self.folder.write_record(self._description, command, **components.record)

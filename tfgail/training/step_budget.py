@@ -13,7 +13,7 @@ from tfgail.evaluation.selection import NUM_CANDIDATES
 from tfgail.feeds.feed import Feed
 
 ANIMATION_STEPS = 200
-# This covers the steps that time the simulator and rehearse the export.
+# This covers the steps that time the simulator and try the export.
 _CHECKING_STEPS = 16
 _SELECTION_SHARE, _MEASUREMENT_SHARE = 0.12, 0.1
 _MIN_EPISODES = 4

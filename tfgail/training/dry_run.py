@@ -26,7 +26,7 @@ from tfgail.training.exports import write_exports
 _EPISODES, _STEPS = 2, 3
 
 
-def rehearse(settings: Settings, components: Components) -> None:
+def dry_run(settings: Settings, components: Components) -> None:
     """Exports the untrained agent to a temporary folder, and acts with the export for a few steps.
 
     A plain MLP on one array always exports, so that is skipped, and saves short runs a second. An
