@@ -18,7 +18,7 @@ names in use. Inherited members are left out."""
 
 def page() -> str:
     """Returns the text of the page."""
-    names = sorted(tfgail.__all__, key=str.lower)
+    names = sorted(dir(tfgail), key=str.lower)
     parts = [_PREAMBLE, ", ".join(f"[`{name}`](#{name.lower()})" for name in names)]
     for name in names:
         value = getattr(tfgail, name)

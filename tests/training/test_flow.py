@@ -22,6 +22,7 @@ from tfgail.export.example_inputs import ExampleInputs
 from tfgail.export.served import ServedPolicy
 from tfgail.networks.backbones.keypoints import spatial_softmax
 from tfgail.networks.resnet import ResNet
+from tfgail.policies.acting_policy import acting_policy
 
 SMALL = ("tfgail.FlowAgent.width = 48", "tfgail.FlowAgent.blocks = 2")
 
@@ -157,7 +158,7 @@ def test_the_head_keeps_the_modes_apart_in_other_agents(agent):
     for batch in demonstrations.as_dataset(128, 2, seed=0).take(500):
         update(batch)
     step, state = ts.restart(tf.zeros([400, 1]), 400), agent.policy.get_initial_state(400)
-    action, _ = agent.policy.sample(step, state, tf.constant([1, 2]))
+    action, _ = acting_policy(agent.policy).sample(step, state, tf.constant([1, 2]))
     arm, grip = action["arm"].numpy(), action["grip"].numpy()
     assert np.mean(abs(abs(arm) - 1) < 0.3) > 0.9 and 0.3 < np.mean(arm > 0) < 0.7
     assert np.mean(grip == (arm > 0)) > 0.97 and agent.loss(batch).extra.energy_score < 0.6
