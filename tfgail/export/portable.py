@@ -94,7 +94,7 @@ def convert(
             f"The {kind} model gives the SavedModel's {worst} only {agreement[worst]:.0%} of the "
             "time, so it was not written."
         )
-    description = _describe(policy, signature, names) | {"format": kind}
+    description: dict[str, Any] = _describe(policy, signature, names) | {"format": kind}
     if kind == "onnx":
         model = _with_metadata(model, description)
     else:

@@ -74,7 +74,7 @@ def export_policy(
     if not isinstance(policy, TFPolicy):
         raise UserError(f"export_policy takes a TFPolicy, such as agent.policy, not {policy!r}.")
     target_folder(path)
-    alarm = demonstrations and _alarm_for(policy, demonstrations)
+    alarm = _alarm_for(policy, demonstrations) if demonstrations else None
     save_policy(policy, path, alarm, facts, demonstrations)
 
 

@@ -236,7 +236,8 @@ class ServedPolicy:
         self._state = {name: outputs[name] for name in self._state_names}
         actions = [outputs[name].numpy() for name in self._action_names]
         has_novelty = naming.NOVELTY in outputs and naming.NOVELTY not in self._action_names
-        self.novelty = outputs[naming.NOVELTY].numpy() if has_novelty else np.zeros(len(actions[0]))
+        no_alarm = np.zeros(len(actions[0]), np.float32)
+        self.novelty = outputs[naming.NOVELTY].numpy() if has_novelty else no_alarm
         if self._delay:
             actions = self._arriving(actions, np.asarray(time_step.step_type == FIRST))
         return tf.nest.pack_sequence_as(self._action_spec, actions)
