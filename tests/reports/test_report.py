@@ -74,7 +74,7 @@ def forecast(**fields):
         ),
         (forecast(completed=0.1, stalled=0.9), "It stalls: 90%"),
         (forecast(completed=0.1, left=0.9), "leaves the recorded states in 90%"),
-        (forecast(believably_completed=0.2), "keeps much further from them"),
+        (forecast(believably_completed=0.2), "misses those in which the recordings end"),
         (forecast(examples=4), "too little data to tell"),
         (forecast() | {"trivial_loss": 0.105}, "no better than a trivial baseline"),
         ({"finished": False}, "interrupted"),
