@@ -103,9 +103,10 @@ def test_the_wheel_runs_the_default_job_from_any_folder(tmp_path):
 
     result = call(site / "bin" / "tfgail", "train", "--gin_file", "gail_ppo.gin", **options)
     assert result.returncode == 0, result.stderr
-    chatter = [line for line in result.stderr.splitlines() if line and "steps/s" not in line]
-    assert chatter == [
-        "tfgail: No --demos given: using script-generated demonstrations of CartPole-v1."
+    lines = [line for line in result.stderr.splitlines() if line.strip() and "steps/s" not in line]
+    assert [line for line in lines if not line.startswith("  ")] == [
+        "tfgail: No --demos given: using script-generated demonstrations of CartPole-v1.",
+        "tfgail: Expected cost, timed on this machine:",
     ]
     summary = json.loads((elsewhere / "runs/gail_ppo_CartPole-v1_seed0/summary.json").read_text())
     assert summary["return_mean"] >= 475 and summary["history"][0]["step"] == 0

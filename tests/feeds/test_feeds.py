@@ -3,6 +3,7 @@ import types
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfgail
 from tests.helpers import LAST
@@ -11,7 +12,11 @@ from tfgail.feeds.offline import DemonstrationFeed
 from tfgail.feeds.rollout import RolloutFeed
 from tfgail.runtime.clock import Clock
 
-STEPWISE = types.SimpleNamespace(train_sequence_length=None, traits=tfgail.Traits())
+STEPWISE = types.SimpleNamespace(
+    train_sequence_length=None,
+    traits=tfgail.Traits(),
+    time_step_spec=types.SimpleNamespace(observation=tf.TensorSpec(())),
+)
 
 
 def rollouts(hide_rewards):

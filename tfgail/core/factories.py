@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 
@@ -12,9 +12,3 @@ def parameters_of(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         factory = factory.func
     target = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
     return {name: x for name, x in inspect.signature(target).parameters.items() if name != "self"}
-
-
-def call_with(factory: Callable[..., Any], offered: Mapping[str, Any], **always: Any) -> Any:
-    """Calls `factory` with `always`, and with those of the `offered` arguments that it names."""
-    named = parameters_of(factory)
-    return factory(**{name: value for name, value in offered.items() if name in named}, **always)

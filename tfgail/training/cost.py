@@ -248,7 +248,7 @@ class Cost:
 
     def _folder_bytes(self, replay: float) -> float:
         def size(variables: dict[str, tf.Variable]) -> int:
-            return sum(x.shape.num_elements() * x.dtype.size for x in variables.values())
+            return sum(int(tf.size(x)) * x.dtype.size for x in variables.values())
 
         agent = self._components.agent
         whole, policy = size(names.named_variables(agent)), size(names.policy_variables(agent))

@@ -96,17 +96,6 @@ def view(parts: Mapping[str, Any]) -> tf.Module:
     return _module(trie)
 
 
-def optimizer_order(parts: Mapping[str, Any], variables: list[tf.Variable]) -> list[tf.Variable]:
-    """Sorts the transformer's variables as they were, since an optimiser stores by position."""
-    network = view(parts)
-    modules = (
-        getattr(network, name, tf.Module()) for name in ("_senses", "_actions", "_transformer")
-    )
-    ordered = (variable for module in modules for variable in module.variables)
-    place = {id(variable): index for index, variable in enumerate(ordered)}
-    return sorted(variables, key=lambda variable: place.get(id(variable), len(place)))
-
-
 def _path_of(name: str) -> str:
     for pattern, replacement in _PREFIXES.items():
         name = re.sub(f"^{pattern}", replacement, name)
