@@ -192,6 +192,7 @@ def test_any_key_has_one_spelling_in_every_format_and_tf_agents_takes_the_keys(t
         "größe [m]",
         "state_0",
         "valid_2",
+        "novelty",
         "valid",
     }
     examples = ExampleInputs(served.path, served.signatures)

@@ -20,6 +20,8 @@ _GOAL_FRACTION = 0.95
 _DISTANCE_MARGIN = 1.5
 # At this multiple of their mean distance from each other, an episode is half believed.
 _HALF_BELIEVED = 1.5
+# A model is good for this many standard deviations around the recordings, however alike they are.
+_MIN_USUAL_DISTANCE = 0.1
 _MAX_STEPS, _WINDOW_STEPS = 600, 200
 # A task without an end is judged by how many of these regions an episode visits.
 _REGIONS, _STALLED_VARIETY = 64, 0.4
@@ -116,7 +118,8 @@ class ProgressJudge:
         furthest = np.quantile([x.max() for x in distances], 0.9, method="nearest")
         self._limit = _DISTANCE_MARGIN * furthest + 1e-3
         # Episodes that end at rest in one place would bring the usual distance near 0.
-        self._usual_distance = max(np.median([x.mean() for x in distances]), self._limit / 6)
+        usual = np.median([x.mean() for x in distances])
+        self._usual_distance = max(usual, self._limit / 6, _MIN_USUAL_DISTANCE)
         self._usual_length = int(np.median(list(map(len, distances))))
         self._usual_variety, self._usual_motion = np.median(varieties), np.median(motions)
         self.examples = len(stretches)
