@@ -19,6 +19,7 @@ os.environ["XDG_DATA_HOME"] = _DATA_HOME.name
 os.environ["TFGAIL_CACHE_DIR"] = os.path.join(_DATA_HOME.name, "cache")  # Decoded frames
 
 import gin
+import psutil
 import pytest
 import tensorflow as tf
 from hypothesis import settings
@@ -45,6 +46,16 @@ def pytest_itemcollected(item):
     file = item.nodeid.partition("::")[0]
     if SLOW & {file, f"{file}::{item.originalname}"}:
         item.add_marker(pytest.mark.slow)
+
+
+_collected_at = [0]
+
+
+def pytest_runtest_setup():
+    """Frees earlier tests' graphs, which are cycles that the collector would seldom reach."""
+    if psutil.Process().memory_info().rss > _collected_at[0] + 400e6:
+        gc.collect()
+        _collected_at[0] = psutil.Process().memory_info().rss
 
 
 @pytest.fixture(autouse=True)
