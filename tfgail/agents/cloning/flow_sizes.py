@@ -21,12 +21,12 @@ _MAX_STEP_CHANGE = 0.1
 # Weight decay acts as a prior, so it is this over the number of steps, within these limits.
 _PRIOR_STEPS, _MIN_DECAY, _MAX_DECAY = 6000, 0.1, 3.0
 # These distances between neighbouring episodes are in standard deviations.
-_MIN_SPACING, _DENSE_SPACING = 0.02, 0.035
+_MIN_SPACING, _DENSE_SPACING, _SPARSE_SPACING = 0.02, 0.035, 0.15
 # A Fourier feature turns by about this many radians from one episode to its neighbour.
 _PHASE_PER_SPACING = 0.2
 _SHORT_PLAY, _DENSE_PLAY = 0.25, 0.125
-# Where episodes lie closer than this there is finer detail to learn, in up to 3 times the steps.
-_CLOSE_SPACING, _MAX_LENGTHENING = 0.15, 3.0
+# Densely covered states hold finer detail, which takes this many times the steps to learn.
+_DENSE_LENGTHENING = 3
 _REGRESSION_WIDTH, _REGRESSION_STEPS = 64, 10_000
 
 
@@ -52,7 +52,7 @@ def sizes_for(
 
     A reactive expert's actions change quickly and follow from each observation. A history would
     only let its clone copy the last action (de Haan et al. 2019). If it is deterministic too,
-    a small regression is smoother between its states than a generative head is.
+    and its episodes lie far apart, a small regression is smoother between them than a flow is.
     """
     parts, steps = tf.nest.flatten(features_of(observation_spec)), demonstrations.num_steps
     has_images = any(part.is_image for part in parts)
@@ -71,7 +71,8 @@ def sizes_for(
         return sizes
     if chunk_size > 1:
         return _by_spacing(sizes, demonstrations)
-    if not (may_regress and probes.is_deterministic(demonstrations)):
+    is_sparse = may_regress and probes.spacing(demonstrations) > _SPARSE_SPACING
+    if not (is_sparse and probes.is_deterministic(demonstrations)):
         return sizes
     return sizes._replace(
         generative=False,
@@ -84,17 +85,16 @@ def sizes_for(
 def _by_spacing(sizes: FlowSizes, demonstrations: Demonstrations) -> FlowSizes:
     """Adapts a policy with chunks to how closely the episodes pass each other."""
     spacing = max(probes.spacing(demonstrations), _MIN_SPACING)
-    if spacing > _CLOSE_SPACING:
+    if spacing > _SPARSE_SPACING:
         # Between such episodes a plan is rough. One of changes ages well, but old targets pull
         # back to where it began.
         are_targets = probes.are_position_targets(demonstrations)
         return sizes._replace(played_fraction=_SHORT_PLAY) if are_targets else sizes
-    steps = demonstrations.num_steps * min(_CLOSE_SPACING / spacing, _MAX_LENGTHENING)
-    sizes = sizes._replace(total_steps=_within_limits(steps))
     if spacing > _DENSE_SPACING:
         return sizes
     # Where other episodes pass this close, there is nothing between them to smooth over.
     return sizes._replace(
+        total_steps=_within_limits(_DENSE_LENGTHENING * demonstrations.num_steps),
         played_fraction=_DENSE_PLAY,
         weight_decay=_MIN_DECAY,
         fine_detail=_PHASE_PER_SPACING / spacing,
