@@ -97,7 +97,7 @@ def test_short_episodes_are_evaluated_in_greater_numbers_if_they_fit(steps, size
     assert default_num_episodes(task, interval=15_000) == episodes
 
 
-def select(scores, final_scores=None, **settings):
+def select(scores, final_scores=None, name="score", **settings):
     """Evaluates policies whose one weight is their step. Final scores may differ by round."""
     weight, state = tf.Variable(0), RunState()
 
@@ -106,7 +106,7 @@ def select(scores, final_scores=None, **settings):
         score = rounds[(final - 1) % len(rounds)]
         return EvaluationResult(score, {"distance": score}, 10)
 
-    evaluator.name, evaluator.rounds = "score", 3
+    evaluator.name, evaluator.rounds = name, 3
     settings = {"interval": 1, "patience": None, "report": print, "clock": Clock()} | settings
     selector = PolicySelector({"weight": weight}, evaluator, state, **settings)
     selector.evaluate()
@@ -124,6 +124,12 @@ def test_the_start_wins_when_training_only_hurts():
 def test_a_start_that_was_unlucky_still_plays_in_the_final():
     selector, _, _ = select([5, 1, 2, 3, 4], [1, 2, 2, 2, 2], final_share=0.2)
     assert selector.restore_final()[0] == 0
+
+
+@pytest.mark.parametrize(("share", "winner"), [(0, 2), (0.2, 1)])
+def test_a_final_that_cannot_go_on_also_counts_the_periodic_distance(share, winner):
+    selector, _, _ = select([4, 1.8, 0.1], [4, 0.1, 0.2], "distance", final_share=share)
+    assert selector.restore_final()[0] == winner
 
 
 def test_a_lucky_candidate_loses_the_final_evaluation():

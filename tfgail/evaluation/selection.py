@@ -220,7 +220,9 @@ class PolicySelector:
             The finalists that lasted, best first, and each one's mean metrics by its step.
         """
         state = self._state
-        scores: dict[int, list[float]] = {x.step: [] for x in finalists}
+        # A final that cannot go on may have one episode each, so the periodic score counts too.
+        is_short = self._evaluator.name == "distance" and not self._final_share
+        scores = {x.step: [x.score * self._advantage(x)] * is_short for x in finalists}
         results: dict[int, list[dict[str, float]]] = {x.step: [] for x in finalists}
         limit = state.evaluation_steps + self._final_share * state.steps
         for number in itertools.count(1):
