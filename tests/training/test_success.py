@@ -63,11 +63,33 @@ def test_success_alone_lifts_a_clone_whose_reward_misleads(clone, tmp_path, capl
     shutil.rmtree(source)
     loaded = tfgail.load_run(run)
     assert isinstance(loaded.agent, tfgail.SelfImitationAgent)
+    assert loaded.agent.policy.actor.head.uses_residual == 0
     stored = loaded.agent._replay
     assert stored.demonstrated == 40 * 13 and tf.size(stored.frames.outcome) > 1500 + 40 * 13
     longer = prepare_run(["fine_tune"], [small], flags | {"root_dir": str(run), "steps": 2000})
     assert isinstance(longer.components.agent, tfgail.SelfImitationAgent)
     assert longer.components.task.source.pays_success
+
+
+def test_a_residual_takes_over_where_choosing_stalls_and_is_exported(clone, tmp_path):
+    flags = {
+        "env": target_task.load,
+        "init_from": str(clone),
+        "demos": target_task.demonstrations(),
+    }
+    flags |= {"steps": 2600, "evaluations": 1, "final_episodes": 50}
+    # With these the flow cannot improve. The replay is small enough to drop old frames.
+    stalled = {"flow_updates": 0, "proposals": 2, "critic_layers": (8,), "critic_updates": 1}
+    stalled |= {"residual_after": 64, "capacity": 2000}
+    bindings = (f"tfgail.SelfImitationAgent.{name} = {x}" for name, x in stalled.items())
+    summary = run_job("fine_tune", tmp_path, *bindings, **flags)
+    assert summary["history"][0]["success"] < 0.6 and summary["success_rate"] > 0.9
+
+    agent = tfgail.load_run(tmp_path).agent
+    assert agent.policy.actor.head.uses_residual == 1
+    assert (
+        len(agent._residual._proposed.numpy()) == len(agent._replay.frames.output.numpy()) == 2000
+    )
 
 
 def test_every_start_acts_as_the_export_that_it_was_rebuilt_from(clone):

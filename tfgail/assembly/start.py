@@ -32,8 +32,8 @@ from tfgail.training.run_folder import RunFolder
 # The episodes that the source plays: to be fitted to, or only to give the scale of a residual.
 _EPISODES, _EPISODES_IF_FROZEN = 32, 8
 _MAX_RECORDED_EPISODES, _MAX_RECORDED_STEPS = 400, 20_000
-# Self-imitation takes as many steps as this many successes of the clone would, within these limits.
-_ATTEMPTS, _MIN_STEPS, _MAX_STEPS = 1300, 20_000, 1_000_000
+# Self-imitation takes as many steps as this many episodes of the clone would, within these limits.
+_ATTEMPTS, _MIN_STEPS, _MAX_STEPS = 1100, 20_000, 1_000_000
 
 
 class StartingPolicy:
@@ -114,7 +114,7 @@ class StartingPolicy:
             )
         self._self_imitates, steps = True, stored and stored.usual_steps
         if not steps:
-            length = (trial and trial.mean_steps_to_success()) or task.horizon / 2
+            length = trial.mean_length() if trial else task.horizon
             steps = min(max(int(round(_ATTEMPTS * length, -3)), _MIN_STEPS), _MAX_STEPS)
         agent = gin_registry.configurable("tfgail.SelfImitationAgent")
         return settings.replace(
@@ -199,7 +199,8 @@ class StartingPolicy:
         if self._self_imitates:
             notice(
                 f"A copy of {source.path} learns from its own best steps, and a critic chooses "
-                "among its plans. tfgail.train.self_imitation = False would learn a residual."
+                "among its plans. If it goes on failing often, it learns a residual on them. "
+                "tfgail.train.self_imitation = False would leave that to the generator."
             )
         elif self.is_frozen:
             notice(

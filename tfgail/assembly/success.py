@@ -10,7 +10,7 @@ from tfgail.core.episode import Episode
 from tfgail.core.errors import LOGGER, UserError, notice
 
 # A policy that succeeds once in 30 episodes shows it within this many, 97 times in 100.
-_MAX_EPISODES, _ENOUGH_SUCCESSES = 104, 6
+_MAX_EPISODES = 104
 _CURE = "Clone it from more demonstrations, or improve it without a reward by gail_flow.gin."
 
 
@@ -35,14 +35,10 @@ class Trial:
         while self.play_more and len(self.episodes) < _MAX_EPISODES and not is_enough():
             self.episodes += self.play_more(len(self.episodes)).episodes
 
-    def mean_steps_to_success(self) -> float | None:
-        """Returns their mean length. The environment must end at its first success by now."""
-
-        def lengths() -> list[int]:
-            return [len(x) for x in self.successes if x.terminated]
-
-        self.go_on_until(lambda: len(lengths()) >= _ENOUGH_SUCCESSES)
-        return float(np.mean(lengths())) if lengths() else None
+    def mean_length(self) -> float:
+        """Plays anew if it may, since by now the environment ends at its first success."""
+        played = self.play_more(len(self.episodes)).episodes if self.play_more else self.episodes
+        return float(np.mean([len(x) for x in played]))
 
 
 def learns_from_success(trial: Trial, wanted: str) -> bool:

@@ -7,6 +7,8 @@ estimate.
 import tensorflow as tf
 
 _NEGLIGIBLE = 1e-7
+# A new critic expects little, since a recording that is cut short is bootstrapped from it.
+PRIOR_LOGIT = -2.0
 
 
 def steps_until(is_last: tf.Tensor) -> tf.Tensor:

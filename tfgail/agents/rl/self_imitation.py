@@ -17,7 +17,8 @@ from tfgail.agents.base import Agent
 from tfgail.agents.cloning.learner import CloningLearner, LearnerConfig, Losses
 from tfgail.agents.gradient_updater import GradientUpdater, adam
 from tfgail.agents.random_stream import RandomStream
-from tfgail.agents.rl.success_replay import SuccessReplay
+from tfgail.agents.rl.plan_residual import PlanResidual
+from tfgail.agents.rl.success_replay import SuccessReplay, in_blocks, repeat
 from tfgail.agents.whole_episodes import padded, with_success_paid
 from tfgail.core.demonstrations import Demonstrations, has_actions
 from tfgail.core.errors import LOGGER, UserError, check_integers, check_numbers
@@ -27,7 +28,7 @@ from tfgail.data.conform import conform_to_specs
 from tfgail.networks.actor import Actor
 from tfgail.networks.actor_config import ActorConfig
 from tfgail.networks.builder import build_actor
-from tfgail.networks.heads.selecting_flow import SelectingFlowHead, critic_network
+from tfgail.networks.heads.selecting_flow import SelectingFlowHead, zero_network
 from tfgail.networks.parts import Part
 from tfgail.networks.preprocessor import zeros_of
 from tfgail.networks.registry import FLOW_HEADS
@@ -36,7 +37,7 @@ from tfgail.policies.acting_policy import ActingPolicy
 from tfgail.policies.noise import Sampling
 from tfgail.storage import names
 
-_BATCH_SIZE, _VALUED_AT_ONCE = 256, 4096
+_BATCH_SIZE = 256
 # Learning waits for this many new episodes, and at first for twice as many and some successes.
 _ROUND_EPISODES, _MIN_SUCCESSES = 32, 8
 _STEPS_PER_TARGET = 400
@@ -44,8 +45,10 @@ _VALUE_LAMBDA, _CHUNK_LAMBDA = 0.9, 0.7
 # The flow imitates the demonstrations and this many of the newest frames.
 _IMITATED_FRAMES = 100_000
 _WEIGHT_DECAY, _WARMUP_STEPS = 0.1, 20
-# A new critic expects little, since a recording that is cut short is bootstrapped from it.
-_PRIOR_LOGIT = -2.0
+# The rate of success is that of this many episodes, so it is good to about 4 points.
+_RATED_EPISODES = 192
+# The failures that self-imitation may still have fall from a half to this, as its episodes grow.
+_ALLOWED_FAILURES = 1 / 3
 _MIN_VALUE = 1e-4
 
 
@@ -74,6 +77,9 @@ class SelfImitationAgent(Agent):
     The policy proposes several plans and plays the one that a critic values most. The flow itself
     imitates those chunks of its past episodes that raised the chance most (Oh et al. 2018).
 
+    Both stay within what the flow proposes. If the policy goes on failing often, the flow is
+    frozen, and an actor-critic learns a residual on its plans instead.
+
     `train` takes a `Trajectory` of shape [B, T] from `collect_policy`, best with a whole episode
     in each row. An episode must end at its first success, whose step alone has a positive reward.
     The agent keeps its own replay, and learns from it after every 32 episodes.
@@ -90,9 +96,12 @@ class SelfImitationAgent(Agent):
         critic_layers: The widths of the hidden layers of the critic and of the value network.
         critic_updates: The critics' gradient steps for each episode.
         flow_updates: The flow's gradient steps for each episode. With 0 it stays the clone's.
+        residual_after: The number of episodes after which a policy that fails in half of them gets
+            a residual, or None for never. After half as many again, a third is enough.
+        residual_updates: The residual's gradient steps for each episode.
         learning_rate: The flow's peak rate, which falls along a cosine in each round.
         critic_learning_rate: The same for the critics.
-        discount_factor: By default it is 0.99, or 1 - 3 / T if that is more.
+        discount_factor: By default it is 1 - 3 / T, and at least 0.99, or 0.9 for the residual.
         capacity: The number of steps that the replay keeps.
         train_step_counter: The variable that counts calls of `train`; by default a new one.
     """
@@ -110,14 +119,16 @@ class SelfImitationAgent(Agent):
         critic_layers: Sequence[int] = (128, 128, 128),
         critic_updates: int = 12,
         flow_updates: int = 5,
+        residual_after: int | None = 384,
+        residual_updates: int = 16,
         learning_rate: float = 4e-4,
         critic_learning_rate: float = 1e-3,
         discount_factor: float | None = None,
         capacity: int = 400_000,
         train_step_counter: tf.Variable | None = None,
     ) -> None:
-        check_integers(1, critic_updates=critic_updates)
-        check_integers(0, flow_updates=flow_updates)
+        check_integers(1, critic_updates=critic_updates, residual_updates=residual_updates)
+        check_integers(0, flow_updates=flow_updates, residual_after=residual_after or 0)
         check_integers(1000, capacity=capacity)
         check_numbers(0, learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         check_numbers(0.01, 1, imitated_fraction=imitated_fraction)
@@ -147,7 +158,10 @@ class SelfImitationAgent(Agent):
         example = head.condition(tf.zeros([1, head.size]), zeros_of(actor.preprocessor.spec, 1))
         self._replay = SuccessReplay(actor, example.shape[1], capacity)
         self._waiting = tf.Variable(0, trainable=False, name="waiting")
-        self._value = critic_network(head.features.size, critic_layers)
+        self._played = tf.Variable(0, trainable=False, name="played")
+        self._residual = PlanResidual(head, self._replay, self._random)
+        self._residual_after, self._residual_updates = residual_after, residual_updates
+        self._value = zero_network(head.features.size, critic_layers)
         self._rates = _RoundDecay(critic_learning_rate), _RoundDecay(learning_rate)
         critics = [self._value.parameters, head.critic.parameters]
         self._critic_updater = GradientUpdater(adam(self._rates[0]), critics)
@@ -167,7 +181,9 @@ class SelfImitationAgent(Agent):
             "random": self._random,
             "replay": self._replay,
             "waiting": self._waiting,
+            "played": self._played,
             "value": self._value,
+            "residual": self._residual,
             "critic_optimizer": self._critic_updater.optimizer,
             "flow_optimizer": self._flow_learner.optimizer,
         }
@@ -188,22 +204,51 @@ class SelfImitationAgent(Agent):
             raise UserError(
                 "SelfImitationAgent weighs its experience itself, and takes no weights."
             )
-        gamma = self._gamma or max(0.99, 1 - 3 / (experience.step_type.shape[1] or 1))
+        gamma, residual_gamma = (
+            self._gamma or max(least, 1 - 3 / (experience.step_type.shape[1] or 1))
+            for least in (0.99, 0.9)
+        )
         added, outcomes = self._replay.add(experience), self._replay.frames.outcome
         episodes = _count(added.steps_left == 0)
         waiting = self._waiting.assign_add(episodes)
-        is_first = self._critic_updater.optimizer.iterations == 0
+        self._played.assign_add(episodes)
+        has_residual = self._head.uses_residual > 0
+        is_first = ~has_residual & (self._critic_updater.optimizer.iterations == 0)
         is_due = waiting >= _ROUND_EPISODES * tf.where(is_first, 2, 1)
-        critic_loss, flow_loss = tf.cond(
-            is_due & (_count(outcomes > 0) >= _MIN_SUCCESSES),
-            lambda: self._learn(gamma, is_first),
-            lambda: (tf.zeros(()), tf.zeros(())),
+        is_due &= _count(outcomes > 0) >= _MIN_SUCCESSES
+        # The features that the residual reads are fitted in the first round.
+        is_residual = has_residual | (~is_first & self._has_stalled())
+        tf.cond(is_residual, lambda: self._residual.keep_up(added.output), lambda: None)
+        critic_loss, flow_loss = tf.switch_case(
+            tf.where(is_due, tf.where(is_residual, 2, 1), 0),
+            [
+                lambda: (tf.zeros(()), tf.zeros(())),
+                lambda: self._learn(gamma, is_first),
+                lambda: (self._learn_residual(residual_gamma), tf.zeros(())),
+            ],
         )
         self.train_step_counter.assign_add(1)
         rate = tf.cast(_count(added.outcome > 0) / tf.maximum(episodes, 1), tf.float32)
         return LossInfo(
             critic_loss + flow_loss, SelfImitationLossInfo(critic_loss, flow_loss, rate)
         )
+
+    def _has_stalled(self) -> tf.Tensor:
+        """Returns whether self-imitation has had its chance, and too few episodes succeed."""
+        if self._residual_after is None:
+            return tf.constant(False)
+        frames, own = self._replay.frames, slice(self._replay.demonstrated, None)
+        outcomes = tf.boolean_mask(frames.outcome[own], frames.steps_left[own] == 0)
+        recent = outcomes[-_RATED_EPISODES:]
+        played = tf.cast(self._played, tf.float32)
+        allowed = tf.maximum(0.5 * self._residual_after / played, _ALLOWED_FAILURES)
+        failures = tf.reduce_mean(tf.cast(recent <= 0, tf.float32))
+        return (played >= self._residual_after) & (failures > allowed)
+
+    def _learn_residual(self, gamma: float) -> tf.Tensor:
+        steps = self._residual_updates * self._waiting
+        self._waiting.assign(0)
+        return self._residual.learn(gamma, steps)
 
     def _learn(self, gamma: float, is_first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         frames, features, episodes = self._replay.frames, self._head.features, self._waiting + 0
@@ -248,7 +293,7 @@ class SelfImitationAgent(Agent):
             def objective() -> tuple[tf.Tensor, tf.Tensor]:
                 logits = self._value(head.features(output))[:, 0], head.logits(output, plans)
                 errors = tf.nn.sigmoid_cross_entropy_with_logits(
-                    tf.stack(targets), tf.stack(logits) + _PRIOR_LOGIT
+                    tf.stack(targets), tf.stack(logits) + success.PRIOR_LOGIT
                 )
                 return 2 * (tf.reduce_mean(errors),)
 
@@ -279,28 +324,20 @@ class SelfImitationAgent(Agent):
     def _values(self) -> tf.Tensor:
         """Returns each frame's outcome if it has one, and otherwise the value network's guess."""
         frames = self._replay.frames
-        count = tf.size(frames.outcome)
-        output = tf.pad(frames.output, [[0, -count % _VALUED_AT_ONCE], [0, 0]])
-        logits = tf.map_fn(
-            _compiled(lambda x: self._value(self._head.features(x))),
-            tf.reshape(output, [-1, _VALUED_AT_ONCE, frames.output.shape[1]]),
-            parallel_iterations=1,
-        )
-        guesses = tf.sigmoid(tf.reshape(logits, [-1])[:count] + _PRIOR_LOGIT)
+        logits = in_blocks(lambda x: self._value(self._head.features(x)), frames.output)
+        guesses = tf.sigmoid(logits[:, 0] + success.PRIOR_LOGIT)
         return tf.where(frames.outcome < 0, guesses, frames.outcome)
 
     def _repeat(
         self, step: Callable[..., Any], batch: Callable[..., Any], among: tf.Tensor, steps: Any
     ) -> tf.Tensor:
-        """Steps on batches of the marked frames, which are gathered outside XLA as they grow."""
-        rows, compiled = tf.cast(tf.where(among)[:, 0], tf.int32), _compiled(step)
+        """Steps on batches of the marked frames."""
+        rows = tf.cast(tf.where(among)[:, 0], tf.int32)
 
-        def body(index: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            drawn = tf.gather(rows, self._random.indices([_BATCH_SIZE], tf.size(rows)))
-            return index + 1, compiled(*batch(drawn))
+        def drawn() -> Any:
+            return batch(tf.gather(rows, self._random.indices([_BATCH_SIZE], tf.size(rows))))
 
-        start = tf.constant(0), tf.zeros(())
-        return tf.while_loop(lambda index, _: index < steps, body, start, parallel_iterations=1)[1]
+        return repeat(step, drawn, steps)
 
 
 class _RoundDecay(tf.keras.optimizers.schedules.LearningRateSchedule):
@@ -349,10 +386,6 @@ def _usable(demonstrations: Demonstrations | None, observation_spec: Any, action
     if not episodes:
         LOGGER.info("The demonstrations hold no successive actions, so they are not learned from.")
     return episodes
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)
 
 
 def _count(marked: tf.Tensor) -> tf.Tensor:

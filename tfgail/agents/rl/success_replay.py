@@ -1,5 +1,6 @@
 """The episodes that `SelfImitationAgent` has seen, as its head reads them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -9,7 +10,7 @@ from tfgail.networks.actor import Actor
 from tfgail.ops.success import steps_until
 from tfgail.storage.names import Module
 
-_MAX_NUMBERS = 100_000_000
+_MAX_NUMBERS, _ROWS_AT_ONCE = 100_000_000, 1024
 
 
 class Frames(NamedTuple):
@@ -45,13 +46,10 @@ class SuccessReplay(Module):
 
     def __init__(self, actor: Actor, output_size: int, capacity: int) -> None:
         super().__init__()
-        self._actor, self.capacity = actor, min(capacity, _MAX_NUMBERS // output_size)
+        # A residual keeps a plan beside each frame.
+        numbers = output_size + actor.head.chunk_size * actor.head.codec.width
+        self._actor, self.capacity = actor, min(capacity, _MAX_NUMBERS // numbers)
         self._output_size = output_size
-
-        def column(name: str, *shape: int, dtype: tf.DType = tf.float32) -> tf.Variable:
-            empty = tf.zeros([0, *shape], dtype)
-            return tf.Variable(empty, False, name=name, shape=[None, *shape])
-
         self.frames = Frames(
             column("output", output_size),
             column("action", actor.head.codec.width),
@@ -88,11 +86,15 @@ class SuccessReplay(Module):
                 tf.reshape(tf.where(is_step, -1.0, outcome), [-1]),
             )
         )
-        added, fixed = Frames(output, action, steps_until(is_last), outcome), self.demonstrated
+        added = Frames(output, action, steps_until(is_last), outcome)
         for variable, new in zip(self.frames, added, strict=True):
-            newest = tf.concat([variable[fixed:], new], 0)[fixed - self.capacity :]
-            variable.assign(tf.concat([variable[:fixed], newest], 0))
+            self.append(variable, new)
         return added
+
+    def append(self, column: tf.Variable, new: tf.Tensor) -> None:
+        """Adds rows to a variable that has one for each frame, and drops as the frames do."""
+        fixed, joined = self.demonstrated, tf.concat([column, new], 0)
+        column.assign(tf.concat([joined[:fixed], joined[fixed:][fixed - self.capacity :]], 0))
 
     def chunks(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns those steps' outputs, their chunks of actions, and which of these were taken."""
@@ -109,3 +111,32 @@ class SuccessReplay(Module):
             observation, step_type = tf.nest.map_structure(lambda x, t=then: tf.gather(x, t), row)
             output, state = self._actor.unroll(observation, step_type[:, None], state)
         return output
+
+
+def column(name: str, *shape: int, dtype: tf.DType = tf.float32) -> tf.Variable:
+    """Returns an empty variable that takes any number of rows."""
+    return tf.Variable(tf.zeros([0, *shape], dtype), False, name=name, shape=[None, *shape])
+
+
+def in_blocks(function: Callable[[tf.Tensor], tf.Tensor], output: tf.Tensor) -> tf.Tensor:
+    """Applies a function to [N, size] in blocks of one size, so that XLA compiles it only once."""
+    count = tf.shape(output)[0]
+    padded = tf.pad(output, [[0, -count % _ROWS_AT_ONCE], [0, 0]])
+    blocks = tf.reshape(padded, [-1, _ROWS_AT_ONCE, output.shape[1]])
+    results = tf.map_fn(under_xla(function), blocks, parallel_iterations=1)
+    return tf.reshape(results, [-1, *results.shape[2:]])[:count]
+
+
+def repeat(step: Callable[..., Any], batch: Callable[[], Any], steps: Any) -> tf.Tensor:
+    """Returns the last loss. Batches are gathered outside XLA, since the replay grows."""
+    compiled = under_xla(step)
+    return tf.while_loop(
+        lambda index, _: index < steps,
+        lambda index, _: (index + 1, compiled(*batch())),
+        (tf.constant(0), tf.zeros(())),
+        parallel_iterations=1,
+    )[1]
+
+
+def under_xla(function: Callable[..., Any]) -> Any:
+    return tf.function(function, jit_compile=True, autograph=False)

@@ -97,6 +97,16 @@ class ChunkScaler(Module):
         noise = self._slope * self.anchors(tf.constant(deviations[None], tf.float32))
         self._scale.assign(tf.sqrt(tf.square(self._scale) + tf.square(noise)))
 
+    def spreads(self, steps: int) -> tf.Tensor:
+        """Returns each number's mean deviation in a chunk's first steps, or 0 for a choice.
+
+        That is [codec.width], in the environment's units.
+        """
+        columns = np.zeros(self._codec.width, np.int32)
+        columns[self._codec.is_continuous] = np.flatnonzero(continuous_columns(self._codec.spec))
+        scales = tf.gather(tf.reduce_mean(self._scale[:steps], 0), columns)
+        return scales * (self._codec.radius * self._codec.is_continuous)
+
     def anchors(self, states: tf.Tensor) -> tf.Tensor:
         """Returns each number's anchor, [N, width], from standardised states."""
         if not states.shape[1]:

@@ -14,6 +14,9 @@ from tfgail.networks.mlp import MLP
 # This is a prime, so that successive plans get other sets of proposals for a long time.
 _PROPOSAL_ROWS = 251
 _TIE_BREAK = 1e-6
+_RESIDUAL_LAYERS = (128, 128)
+# The deviation of a sampled plan's offset, as a fraction of the greatest residual.
+_EXPLORATION = 0.4
 
 
 class SelectingFlowHead(FlowHead):
@@ -21,6 +24,9 @@ class SelectingFlowHead(FlowHead):
 
     The first proposal is the plan of a `FlowHead` with the same weights, and wins any tie. An
     untrained critic values all alike, so the head then acts as that one does.
+
+    Once `uses_residual` is set, it no longer chooses. It adds a learned offset to the first
+    proposal, of at most one deviation of the demonstrated actions.
 
     Args:
         spec: The tensor spec of the action.
@@ -36,6 +42,10 @@ class SelectingFlowHead(FlowHead):
     Attributes:
         features: What the critic reads of the head's input.
         critic: Gives the logit of the discounted chance of success; see `logits`.
+        residual: Gives the offset; see `offsets`.
+        uses_residual: A variable that is 0 or 1.
+        played_steps: The number of a plan's steps that are played.
+        outline_size: The width of what `outline` returns.
     """
 
     def __init__(
@@ -55,14 +65,21 @@ class SelectingFlowHead(FlowHead):
         super().__init__(spec, **options)
         self.drawing.change(self.drawing.temperature, first_noise)
         self._count, self._spread = proposals, proposal_temperature
-        self._judged = self.queue_options.chunk_steps * self.scaler.width
+        self.played_steps = self.queue_options.chunk_steps
         self.features = GoalFeatures(self.size, history, frame_size)
-        self.critic = critic_network(self.features.size + self._judged, critic_layers)
+        judged = self.played_steps * self.scaler.width
+        self.critic = zero_network(self.features.size + judged, critic_layers)
+        self._halves = [x for x in np.array_split(np.arange(self.played_steps), 2) if len(x)]
+        self.outline_size = len(self._halves) * self.scaler.width
+        inputs = self.features.size + self.outline_size
+        self.residual = zero_network(inputs, _RESIDUAL_LAYERS, self.codec.width)
+        self.uses_residual = tf.Variable(0.0, trainable=False, name="uses_residual")
         noise = tf.random.normal([_PROPOSAL_ROWS, self._numbers])
         self._proposal_table = tf.Variable(noise, trainable=False, name="proposal_table")
 
     def stored_parts(self) -> dict[str, Any]:
         added = {"features": self.features, "critic": self.critic}
+        added |= {"residual": self.residual, "uses_residual": self.uses_residual}
         return super().stored_parts() | added | {"proposal_noise": self._proposal_table}
 
     @property
@@ -72,8 +89,31 @@ class SelectingFlowHead(FlowHead):
 
     def logits(self, output: tf.Tensor, plans: tf.Tensor) -> tf.Tensor:
         """Values each row's plan, [N, chunk_size, width], by the steps of it that are played."""
-        played = self.scaler.encode(plans, self._split(output)[1])[:, : self._judged]
+        played = self._scaled(output, plans)[:, : self.played_steps * self.scaler.width]
         return self.critic(tf.concat([self.features(output), played], -1))[:, 0]
+
+    def outline(self, output: tf.Tensor, plans: tf.Tensor) -> tf.Tensor:
+        """Returns the mean standardised action in each half of the steps that are played.
+
+        A critic that read every step would learn the recordings' tremor by heart.
+        """
+        steps = tf.reshape(self._scaled(output, plans), [-1, self.chunk_size, self.scaler.width])
+        return tf.concat([tf.reduce_mean(steps[:, x[0] : x[-1] + 1], 1) for x in self._halves], -1)
+
+    def offsets(self, output: tf.Tensor, plans: tf.Tensor) -> tf.Tensor:
+        """Returns the residual of each row's plan, [N, width], from -1 to 1."""
+        inputs = tf.concat([self.features(output), self.outline(output, plans)], -1)
+        return tf.tanh(self.residual(inputs))
+
+    def moved(self, plans: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+        """Adds each row's offset to every step of its plan, within the action's bounds."""
+        moved = plans + (offsets * self.scaler.spreads(self.played_steps))[:, None]
+        return self.codec.clip(moved)
+
+    def proposal(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Draws one plan from the flow, with no choice and no residual."""
+        shape = [tf.shape(output)[0], self._numbers]
+        return self._generate(output, self._spread * tf.random.stateless_normal(shape, seed))
 
     def plan(self, output: tf.Tensor, index: tf.Tensor | None = None) -> tf.Tensor:
         if index is None:
@@ -82,23 +122,29 @@ class SelectingFlowHead(FlowHead):
         rows = (others * index[:, None] + np.arange(others, dtype=np.int32)) % _PROPOSAL_ROWS
         first = self.drawing(self._noise_table, index)[:, None]
         noises = tf.concat([first, self._spread * tf.gather(self._proposal_table, rows)], 1)
-        return self._best(output, noises)
+        best = self._best(output, noises)
+        return self.moved(best, self.offsets(output, best))
 
     def sample_plan(self, output: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         shape = [tf.shape(output)[0], self._count, self._numbers]
-        return self._best(output, self._spread * tf.random.stateless_normal(shape, seed))
+        best = self._best(output, self._spread * tf.random.stateless_normal(shape, seed))
+        noise = tf.random.stateless_normal([shape[0], self.codec.width], -1 - seed)
+        offsets = self.offsets(output, best) + self.uses_residual * _EXPLORATION * noise
+        return self.moved(best, offsets)
+
+    def _scaled(self, output: tf.Tensor, plans: tf.Tensor) -> tf.Tensor:
+        return self.scaler.encode(plans, self._split(output)[1])
 
     def _best(self, output: tf.Tensor, noises: tf.Tensor) -> tf.Tensor:
         count = self._count
         output = tf.reshape(tf.tile(output, [1, count]), [-1, output.shape[1]])
         plans = self._generate(output, tf.reshape(noises, [-1, self._numbers]))
-        logits = tf.reshape(self.logits(output, plans), [-1, count])
+        logits = (1 - self.uses_residual) * tf.reshape(self.logits(output, plans), [-1, count])
         best = tf.argmax(logits - _TIE_BREAK * np.arange(count, dtype=np.float32), 1, tf.int32)
         return tf.gather(plans, count * tf.range(tf.shape(best)[0]) + best)
 
 
-def critic_network(inputs: int, layers: Sequence[int]) -> MLP:
-    """Returns a network whose one output is 0 until it is trained."""
-    return MLP(
-        inputs, layers, 1, output_gain=0.0, activation="relu", orthogonal=False, layer_norm=True
-    )
+def zero_network(inputs: int, layers: Sequence[int], outputs: int = 1) -> MLP:
+    """Returns a network whose outputs are 0 until it is trained."""
+    options: dict[str, Any] = {"activation": "relu", "orthogonal": False, "layer_norm": True}
+    return MLP(inputs, layers, outputs, output_gain=0.0, **options)
