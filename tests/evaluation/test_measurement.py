@@ -6,8 +6,10 @@ from tf_agents.policies.py_policy import PyPolicy
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import time_step_spec
 
+from tfgail import load_environment
 from tfgail.envs.make import succeeded
 from tfgail.evaluation.measurement import evaluate_policy
+from tfgail.policies.playing import play_episodes
 
 
 class Countdown(gymnasium.Env):
@@ -20,7 +22,7 @@ class Countdown(gymnasium.Env):
     steps_simulated = 0
 
     def reset(self, *, seed=None, options=None):
-        self.time, self.length = 0, seed % 7 + 1
+        self.time, self.length = 0, (seed or 0) % 7 + 1
         return self.observe(), {}
 
     def step(self, action):
@@ -80,3 +82,12 @@ def test_an_attribute_named_mission_does_not_make_a_reward_a_success():
     env = gymnasium.make("CartPole-v1")
     env.unwrapped.mission = "stay up"
     assert succeeded(env, 1.0, {}) is None and succeeded(env, 1.0, {"success": False}) is False
+
+
+def test_a_played_episode_keeps_none_of_its_batchs_other_frames_alive():
+    with load_environment(Countdown, num_envs=3, seed=0) as env:
+        episodes = play_episodes(env, Counting(time_step_spec(), ()), 7).episodes
+    assert len(set(map(len, episodes))) > 1
+    for episode in episodes:
+        image = episode.observations["image"]
+        assert (image if image.base is None else image.base).size == (len(episode) + 1) * 192

@@ -53,7 +53,8 @@ def play_episodes(
     try:
         return Demonstrations(
             Episode(
-                rows(steps.observation, (row, slice(length + 1))),
+                # A view would keep every frame of the batch alive, also those after each end.
+                each(np.copy, rows(steps.observation, (row, slice(length + 1)))),
                 rows(action, (row, slice(length))),
                 rewards=steps.reward[row, 1 : length + 1],
                 terminated=terminated[row, length],

@@ -71,8 +71,9 @@ def verdict_of(run: RunRecord) -> Verdict:
     if summary["episodes"]:
         return Verdict("The policy was tried, but nothing is known to compare it with.", [])
     return Verdict(
-        "It is not known whether the policy does the task, since it was never tried, and these "
-        "recordings allow no model to try it in. Try it with care, or with tfgail eval --env.",
+        "It is not known whether the policy does the task, since its export was never tried, and "
+        "these recordings allow no model to try it in. Try it with care, or with tfgail eval "
+        "--env.",
         [],
     )
 
