@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfgail.agents.gradient_updater import compiled
 from tfgail.core import ends
 from tfgail.networks.actor import Actor
 from tfgail.ops.success import steps_until
@@ -91,10 +92,10 @@ class SuccessReplay(Module):
             self.append(variable, new)
         return added
 
-    def append(self, column: tf.Variable, new: tf.Tensor) -> None:
+    def append(self, variable: tf.Variable, new: tf.Tensor) -> None:
         """Adds rows to a variable that has one for each frame, and drops as the frames do."""
-        fixed, joined = self.demonstrated, tf.concat([column, new], 0)
-        column.assign(tf.concat([joined[:fixed], joined[fixed:][fixed - self.capacity :]], 0))
+        fixed, joined = self.demonstrated, tf.concat([variable, new], 0)
+        variable.assign(tf.concat([joined[:fixed], joined[fixed:][fixed - self.capacity :]], 0))
 
     def chunks(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns those steps' outputs, their chunks of actions, and which of these were taken."""
@@ -123,20 +124,16 @@ def in_blocks(function: Callable[[tf.Tensor], tf.Tensor], output: tf.Tensor) -> 
     count = tf.shape(output)[0]
     padded = tf.pad(output, [[0, -count % _ROWS_AT_ONCE], [0, 0]])
     blocks = tf.reshape(padded, [-1, _ROWS_AT_ONCE, output.shape[1]])
-    results = tf.map_fn(under_xla(function), blocks, parallel_iterations=1)
+    results = tf.map_fn(compiled(function), blocks, parallel_iterations=1)
     return tf.reshape(results, [-1, *results.shape[2:]])[:count]
 
 
 def repeat(step: Callable[..., Any], batch: Callable[[], Any], steps: Any) -> tf.Tensor:
     """Returns the last loss. Batches are gathered outside XLA, since the replay grows."""
-    compiled = under_xla(step)
+    step = compiled(step)
     return tf.while_loop(
         lambda index, _: index < steps,
-        lambda index, _: (index + 1, compiled(*batch())),
+        lambda index, _: (index + 1, step(*batch())),
         (tf.constant(0), tf.zeros(())),
         parallel_iterations=1,
     )[1]
-
-
-def under_xla(function: Callable[..., Any]) -> Any:
-    return tf.function(function, jit_compile=True, autograph=False)

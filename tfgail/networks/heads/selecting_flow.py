@@ -93,10 +93,7 @@ class SelectingFlowHead(FlowHead):
         return self.critic(tf.concat([self.features(output), played], -1))[:, 0]
 
     def outline(self, output: tf.Tensor, plans: tf.Tensor) -> tf.Tensor:
-        """Returns the mean standardised action in each half of the steps that are played.
-
-        A critic that read every step would learn the recordings' tremor by heart.
-        """
+        """Returns the mean standardised action in each half of the steps that are played."""
         steps = tf.reshape(self._scaled(output, plans), [-1, self.chunk_size, self.scaler.width])
         return tf.concat([tf.reduce_mean(steps[:, x[0] : x[-1] + 1], 1) for x in self._halves], -1)
 
