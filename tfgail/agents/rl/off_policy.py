@@ -136,7 +136,7 @@ class WithTarget(Module, Generic[AnyModel]):
         soft_update(self.target, self.online, tau)
 
 
-def soft_update(target: Model, source: Model, tau: float) -> None:
+def soft_update(target: Module, source: Module, tau: float) -> None:
     """Moves each variable that the two do not share `tau` of the way to the source's."""
     values = named_variables(source)
     for name, variable in named_variables(target).items():

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfgail.agents.gradient_updater import GradientUpdater, adam
 from tfgail.agents.random_stream import RandomStream
+from tfgail.agents.rl.off_policy import soft_update
 from tfgail.agents.rl.success_replay import SuccessReplay, column, in_blocks, repeat
 from tfgail.networks.heads.selecting_flow import SelectingFlowHead, zero_network
 from tfgail.ops import success
@@ -141,4 +142,4 @@ class PlanResidual(Module):
 
     def _follow(self, rate: float) -> None:
         for target, critic in zip(self._targets, self._critics, strict=True):
-            target.parameters.assign_add(rate * (critic.parameters - target.parameters))
+            soft_update(target, critic, rate)
