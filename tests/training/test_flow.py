@@ -289,3 +289,33 @@ def test_a_plan_of_changes_is_not_played_at_another_speed(tmp_path):
     with pytest.raises(tfgail.UserError, match="needs actions that are position targets"):
         run_job("flow", tmp_path, *SMALL, *faster, demos=demos, dry_run=True)
     assert not list(tmp_path.glob("checkpoints/step-*"))
+
+
+def test_a_start_that_is_seen_once_is_not_taken_for_an_intent():
+    """A reactive expert spirals in from far away, and then goes round and round."""
+    time = np.arange(1000)
+    radius = 1 + 2 * np.clip(1 - time / 60, 0, 1)
+    states = radius[:, None] * np.c_[np.cos(0.21 * time), np.sin(0.21 * time)]
+
+    def chunk_size(actions, steps=1000):
+        episode = tfgail.Episode(states[:steps], actions[:steps])
+        return flow_sizes.chunk_size_for(tfgail.Demonstrations([episode]))
+
+    reactive = states * radius[:, None] ** 2
+    assert chunk_size(reactive) == chunk_size(reactive, 300) == 1
+    assert chunk_size(np.repeat(np.random.default_rng(0).normal(size=(200, 2)), 5, 0)) == 16
+
+
+def test_noise_goes_by_motion_and_not_by_a_goal_that_jumps():
+    random, time = np.random.default_rng(0), np.arange(3000)
+    goal = np.repeat(random.normal(size=100), 30)
+    columns = {
+        "moving": (np.sin(0.05 * time), 0.05 / 2**0.5),
+        "goal": (goal, 0),
+        "measured goal": (goal + random.normal(0, 0.01, 3000), 0.01 * 2**0.5),
+        "read every third step": (np.repeat(np.sin(0.15 * time[:1000]), 3), 0.15 / 6**0.5),
+        "fast": (np.sin(time), 0.1),
+    }
+    changes = np.diff([x for x, _ in columns.values()]).T
+    found = flow_sizes.noise_scale(changes, np.ones(len(columns)))
+    np.testing.assert_allclose(found, [x for _, x in columns.values()], atol=0.003)

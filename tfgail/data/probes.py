@@ -7,8 +7,10 @@ from tfgail.core.regression import RandomFeatureRegression, squared_distances
 from tfgail.data.cleaning.links import find_links
 from tfgail.data.cleaning.signals import Table, standardized, table_of
 
-_MAX_ROWS, _MAX_QUERIES = 8000, 500
+_MAX_ROWS, _MAX_QUERIES, _MAX_SAMPLE = 8000, 500, 1000
 _MIN_ROWS = 200
+# A lone episode that is shorter than this seldom comes to a state twice.
+_MIN_LONE_STEPS = 500
 _BLOCKS, _FOLDS = 20, 4
 # An expert that follows the observation, with independent noise of variance v, can be predicted
 # from the observation with an error of v. Repeating its last action has an error of 2 v or more.
@@ -23,7 +25,10 @@ def has_unseen_intent(demonstrations: Demonstrations) -> bool:
     """Returns whether the part of the actions that the state does not explain lasts over steps.
 
     People follow through on what they have begun. A policy does the same only if it plans chunks.
+    Only states that recur can show it, since a regression also errs where it has to extrapolate.
     """
+    if len(demonstrations) == 1 and demonstrations.num_steps < _MIN_LONE_STEPS:
+        return False
     states, actions = (table_of(demonstrations, x) for x in ("observations", "actions"))
     rows, is_number = _spread_rows(actions, followers=1), ~actions.is_choice
     is_subsampled = any(episode.stride > 1 for episode in demonstrations.episodes)
@@ -31,10 +36,12 @@ def has_unseen_intent(demonstrations: Demonstrations) -> bool:
         return False
     both = standardized(np.concatenate([actions.at(rows), actions.at(rows + 1)]))[:, is_number]
     before, after = np.split(both, 2)
-    repeating = np.square(after - before).mean()
-    if repeating > 1 - _MIN_PERSISTENCE:
+    repeating = np.square(after - before)
+    if repeating.mean() > 1 - _MIN_PERSISTENCE:
         return False
-    return bool(_unexplained(states.at(rows + 1), after).mean() > _REACTIVE_RATIO * repeating)
+    points = standardized(states.at(rows + 1))
+    errors, familiar = _errors(points, after), _familiar_half(points)
+    return bool(errors[familiar].mean() > _REACTIVE_RATIO * repeating[familiar].mean())
 
 
 def is_deterministic(demonstrations: Demonstrations) -> bool:
@@ -43,8 +50,8 @@ def is_deterministic(demonstrations: Demonstrations) -> bool:
     rows = _spread_rows(actions)
     if len(rows) < _MIN_ROWS or not states.columns or actions.is_choice.any():
         return False
-    left = _unexplained(states.at(rows), standardized(actions.at(rows)))
-    return bool(left.max() < _MAX_UNEXPLAINED)
+    errors = _errors(standardized(states.at(rows)), standardized(actions.at(rows)))
+    return bool(errors.mean(0).max() < _MAX_UNEXPLAINED)
 
 
 def spacing(demonstrations: Demonstrations) -> float:
@@ -71,11 +78,22 @@ def are_position_targets(demonstrations: Demonstrations) -> bool | None:
     return None if targets else False
 
 
-def _unexplained(states: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Returns each target's mean squared error, in a regression that has not seen the step."""
-    folds = np.arange(len(states)) * _BLOCKS // len(states) % _FOLDS
-    predicted = RandomFeatureRegression(standardized(states), targets, folds).held_out
-    return np.square(predicted - targets).mean(0)
+def _errors(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Returns each target's squared error, in a regression that has not seen the step's fold."""
+    return np.square(RandomFeatureRegression(points, targets, _folds(points)).held_out - targets)
+
+
+def _familiar_half(points: np.ndarray) -> np.ndarray:
+    """Returns the rows, of an even sample, that lie nearest to a state in another fold."""
+    folds, queries = _folds(points), np.arange(0, len(points), len(points) // _MAX_SAMPLE + 1)
+    distances = squared_distances(points[queries], points)
+    distances[folds[queries, None] == folds] = np.inf
+    nearest = distances.min(1)
+    return queries[nearest <= np.median(nearest)]
+
+
+def _folds(points: np.ndarray) -> np.ndarray:
+    return np.arange(len(points)) * _BLOCKS // len(points) % _FOLDS
 
 
 def _spread_rows(table: Table, followers: int = 0) -> np.ndarray:

@@ -18,6 +18,8 @@ _MIN_STEPS, _MAX_STEPS = 3000, 60_000
 _WIDTHS = ((5000, 128), (200_000, 160), (math.inf, 384))
 # The state noise is a multiple of a column's change per step, but of no more than this.
 _MAX_STEP_CHANGE = 0.1
+# A larger change is a jump if it is this many times any other within this many steps.
+_JUMP_RATIO, _JUMP_REACH = 5, 4
 # Weight decay acts as a prior, so it is this over the number of steps, within these limits.
 _PRIOR_STEPS, _MIN_DECAY, _MAX_DECAY = 6000, 0.1, 3.0
 # These distances between neighbouring episodes are in standard deviations.
@@ -126,6 +128,20 @@ def changes_per_step(table: np.ndarray, demonstrations: Demonstrations) -> np.nd
 
 
 def noise_scale(changes: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Returns each column's typical change per step, in standard deviations."""
-    typical = np.sqrt(np.square(changes).sum(0) / max(len(changes), 1)) / scale
+    """Returns each column's typical change per step, in standard deviations.
+
+    Jumps do not count. A goal that is put elsewhere now and then is exact in between, and noise
+    on it would only blur where to go.
+    """
+    sizes = np.abs(changes) / scale
+    sizes[_are_jumps(sizes)] = 0
+    typical = np.sqrt(np.square(sizes).sum(0) / max(len(sizes), 1))
     return np.minimum(typical, _MAX_STEP_CHANGE).astype(np.float32)
+
+
+def _are_jumps(sizes: np.ndarray) -> np.ndarray:
+    from scipy import ndimage  # It is slow to import.
+
+    others = np.arange(-_JUMP_REACH, _JUMP_REACH + 1)[:, None] != 0
+    nearby = ndimage.maximum_filter(sizes, footprint=others, mode="constant")
+    return sizes > np.maximum(_JUMP_RATIO * nearby, _MAX_STEP_CHANGE)
