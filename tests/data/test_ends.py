@@ -99,9 +99,14 @@ def ending(sizes, limit, given=""):
 
 def test_ten_goals_and_one_timeout_keep_the_goals(caplog):
     assert len(without_accidental_terminations(ending([*[95] * 10, 100], 100))) == 11
-    assert not caplog.text
-    told = ending([*[95] * 10, 100], 100, "--terminations accidental")
+    (switch,) = advice_in(caplog.text)
+    told = ending([*[95] * 10, 100], 100, switch)
     assert lengths(without_accidental_terminations(told)) == [100]
+
+
+def test_goals_that_come_well_before_the_limit_need_no_notice(caplog):
+    assert len(without_accidental_terminations(ending([*[50] * 10, 100], 100))) == 11
+    assert not caplog.text
 
 
 def test_a_guess_that_terminations_are_failures_is_announced_with_its_switch(caplog):

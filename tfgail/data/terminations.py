@@ -34,17 +34,30 @@ def without_accidental_terminations(demonstrations: Demonstrations) -> Demonstra
     longest = max(map(len, episodes))
     at_limit = sum(e.truncated and len(e) == longest for e in episodes)
     lasts = demonstrations.num_steps >= _SURVIVAL_FRACTION * longest * len(episodes)
-    if 2 * at_limit <= len(episodes) or not lasts:
+    if not (at_limit and lasts):
         return demonstrations
+    ended = len(episodes) - len(survivors)
+    if 2 * at_limit <= len(episodes):
+        _announce(
+            demonstrations,
+            f"{ended} of {len(episodes)} episodes terminate shortly before the time limit. That is "
+            "taken for the goal, so the policy learns to terminate too. If those are failures, "
+            "give --terminations accidental.",
+        )
+        return demonstrations
+    _announce(
+        demonstrations,
+        f"{at_limit} of {len(episodes)} episodes last until the time limit, so the {ended} that "
+        "terminate are taken for failures: their steps are imitated, and their termination is not. "
+        "If terminating is the goal, give --terminations intended.",
+    )
+    return with_episodes(demonstrations, survivors)
+
+
+def _announce(demonstrations: Demonstrations, reading: str) -> None:
     if demonstrations not in _ANNOUNCED:
         _ANNOUNCED.add(demonstrations)
-        notice(
-            f"{at_limit} of {len(episodes)} episodes last until the time limit, so the "
-            f"{len(episodes) - len(survivors)} that terminate are taken for failures: their steps "
-            "are imitated, and their termination is not. If terminating is the goal, give "
-            "--terminations intended."
-        )
-    return with_episodes(demonstrations, survivors)
+        notice(reading)
 
 
 def with_last_state_held(demonstrations: Demonstrations) -> Demonstrations:
