@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Two test processes share the cores.
@@ -23,6 +24,7 @@ import psutil
 import pytest
 import tensorflow as tf
 from hypothesis import settings
+from tensorflow.python.framework import ops
 
 # For MirroredStrategy. It must come before TensorFlow's first operation.
 tf.config.set_logical_device_configuration(
@@ -55,6 +57,7 @@ def pytest_runtest_setup():
     """Frees earlier tests' graphs, which are cycles that the collector would seldom reach."""
     if psutil.Process().memory_info().rss > _collected_at[0] + 400e6:
         gc.collect()
+        gc.freeze()  # What TensorFlow never frees need not be scanned again.
         _collected_at[0] = psutil.Process().memory_info().rss
 
 
@@ -62,6 +65,19 @@ def pytest_runtest_setup():
 def _seeded():
     gin.clear_config()
     tf.keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="module")
+def plain_graphs():
+    """Builds graphs without Grappler or stack traces, which take a quarter of a short run.
+
+    It is for files of many short runs. The others, and every subprocess, build them as users do.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ops, "_create_c_op", partial(ops._create_c_op, extract_traceback=False))
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        yield
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 @pytest.fixture

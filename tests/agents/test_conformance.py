@@ -18,6 +18,8 @@ import tfgail
 from tests import helpers
 from tests.helpers import CONTINUOUS, DISCRETE, FIRST, LAST, MID, STEP_SPEC, same, values_of
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 STEPS = tensor_spec.from_spec(STEP_SPEC)
 SEEN, SMALL = STEPS.observation, {"fc_layer_params": (4,)}
 EVEN = BoundedTensorSpec([2], tf.float32, -1, 1)

@@ -23,6 +23,8 @@ from tfgail.feeds.collector import Collector
 from tfgail.policies.py_policies import RandomPolicy, as_py_policy
 from tfgail.runtime.clock import Clock
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 MASK = {"observation_and_action_constraint_splitter": lambda x: (x["cue"], x["legal"])}
 ON_POLICY = {"discount_factor": 0.1, "learning_rate": 0.01, "value_learning_rate": 0.01}
 REPLAY = {"discount_factor": 0.1, "learning_rate": 0.005, "n_step": 1}

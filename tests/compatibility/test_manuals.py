@@ -22,6 +22,8 @@ from tfgail.cli.main import main
 from tfgail.config import presets
 from tfgail.data.builtin import builtin_demonstrations
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 MANUALS = {
     path.parent.name: json.loads(path.read_text())
     for path in sorted(Path(__file__).parent.glob("releases/*/manual.json"))

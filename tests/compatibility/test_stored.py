@@ -16,6 +16,8 @@ from pinned_runs import LAYERS, env_id
 import tfgail
 from tests.helpers import assert_equal
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 # The same weights give the same outputs up to rounding, and a few updates magnify rounding.
 SAME_WEIGHTS, SAME_UPDATES = 1e-4, 2e-3
 

@@ -10,6 +10,8 @@ from tf_agents.trajectories import restart
 import tfgail
 from tfgail.data.recording import one_episode
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 KEYS = ("joint pos", "pos[0]", "angle(deg)", "größe", "joint-pos", "arm/pos", "action", "seed", "0")
 PRESETS = ("bc", "flow", "sequence", "gail_ppo", "airl", "gail_dqn", "gail_sac", "gail_ddpg")
 BRIEF = [

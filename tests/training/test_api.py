@@ -15,6 +15,8 @@ from tests.helpers import ROOT
 from tfgail.agents.experience import without_rewards
 from tfgail.data.builtin import builtin_demonstrations
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 
 def logs(seed, weights=(1, 0), episodes=30):
     """The action is a weighted sum of the observations."""
@@ -150,11 +152,14 @@ def test_words_keep_their_meaning_in_new_logs_and_in_a_continued_run(command, tm
     ],
 )
 def test_init_from_continues_offline(tmp_path, caplog, preset, bindings, is_copied):
-    settings, (old, new) = {"evaluations": 1, "steps": 200}, (logs(i, (0.5, -0.5)) for i in (0, 1))
-    first = tfgail.train(
-        preset, bindings * is_copied, demos=old, root_dir=tmp_path / "a", **settings
+    settings, (old, new) = (
+        {"evaluations": 1, "contest": False},
+        (logs(i, (0.5, -0.5)) for i in (0, 1)),
     )
-    settings = {"evaluations": 1, "steps": 1, "init_from": first.root_dir}
+    first = tfgail.train(
+        preset, bindings * is_copied, demos=old, root_dir=tmp_path / "a", steps=200, **settings
+    )
+    settings |= {"steps": 1, "init_from": first.root_dir}
     second = tfgail.train(preset, bindings, demos=[old, new], root_dir=tmp_path / "b", **settings)
     untrained, trained = (entry["held_out_error"] for entry in first.summary["history"])
     assert second.summary["history"][0]["held_out_error"] < min(2 * trained + 0.002, untrained / 2)

@@ -17,6 +17,8 @@ from tfgail.api import prepare_run
 from tfgail.core.factories import parameters_of
 from tfgail.storage.names import named_variables
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 QUIET = {"evaluations": 0, "final_episodes": 0}
 TINY = ("tfgail.RolloutFeed.rollout_steps = 8", "tfgail.PPOAgent.warmup_rounds = 0")
 PPO = "gail_ppo", *TINY, "tfgail.PPOAgent.bc_steps = 10"

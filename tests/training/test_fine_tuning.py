@@ -16,6 +16,8 @@ from tfgail.api import prepare_run
 from tfgail.data.builtin import record
 from tfgail.storage import names
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 QUICK = {"evaluations": 1, "eval_episodes": 16, "final_episodes": 16}
 
 

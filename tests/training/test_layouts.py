@@ -21,6 +21,8 @@ from tfgail.export.exported_tf_policy import ExportedTFPolicy
 from tfgail.export.served import ServedPolicy
 from tfgail.networks.actor import Actor
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 SEEN = spaces.Dict(
     colour=spaces.Box(0, 255, (3, 32, 36), np.uint8),
     grey=spaces.Box(0, 255, (32, 36), np.uint8),

@@ -17,6 +17,8 @@ from tfgail.api import prepare_run
 from tfgail.data.recording import one_episode
 from tfgail.envs.source import EnvSource
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 GEARS, CORRIDOR = "tests.own_tasks:Gears", "tests.own_tasks:Corridor"
 DISPATCH = f"{ROOT}/examples/dispatch.py:load"
 MAIN = "import sys; from tfgail.cli.main import main; sys.exit(main())"

@@ -13,6 +13,8 @@ from tfgail.data.builtin import builtin_demonstrations, record
 from tfgail.export.served import ServedPolicy
 from tfgail.training.run_folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 SCRATCH = "gail_ppo.gin from_scratch.gin"
 SMALL = ("tfgail.RolloutFeed.rollout_steps = 16", "tfgail.train.evaluations = 2")
 

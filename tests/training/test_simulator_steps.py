@@ -22,6 +22,8 @@ from tfgail.runtime.clock import Clock
 from tfgail.training import env_processes
 from tfgail.training.loop import run_loop
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 ROUNDS = "tfgail.RolloutFeed.num_envs = 4", "tfgail.RolloutFeed.rollout_steps = 32"
 OVERLAP = "tfgail.RolloutFeed.overlap = True"
 

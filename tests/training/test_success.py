@@ -18,6 +18,8 @@ from tfgail.assembly.source import Source
 from tfgail.assembly.success import Trial, learns_from_success
 from tfgail.policies.fine_tuned_policy import FrozenPolicy
 
+pytestmark = pytest.mark.usefixtures("plain_graphs")
+
 SEEN = np.random.default_rng(0).uniform(-1, 0, (5, 3, 2)).astype(np.float32)
 
 

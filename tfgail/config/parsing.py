@@ -195,7 +195,9 @@ def _search_beside(path: Path) -> None:
 
 def _values_in(printer: Any) -> dict[str, str]:
     """Returns the text of each binding that one of gin's printers gives, by its short name."""
-    pairs = re.findall(r"^([\w./]+) = (.*)$", printer(max_line_length=10**6), re.MULTILINE)
+    # Gin rules its headings to this length too, so a search of the whole text would be slow.
+    lines = printer(max_line_length=10**6).split("\n")
+    pairs = [found.groups() for x in lines if (found := re.match(r"([\w./]+) = (.*)", x))]
     # Gin prints the shortest name that is unique, which depends on what has been imported.
     short = re.compile(r"\b(?:\w+\.)+(?=\w+\.\w+$)|(?<=@)(?:\w+\.)+")
     return {
