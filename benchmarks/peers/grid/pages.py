@@ -20,7 +20,7 @@ def tables(record: Record) -> str:
     return f"""# The grid
 
 `benchmarks/peers/grid` makes this page from [{name}]({name}).
-[Results](results.md#the-grid) gives the method, and the version that was measured.
+[Results](results.md#the-grid) gives the method.
 
 ## Scores
 
