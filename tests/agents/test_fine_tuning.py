@@ -13,6 +13,7 @@ import tfgail
 from tests import cue_task, helpers
 from tfgail import Demonstrations, Episode
 from tfgail.core.ends import FIRST, LAST, MID
+from tfgail.core.queue_options import QueueOptions
 from tfgail.data.terminations import with_last_state_held
 from tfgail.evaluation.distance import StateDistance
 from tfgail.feeds.collector import Collector
@@ -48,6 +49,18 @@ def test_decisions_match_a_plain_loop():
         wanted = [(reward[row, s].sum(), discount[row, s].prod(), s.stop - 1) for s in spans]
         assert times[row].numpy().tolist() == starts.tolist()
         np.testing.assert_allclose(found[row], wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("chunk_steps", "fraction", "held"), [(4, 0, 4), (4, 0.5, 8), (12, 0.5, 12)]
+)
+def test_a_residual_may_outlast_a_short_play(chunk_steps, fraction, held):
+    clone = FixedPolicy(np.float32([0]), STEP, AMOUNT)
+    clone.queue_options = QueueOptions(16, chunk_steps)
+    agent = tfgail.FineTuningAgent(
+        STEP, AMOUNT, clone=clone, generator=tfgail.SACAgent, held_fraction=fraction
+    )
+    assert agent.train_sequence_length == held * tfgail.SACAgent(STEP, AMOUNT).train_sequence_length
 
 
 def test_a_residual_is_held_and_its_steps_reach_the_generator_as_one():

@@ -22,7 +22,7 @@ _SWITCHED_OFF = ("None", "0", None)
 # These decide the shape of the blocks in a replay.
 _REPLAY_LAYOUT = {
     *("capacity", "num_envs", "rollout_steps", "n_step", "sequence_length", "compact_images"),
-    "residual_steps",
+    *("residual_steps", "held_fraction"),
 }
 # These decide what the stored experience means.
 _EXPERIENCE = {

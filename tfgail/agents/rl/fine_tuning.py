@@ -17,7 +17,7 @@ from tfgail.agents.base import Agent
 from tfgail.agents.episode_ends import call_with_true_ends
 from tfgail.agents.stock import traits_of
 from tfgail.core.demonstrations import Demonstrations
-from tfgail.core.errors import UserError, check_integers, check_limits
+from tfgail.core.errors import UserError, check_integers, check_limits, check_numbers
 from tfgail.core.traits import Traits
 from tfgail.networks.preprocessor import Splitter
 from tfgail.networks.residual import Residual
@@ -47,6 +47,7 @@ class FineTuningAgent(Agent):
             over that many steps.
         observation_and_action_constraint_splitter: Maps a batch of observations to the network's
             input and the mask of legal actions, as in TF-Agents.
+        held_fraction: The least fraction of the clone's plan that the default `residual_steps` is.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class FineTuningAgent(Agent):
         residual_steps: int | None = None,
         residual_limit: float = 0.5,
         observation_and_action_constraint_splitter: Splitter | None = None,
+        held_fraction: float = 0.0,
     ) -> None:
         if not isinstance(clone, TFPolicy) or not callable(generator):
             raise UserError(
@@ -67,8 +69,10 @@ class FineTuningAgent(Agent):
                 "as its generator, such as tfgail.PPOAgent without ()."
             )
         queue = getattr(clone, "queue_options", None)
+        check_numbers(0, 1, held_fraction=held_fraction)
         if residual_steps is None:
-            residual_steps = queue.chunk_steps if queue else 1
+            least = int(held_fraction * queue.chunk_size) if queue else 0
+            residual_steps = max(queue.chunk_steps if queue else 1, least)
         check_integers(1, residual_steps=residual_steps)
         check_limits(residual_limit=residual_limit)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
