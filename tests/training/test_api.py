@@ -152,10 +152,8 @@ def test_words_keep_their_meaning_in_new_logs_and_in_a_continued_run(command, tm
     ],
 )
 def test_init_from_continues_offline(tmp_path, caplog, preset, bindings, is_copied):
-    settings, (old, new) = (
-        {"evaluations": 1, "contest": False},
-        (logs(i, (0.5, -0.5)) for i in (0, 1)),
-    )
+    settings = {"evaluations": 1, "contest": False}
+    old, new = (logs(i, (0.5, -0.5)) for i in (0, 1))
     first = tfgail.train(
         preset, bindings * is_copied, demos=old, root_dir=tmp_path / "a", steps=200, **settings
     )

@@ -61,10 +61,8 @@ def spacing(demonstrations: Demonstrations) -> float:
     if len(demonstrations) < 2 or not states.columns:
         return np.inf
     points, episodes = standardized(states.at(rows)), states.episode_of[rows]
-    queries = np.s_[:: len(rows) // _MAX_QUERIES + 1]
-    distances = squared_distances(points[queries], points)
-    distances[episodes[queries, None] == episodes] = np.inf
-    return float(np.median(distances.min(1)) ** 0.5)
+    _, nearest = _nearest_elsewhere(points, episodes, _MAX_QUERIES)
+    return float(np.median(nearest) ** 0.5)
 
 
 def are_position_targets(demonstrations: Demonstrations) -> bool | None:
@@ -85,11 +83,18 @@ def _errors(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def _familiar_half(points: np.ndarray) -> np.ndarray:
     """Returns the rows, of an even sample, that lie nearest to a state in another fold."""
-    folds, queries = _folds(points), np.arange(0, len(points), len(points) // _MAX_SAMPLE + 1)
-    distances = squared_distances(points[queries], points)
-    distances[folds[queries, None] == folds] = np.inf
-    nearest = distances.min(1)
+    queries, nearest = _nearest_elsewhere(points, _folds(points), _MAX_SAMPLE)
     return queries[nearest <= np.median(nearest)]
+
+
+def _nearest_elsewhere(
+    points: np.ndarray, groups: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns up to `most` evenly spread rows, and each one's squared distance to another group."""
+    queries = np.arange(0, len(points), len(points) // most + 1)
+    distances = squared_distances(points[queries], points)
+    distances[groups[queries, None] == groups] = np.inf
+    return queries, distances.min(1)
 
 
 def _folds(points: np.ndarray) -> np.ndarray:
